@@ -186,6 +186,17 @@ def test_notify_runs_once_the_approval_is_stored(project):
     assert len(project.json("approvals")) == 2
 
 
+def test_a_slow_notify_script_is_stopped_and_the_approval_stands(project):
+    project.settings('approvals.notify = "tell"')
+    project.script("import asyncio\nawait asyncio.sleep(600)", "tell")
+    project.script(
+        "DURABLE = True\nfrom axon.runtime import decisions\ndecisions.NOTIFY_SECONDS = 0.2\nawait send('ann')"
+    )
+    said = project.axon("run", "-s", "main", code=5).stderr
+    assert "stopped after 0.2 s" in said and "--timeout" not in said
+    assert len(project.json("approvals")) == 1
+
+
 def test_an_approval_expires(project):
     project.settings('approvals.expires = "0.1s"')
     project.script("DURABLE = True\ntry:\n    await send('ann')\nexcept axon.Rejected as error:\n    print(error.rule)")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from axon.capsule.run import BaseRun, Run
 from axon.core.entries import Escalating
-from axon.core.errors import AxonError, Conflict, InputError
+from axon.core.errors import AxonError, BudgetExceeded, Conflict, InputError
 from axon.core.faults import located
 from axon.core.ids import now_ms, root_of
 from axon.core.settings import Budget
@@ -67,6 +67,10 @@ def notify(project: Project, run: Run, asked: Escalating) -> None:
         if error:
             sys.stderr.write(inert(project.secrets.hide(f"axon: The notify script failed: {located(error)}\n")))
 
+    def ended(notice: BaseRun) -> None:
+        late = AxonError(f"It was stopped after {NOTIFY_SECONDS} s, which is all that it may take. Make it do less.")
+        report(late if isinstance(notice.stopped, BudgetExceeded) else notice.error)
+
     def start() -> None:
         declared = project.scripts.parameters(project.scripts.get(name)).named
         plan = plan_script(project, name, {key: value for key, value in facts.items() if key in declared}, None)
@@ -75,7 +79,7 @@ def notify(project: Project, run: Run, asked: Escalating) -> None:
         )
         project.errands.add(notice.done)
         notice.done.add_done_callback(project.errands.discard)
-        notice.done.add_done_callback(lambda _: report(notice.error))
+        notice.done.add_done_callback(lambda _: ended(notice))
 
     try:
         Context().run(start)
