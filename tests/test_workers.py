@@ -198,6 +198,27 @@ def test_any_server_streams_approves_and_cancels(project, model):
     assert two.post(f"/_axon/runs/{first.json()['run_id']}/cancel").json()["status"] == "cancelled"
 
 
+def test_a_late_delta_does_not_repeat_a_message_for_one_who_rejoins(project, model):
+    project.script("""
+        import asyncio
+        from axon.store import relay
+        relay.BATCH_SECONDS, sender = 600, axon.Project.current().runs.relay
+        sender.send()
+        await axon.request("Hi")
+        await hold()
+        sender.send()
+        await asyncio.sleep(0.2)
+    """)
+    model.replies("Once.")
+    server, worker, run_id = project.serve(), project.worker(), queue(project, "-s", "main")
+    holds(project, worker)
+    ((last,),) = project.sql("SELECT id FROM entries WHERE type = 'axon:agent:message'")
+    with server.stream("GET", f"/_axon/runs/{run_id}/entries", headers={"Last-Event-ID": last}) as response:
+        project.write("go", "")
+        seen = kinds(list(events(response)))
+    assert seen[-1] == "pathway:complete" and "axon:agent:message:delta" not in seen
+
+
 async def test_memory_moves_with_the_log_and_is_shared(project, model):
     project.settings("memory.enabled = true\nmemory.last_n = 2")
     old = project.write(".agent/memory/default.md", "## 2026-01-01T00:00:00Z\n**Task:** old\n**Result:** kept")

@@ -24,14 +24,15 @@ MOST_UNREAD = 4000
 class LogFeed:
     """On Postgres it has deltas too: of each message whose beginning it heard, and then all of that message."""
 
-    def __init__(self, runs: Runs, run_id: str, after: int) -> None:
+    def __init__(self, runs: Runs, run_id: str, after: int, *, deltas: bool) -> None:
         self.ready: deque[Entry] = deque()
         self.run_id = run_id
         self._runs, self._position, self._relay = runs, after, runs.relay
+        self._start, self._deltas = after, deltas
         self._news = asyncio.Event()
         self._pieces: deque[Piece] = deque(maxlen=MOST_UNREAD)
         self._begun: dict[str, tuple[Any, int]] = {}  # A delta of each message, and how much of it has been given.
-        self._ended: deque[str] = deque(maxlen=200)
+        self._ended: set[str] = set()
         if self._relay:
             self._relay.listen(root_of(run_id), self._hear)
 
@@ -59,7 +60,8 @@ class LogFeed:
         self.ready.clear()
 
     def _hear(self, piece: "Piece | None") -> None:
-        if piece and piece.delta.id.startswith(f"{self.run_id}."):
+        """Pieces lag behind the log. One from before the reader's start may be of a message that it has whole."""
+        if piece and self._deltas and piece.after >= self._start and piece.delta.id.startswith(f"{self.run_id}."):
             self._pieces.append(piece)
         self._news.set()
 
@@ -83,7 +85,7 @@ class LogFeed:
 
     def _give(self, entry: Entry) -> None:
         if entry.type == "axon:agent:message" or entry.type == "axon:agent:thinking":
-            self._ended.append(entry.id)
+            self._ended.add(entry.id)
             delta, given = self._begun.pop(entry.id, (None, 0))
             if delta and (rest := entry.payload.content[given:]):  # The entry was quicker than its last deltas.
                 self.ready.append(replace(delta, payload=Text(rest)))

@@ -203,6 +203,7 @@ def follow(request: Request, run_id: str) -> Response:
     after = index.position(log, last) if last else 0
     if row.status not in GOING and not log.read_run(run_id, after)[0]:
         return Response(status_code=204, headers={"X-Axon-Run": run_id})  # This stops a browser's reconnecting.
-    run = project.runs.live.get(run_id)
+    if not (run := project.runs.live.get(run_id)):
+        return EntryStream(caller, LogFeed(project.runs, run_id, after, deltas=row.status in GOING))
     so_far = not last or "so_far" in request.query_params  # One who rejoins may have a message's start already.
-    return EntryStream(caller, Feed(run, after=after, so_far=so_far) if run else LogFeed(project.runs, run_id, after))
+    return EntryStream(caller, Feed(run, after=after, so_far=so_far))

@@ -66,7 +66,7 @@ async def answer(request: Request, run_id: str, wait: bool) -> Response:
     if wait and (run := project.runs.live.get(run_id)):
         await run.wait()
     if wait and project.runs.status(run_id) in GOING:
-        with closing(LogFeed(project.runs, run_id, 0)) as feed:
+        with closing(LogFeed(project.runs, run_id, 0, deltas=False)) as feed:
             while await feed.fill():
                 feed.ready.clear()
     summary = await summarize(caller_of(request), run_id)
