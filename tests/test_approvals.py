@@ -229,8 +229,4 @@ def test_approvals_over_http_outlive_a_restart_and_keep_the_principal(project, m
     assert server.post(f"/_axon/approvals/{id}/reject").status_code == 409
     assert model.said("tool") == ["ann", "ann"]
     rest = server.entries("/api/chat", {}, headers=ann | {"Last-Event-ID": paused["id"]})
-    assert [kind for kind in kinds(rest) if "delta" not in kind] == [
-        "pathway:start",
-        "axon:agent:message",
-        "pathway:complete",
-    ]
+    assert kinds(rest) == ["pathway:start", "axon:agent:message", "pathway:complete"]
