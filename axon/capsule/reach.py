@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from axon.capsule.policy import Layer, Objection
+from axon.core.accents import spellings
 
 _DEFAULTS = "the default file rules"
 # A template of .env is made to be committed, and git cannot work in a folder where a tracked file is hidden.
@@ -87,14 +88,12 @@ def _grant(layer: str, rule: str, texts: Sequence[str], workdir: str) -> Grant:
     return Grant(layer, rule, globs, _any_of(glob.pattern for glob in globs))
 
 
-def _spellings(denied: str) -> list[str]:
+def _readings(denied: str) -> list[str]:
     """A bare name counts at any depth. So that git's habits do no harm, `/x` that is not there is also `./x`."""
-    from unicodedata import normalize
-
     texts = [denied if "/" in denied.rstrip("/") or denied == "/" or denied.startswith("~") else f"**/{denied}"]
     if denied.startswith("/") and not os.path.exists(Glob(denied, "/").base):
         texts.append(denied.lstrip("/"))
-    return sorted({form for text in texts for form in (text, normalize("NFC", text), normalize("NFD", text))})
+    return sorted({form for text in texts for form in spellings(text)})
 
 
 class Reach:
@@ -134,8 +133,8 @@ class Reach:
                 if (texts := getattr(policy.fs, key)) is not None:
                     grants.append(_grant(name, f"fs.{key} {list(texts)}", texts, workdir))
             for text in policy.fs.deny:  # To be safe, it counts from the project too.
-                bases = {workdir, self.places.project or workdir}
-                self.denials += [_grant(name, f"fs.deny {text!r}", _spellings(text), at) for at in bases]
+                bases, globs = {workdir, self.places.project or workdir}, _readings(text)
+                self.denials += [_grant(name, f"fs.deny {text!r}", globs, at) for at in bases]
 
     def _default(self, workdir: str, *more: str) -> Grant:
         rule = f"only the workdir, {workdir}, is in reach"

@@ -2,8 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import Literal
 
+from axon.core.accents import spellings
 from axon.core.errors import ConfigError, NotFound, clip, suggest
 from axon.core.faults import shorten
 
@@ -26,15 +26,6 @@ def read_text(path: Path) -> str:
     return text
 
 
-def composed(name: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
-    """An accent in a file's name may be a character of its own, as macOS writes it."""
-    if name.isascii():
-        return name
-    from unicodedata import normalize
-
-    return normalize(form, name)
-
-
 class Shelf:
     """A folder of files with one ending. A file's name is its path there, without the ending."""
 
@@ -47,7 +38,7 @@ class Shelf:
 
     def lookup(self, name: str) -> Path | None:
         bare = str(name).removesuffix(self._ending)
-        paths = (self.folder / f"{form}{self._ending}" for form in (bare, composed(bare), composed(bare, "NFD")))
+        paths = (self.folder / f"{form}{self._ending}" for form in spellings(bare))
         return next(filter(os.path.isfile, paths), None) if self._is_name(bare) else None
 
     def find(self, name: str) -> Path:

@@ -9,9 +9,10 @@ from typing import NamedTuple, NoReturn
 from axon.capsule.reach import inside
 from axon.capsule.scope import current_scope
 from axon.capsule.tool import Contract, Tool
-from axon.catalog.files import composed, read_text
+from axon.catalog.files import read_text
 from axon.catalog.front_matter import front_matter
 from axon.catalog.modules import Module, Modules
+from axon.core.accents import composed
 from axon.core.errors import ConfigError, ToolError, suggest
 from axon.core.faults import shorten
 from axon.core.threads import in_thread
@@ -103,11 +104,8 @@ def read(full_name: str, path: Path) -> Skill:
         raise ConfigError(
             f"{shorten(path)}:1: its name is {header['name']!r}, and its folder's {name!r}. Make them agree."
         )
-    hidden = str(header.get(key := "disable-model-invocation", header.get(key.replace("-", "_")))).lower() not in (
-        "false",
-        "no",
-        "none",
-    )
+    disabled = header.get("disable-model-invocation", header.get("disable_model_invocation"))
+    hidden = str(disabled).lower() not in ("false", "no", "none")
     return Skill(full_name, description, path.parent, source[start:].strip(), not hidden)
 
 

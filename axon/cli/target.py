@@ -50,6 +50,4 @@ def _is_users_run(options: Namespace) -> bool:
     if not id or not id.isascii() or not (user_folder("STATE") / "axon.db").exists():
         return False
     with closing(Log(Sqlite(user_folder("STATE")), Secrets())) as log:
-        return any(
-            list(log.query(f"SELECT 1 FROM {table} WHERE id = ?", root_of(id))) for table in ("runs", "approvals")
-        )
+        return any(log.query(f"SELECT 1 FROM {table} WHERE id = ?", root_of(id)) for table in ("runs", "approvals"))

@@ -1,4 +1,5 @@
 """The states of a run."""
 
 GOING = ("queued", "running")
-STATES = (*GOING, "awaiting_approval", "succeeded", "failed", "rejected", "cancelled", "interrupted")
+UNFINISHED = (*GOING, "awaiting_approval")
+STATES = (*UNFINISHED, "succeeded", "failed", "rejected", "cancelled", "interrupted")

@@ -25,10 +25,15 @@ def recover_run(log: Log, root_id: str) -> bool:
 
 
 def close_abandoned(log: Log, root_id: str) -> None:
-    close_open(log, root_id, ("running",), "The process that ran it has ended.", interrupted=True)
+    _close(log, root_id, ("running",), "The process that ran it has ended.", interrupted=True)
 
 
-def close_open(log: Log, root_id: str, states: tuple[str, ...], reason: str, *, interrupted: bool) -> None:
+def close_cancelled(log: Log, root_id: str, reason: str, *also: str) -> None:
+    """Ends the runs that wait to go on, and those with a status in `also`."""
+    _close(log, root_id, ("queued", "interrupted", "awaiting_approval", *also), reason, interrupted=False)
+
+
+def _close(log: Log, root_id: str, states: tuple[str, ...], reason: str, *, interrupted: bool) -> None:
     """The caller holds the run's lock."""
     rows = [row for row in index.tree(log, root_id) if row.status in states]
     if not rows:

@@ -23,7 +23,8 @@ from axon.core.entries import Escalating, Queued, Setup
 from axon.core.errors import AlreadyRunning, AxonError, Busy, Cancelled, ConfigError, Conflict, StoreError
 from axon.core.ids import new_id, root_of
 from axon.core.settings import Settings, read_duration
-from axon.runtime.recovery import close_abandoned, close_open, recover_run
+from axon.core.states import UNFINISHED
+from axon.runtime.recovery import close_abandoned, close_cancelled, recover_run
 from axon.store import approvals, index
 from axon.store.locks import Release
 from axon.store.log import Log, Thread
@@ -196,7 +197,7 @@ class Runs:
             return
         self._watch()
         with suppress(StoreError):  # A run finds that out for itself, when it next writes.
-            for run_id, reason in list(self.log.query("SELECT run_id, reason FROM cancels")):
+            for run_id, reason in self.log.query("SELECT run_id, reason FROM cancels"):
                 if run := self.live.get(run_id):
                     run.stop(Cancelled(reason))
             for run in self.roots:
@@ -232,12 +233,11 @@ class Runs:
                     elif release := log.locks.attempt(root_of(run_id)):
                         try:
                             close_abandoned(log, root_of(run_id))
-                            states = ("awaiting_approval", "interrupted", "queued", status)
-                            return close_open(log, root_of(run_id), states, reason, interrupted=False)
+                            return close_cancelled(log, root_of(run_id), reason, status)
                         finally:
                             release()
                     await asyncio.sleep(0.02)
-                    if (status := self.status(run_id)) not in ("queued", "running", "awaiting_approval"):
+                    if (status := self.status(run_id)) not in UNFINISHED:
                         return None
         return None
 

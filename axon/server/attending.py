@@ -28,7 +28,7 @@ class Attendant:
         self._log.write("INSERT INTO answers VALUES (?, NULL)", id)
         try:
             async with asyncio.timeout(None if question.timeout else PATIENCE_SECONDS):
-                while not (found := list(self._log.query(_ANSWERED, id))):
+                while not (found := self._log.query(_ANSWERED, id)):
                     await asyncio.sleep(POLL_SECONDS)
             return str(found[0][0])
         finally:
@@ -57,5 +57,5 @@ def answer(project: Project, id: str, selected: str) -> None:
     if selected not in asked.payload.options:
         raise InputError(f"{clip(selected, 80)!r} is not an option. {suggest(selected, asked.payload.options)}")
     claim = "UPDATE answers SET selected = ? WHERE ask_id = ? AND selected IS NULL RETURNING 1"
-    if project.runs.status(asked.run_id) != "running" or not list(project.log.query(claim, selected, id)):
+    if project.runs.status(asked.run_id) != "running" or not project.log.query(claim, selected, id):
         raise Conflict("That question no longer waits for an answer.")

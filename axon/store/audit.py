@@ -117,7 +117,7 @@ def prune(log: Log, before_ms: int, *, dry_run: bool) -> list[str]:
     for start in range(0, len(whole), 100):  # In short transactions, which hold up no running process for long.
         with log.transaction(*(id for group in whole[start : start + 100] for id in group)):
             for group in whole[start : start + 100]:
-                if all(list(log.query(f"{_IDLE} AND id = ?2", before_ms, id)) for id in group):
+                if all(log.query(f"{_IDLE} AND id = ?2", before_ms, id) for id in group):
                     removed += (_remove(log, id) for id in group)
     return removed
 

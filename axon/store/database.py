@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, Protocol
 
 from axon.core.errors import StoreError
@@ -9,8 +10,6 @@ from axon.store.locks import Locks
 
 FORMAT = 1
 BUSY_SECONDS = 30
-INSERT = "INSERT INTO entries (id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash) VALUES"
-ROW = "(?,?,?,?,?,?,?,?,?,?)"
 Execute = Callable[[str, Sequence[object]], object]
 
 # `entries` is the truth. `threads`, `runs`, `approvals`, `requests` and `ticks` index it, in the same transaction.
@@ -79,6 +78,13 @@ class Database(Protocol):
         """Makes what is stored outlast a power cut. It blocks, and may be called from any thread."""
 
     def close(self) -> None: ...
+
+
+@lru_cache(64)
+def insert(count: int) -> str:
+    """The statement that adds so many entries."""
+    rows = ",".join(["(?,?,?,?,?,?,?,?,?,?)"] * count)
+    return f"INSERT INTO entries (id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash) VALUES {rows}"
 
 
 def check_format(name: str, version: int) -> None:

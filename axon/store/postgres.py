@@ -17,7 +17,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from axon.core.errors import ConfigError, StoreError
-from axon.store.database import BUSY_SECONDS, FORMAT, INSERT, ROW, TABLES, check_format
+from axon.store.database import BUSY_SECONDS, FORMAT, TABLES, check_format, insert
 from axon.store.locks import Locks, number
 
 SCHEMA = "axon"
@@ -67,7 +67,7 @@ def _storable(value: object) -> object:
 
 
 def _insert(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
-    return f"{INSERT} {','.join([ROW] * len(rows))} RETURNING position", [value for row in rows for value in row]
+    return f"{insert(len(rows))} RETURNING position", [value for row in rows for value in row]
 
 
 def _turns(keys: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ def take(log: Log, key: str, count: int, seconds: int) -> float:
     with log.transaction(f"rate {key}"):
         now = now_ms()
         ((last,),) = log.query("SELECT coalesce(max(n), 0) FROM rates WHERE key = ?", key)
-        for (oldest,) in list(log.query("SELECT ms FROM rates WHERE key = ? AND n = ?", key, last - count + 1)):
+        for (oldest,) in log.query("SELECT ms FROM rates WHERE key = ? AND n = ?", key, last - count + 1):
             if (wait := (oldest - now) / 1000 + seconds) > 0:
                 return float(max(wait, 1))
         log.write("INSERT INTO rates VALUES (?, ?, ?)", key, last + 1, now)

@@ -51,8 +51,8 @@ class Relay:
             if position:
                 last = position
                 lengths.pop(entry.id, None)
-                for id in [id for id, (run_id, _) in lengths.items() if run_id == entry.run_id]:
-                    if entry.type == "engine:retry":
+                if entry.type == "engine:retry":
+                    for id in [id for id, (run_id, _) in lengths.items() if run_id == entry.run_id]:
                         del lengths[id]
                 return
             offset = lengths.get(entry.id, ("", 0))[1]

@@ -5,12 +5,11 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from axon.core.errors import StoreError
-from axon.store.database import BUSY_SECONDS, FORMAT, INSERT, ROW, TABLES, check_format
+from axon.store.database import BUSY_SECONDS, FORMAT, TABLES, check_format, insert
 from axon.store.lockfile import LockFile
 from axon.store.locks import Locks
 
@@ -74,7 +73,7 @@ class Sqlite:
 
     def add_entries(self, rows: Sequence[Sequence[Any]]) -> Sequence[int]:
         try:
-            self._db.executemany(f"{INSERT} {ROW}", rows)
+            self._db.executemany(insert(1), rows)
             (last,) = self._db.execute("SELECT last_insert_rowid()").fetchone()
         except sqlite3.Error as error:
             raise self._explain(error) from None
@@ -82,7 +81,7 @@ class Sqlite:
 
     def try_entries(self, rows: Sequence[Sequence[Any]], keys: Iterable[str]) -> Sequence[int] | None:
         try:
-            last = self._cursor.execute(_insert(len(rows)), [value for row in rows for value in row]).lastrowid or 0
+            last = self._cursor.execute(insert(len(rows)), [value for row in rows for value in row]).lastrowid or 0
         except sqlite3.IntegrityError:
             return None
         except sqlite3.Error as error:
@@ -118,11 +117,6 @@ class Sqlite:
         else:
             remedy = "Check that the disk has room, and that this user may write there."
         return StoreError(f"Cannot use the log {self.name}: {error}. {remedy}")
-
-
-@cache
-def _insert(count: int) -> str:
-    return f"{INSERT} {','.join([ROW] * count)}"
 
 
 def make_private(folder: Path) -> None:

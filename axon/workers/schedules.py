@@ -14,7 +14,7 @@ from axon.core.entries import Setup, Tick
 from axon.core.errors import AlreadyRunning, AxonError, ConfigError, clip, suggest
 from axon.core.ids import now_ms
 from axon.core.settings import Budget, Schedule, read_duration
-from axon.core.states import GOING
+from axon.core.states import UNFINISHED
 from axon.runtime.project import Project
 from axon.runtime.script import plan_script
 from axon.store import index, views
@@ -100,7 +100,7 @@ class Timetable:
 
     def due(self, done_ms: int, now: int) -> int | None:
         oldest, latest = now - max(round(read_duration(self.settings.catch_up) * 1000), LATE_MS), None
-        for tick in self.ticks(done_ms if done_ms > oldest - 3 * 3_600_000 else oldest - 3 * 3_600_000):
+        for tick in self.ticks(max(done_ms, oldest - 3 * 3_600_000)):
             if tick > now:
                 break
             latest = tick if tick >= oldest else None
@@ -111,7 +111,7 @@ class Timetable:
         project, runs = self._project, self._project.runs
         setup = replace(project.setup, schedule=self.name, tick=tick, limits=Budget(max_seconds=self.settings.timeout))
         for last in self.last_runs():
-            if runs.status(last.id) in (*GOING, "awaiting_approval"):
+            if runs.status(last.id) in UNFINISHED:
                 views.note_tick(project.log.database.execute, tick, None)
                 said = f"Skipped: the last run of the schedule {self.name!r}, {last.id}, has not ended."
                 return self._record(replace(setup, tick=None), AlreadyRunning(said))

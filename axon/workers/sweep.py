@@ -25,8 +25,8 @@ class Sweep:
     def __init__(self, project: Project, queue: Queue | None = None, *, on_schedule: bool = True) -> None:
         """A worker has a `queue`."""
         self._project, self._queue = project, queue
-        self.schedules = schedules.read(project)
-        self._due = self.schedules if on_schedule else []
+        checked = schedules.read(project)
+        self._due = checked if on_schedule else []
         self._complained: dict[str, float] = {}  # With the time of the next try.
 
     async def keep_on(self) -> None:

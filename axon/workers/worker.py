@@ -16,7 +16,7 @@ from axon.core.errors import AxonError, Interrupted, StoreError
 from axon.runtime import resume
 from axon.runtime.complaints import complain, report_failure
 from axon.runtime.project import Project
-from axon.runtime.recovery import close_open
+from axon.runtime.recovery import close_cancelled
 from axon.runtime.runs import Origin, origin
 from axon.store import index
 from axon.store.scribe import Scribe
@@ -32,14 +32,14 @@ class Worker:
     def __init__(self, project: Project, concurrency: int) -> None:
         self._project, self._queue, self._concurrency = project, Queue.of(project), concurrency
         self._room = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
-        self.sweep = Sweep(project, self._queue)
+        self._sweep = Sweep(project, self._queue)
 
     async def work(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         """After `stop`, it takes no more. What has not ended when the drain has goes back to the queue."""
         project = self._project
         exits.guarded.set(True)
         project.loop.set_exception_handler(_spare_outages)
-        tasks = [asyncio.create_task(self._fetch()), asyncio.create_task(self.sweep.keep_on())]
+        tasks = [asyncio.create_task(self._fetch()), asyncio.create_task(self._sweep.keep_on())]
         for task in tasks:
             task.add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -105,10 +105,8 @@ class Worker:
         try:
             if not log.query(f"{READY} AND id = ?", run_id):
                 return release()
-            for (reason,) in log.query(
-                "SELECT reason FROM cancels WHERE run_id = ?", run_id
-            ):  # Its last worker never saw it.
-                close_open(log, run_id, ("queued", "interrupted", "awaiting_approval"), reason, interrupted=False)
+            for (reason,) in log.query("SELECT reason FROM cancels WHERE run_id = ?", run_id):
+                close_cancelled(log, run_id, reason)  # Its last worker never saw the cancel.
                 return release()
             sql = "SELECT count(*) FROM entries WHERE root_id = ?1 AND run_id = ?1 AND type = 'pathway:abort'"
             if log.query(sql, run_id)[0][0] >= MOST_INTERRUPTIONS:

@@ -1,4 +1,4 @@
-"""What each peer's program shares. `turn(calls, chunks)` gives the counts of results and of deltas that it saw."""
+"""What each peer's program shares. `turn(message)` gives the counts of results and of deltas that it saw."""
 
 import asyncio
 import sys

@@ -63,6 +63,8 @@ export function pause(ms, signal) {
   });
 }
 
+export const isUnfinished = ({ status }) => /queued|running|awaiting/.test(status);
+
 /** Calls `step` now and then, for as long as the view is open. */
 export async function repeat(ms, signal, step) {
   while ((await pause(ms, signal), !signal.aborted)) await step().catch(() => {});

@@ -1,6 +1,6 @@
 // A thread, with a box to go on with it.
 
-import { follow, get, post, repeat, request } from "./api.js";
+import { follow, get, isUnfinished, post, repeat, request } from "./api.js";
 import { act, button, empty, fill, h, header, icon, link, toast } from "./dom.js";
 import { Transcript } from "./transcript.js";
 
@@ -102,7 +102,7 @@ export async function chat({ id, project, signal }) {
     const found = await read(threadId, last, Infinity, signal);
     if (runId) return;
     if (found.length) receive(found);
-    if (row && /queued|running|awaiting/.test(row.status)) watch(row.id);
+    if (row && isUnfinished(row)) watch(row.id);
   }
 
   async function send() {
@@ -142,7 +142,7 @@ export async function chat({ id, project, signal }) {
   const spoken = h(".unseen", { "aria-live": "polite" });
 
   draw();
-  if (latest && /queued|running|awaiting/.test(latest.status)) watch(latest.id);
+  if (latest && isUnfinished(latest)) watch(latest.id);
   repeat(3000, signal, catchUp);
   box.value = drafts.get(threadId) ?? "";
   signal.addEventListener("abort", () => drafts.set(threadId, box.value));

@@ -1,6 +1,6 @@
 // One run: its totals, its waterfall and what it said.
 
-import { follow, get, post } from "./api.js";
+import { follow, get, isUnfinished, post } from "./api.js";
 import {
   ago,
   block,
@@ -47,7 +47,7 @@ function waterfall(spans, opened) {
   const share = scale(spans);
   const place = (from, to) => ({ style: { "--from": share(from), "--to": share(to) } });
   const row = (span) => {
-    const isOpen = /queued|running|awaiting/.test(span.status) && !span.ended_ms;
+    const isOpen = isUnfinished(span) && !span.ended_ms;
     const end = isOpen ? Date.now() : (span.ended_ms ?? span.started_ms + (span.duration_ms ?? 0));
     const body = h(".detail");
     const ontoggle = ({ target }) => {
@@ -143,7 +143,7 @@ export async function run({ id, signal }) {
     const focused = document.activeElement?.dataset.id;
     fill(chart, waterfall(spans, opened), spans.length > opened.most && h(".more", more));
     if (focused) chart.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
-    cancel.hidden = !/queued|running|awaiting/.test(root.status);
+    cancel.hidden = !isUnfinished(root);
     [timer, took] = [null, performance.now() - began];
   }
 
