@@ -1,0 +1,5 @@
+DURABLE = True
+
+
+async def main(who: str) -> str:
+    return await charge(who)
