@@ -17,8 +17,7 @@ from axon.core.ids import new_id, now_ms
 from axon.store import approvals
 
 POLL_SECONDS = 0.1
-REJECTION = "a rejection from "
-CUT_SHORT = Objection("ask", "an interruption", "it was cut short, and may already have taken effect")
+CUT_SHORT = Objection("ask", "an interruption", "it was cut short, and may already have taken effect", "repeat")
 
 
 async def obtain(
@@ -34,27 +33,27 @@ async def obtain(
     run, tree, lasts = scope.run, scope.run.tree, scope.resumable
     asked = record.asked if record else None
     if asked:
-        objection = Objection("ask", asked.layer, asked.rule)
-    question = entries.Escalating(None, call_id, tool, args, objection.layer, objection.rule, None, diff, lasts)
+        objection = Objection("ask", asked.layer, asked.rule, "repeat" if asked.repeat else "rule")
+    question = entries.Escalating(None, call_id, tool, args, objection.layer, objection.rule, None, diff, lasts, objection.cause == "repeat")
     if not lasts and not tree.host:
-        run.emit("capsule:escalating", question)
-        await _halt(scope, question)
+        run.emit(question)
+        await _halt(scope, question, objection)
     is_new = asked is None or approvals.get(run.log, str(asked.approval_id)).status == "void"
     if asked is None or is_new:
         expires_ms = now_ms() + round(tree.expires * 1000) if tree.expires else None
-        run.emit("capsule:escalating", asked := replace(question, approval_id=new_id("ap"), expires_ms=expires_ms))
+        run.emit(asked := replace(question, approval_id=new_id("ap"), expires_ms=expires_ms))
         await run.stored(sync=True)
     if (decision := approvals.decision(run.log, str(asked.approval_id))) is None:
         if (decision := await _from_host(scope, asked)) is None:
             if not lasts:
-                await _halt(scope, asked)
+                await _halt(scope, asked, objection)
             if is_new and tree.on_approval:
                 tree.on_approval(run, asked)
             decision = await tree.await_decision(asked)
         run.tell(*approvals.decision_entry(run.log, decision.approval_id), 0)  # Another hand has written it.
     if decision.approved:
         return None
-    return Objection("deny", f"{REJECTION}{decision.by}", decision.reason or "no reason was given")
+    return Objection("deny", f"a rejection from {decision.by}", decision.reason or "no reason was given", "rejection")
 
 
 async def _from_host(scope: Scope, asked: entries.Escalating) -> entries.Decision | None:
@@ -76,10 +75,10 @@ async def _from_host(scope: Scope, asked: entries.Escalating) -> entries.Decisio
     return approvals.decision(log, id)
 
 
-async def _halt(scope: Scope, asked: entries.Escalating) -> NoReturn:
+async def _halt(scope: Scope, asked: entries.Escalating, objection: Objection) -> NoReturn:
     """Stops the whole tree of runs, in a way that no script can catch."""
     allow = f"change that rule in {asked.layer}"
-    if asked.rule.startswith("write-external"):
+    if objection.cause == "default":
         allow = f'add allow = ["{asked.tool}"] under [policy] in axon.toml'
     plain = next(above for above in scope.lineage() if above.is_opaque)
     park = f"set DURABLE = True in the script {plain.run.name!r}"
@@ -98,11 +97,13 @@ async def before_repeating(scope: Scope, id: str, name: str, args: Any) -> None:
     """For a plain script or a step that was cut short. It can only start again from its top."""
     run = scope.run
     denial = await obtain(scope, id, name, args, CUT_SHORT, run.past.records.get(id))
-    run.emit("capsule:start", entries.CallStart(id))
+    run.emit(entries.CallStart(id))
     if denial:
-        raise denied(name, denial.layer, denial.rule)
+        raise Rejected(name, denial.layer, denial.rule)
     await run.stored(sync=True)
 
 
-def denied(tool: str, layer: str, rule: str) -> PolicyDenied:
-    return (Rejected if layer.startswith(REJECTION) else PolicyDenied)(tool, layer, rule)
+def denied(entry: entries.Denied) -> PolicyDenied:
+    """The error that a denial raises in the code that made the call."""
+    error_class = Rejected if entry.rejected else PolicyDenied
+    return error_class(entry.tool, entry.layer, entry.rule)

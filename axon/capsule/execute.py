@@ -2,8 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, nullcontext
+from functools import partial
 from io import IOBase
 from typing import Any
 
@@ -17,7 +18,6 @@ from axon.core.errors import AxonError, ToolError, clip
 from axon.core.faults import located
 from axon.core.settings import Policy, Retry
 from axon.core.shapes import Mismatch
-from axon.core.threads import in_thread
 
 # These say that the call or the code is wrong, so another try would only fail again.
 _CERTAIN = (
@@ -42,8 +42,7 @@ class Execution:
                 if not tool.contract.repeatable or self.attempts > retry.max_retries:
                     raise ToolError(str(error)) from error.__cause__
                 delay = retry.delay(self.attempts - 1)
-                run.emit(
-                    "capsule:retry", entries.CallRetry(self._call_id, self.attempts, round(delay * 1000), str(error))
+                run.emit(entries.CallRetry(self._call_id, self.attempts, round(delay * 1000), str(error))
                 )
             with run.tree.work(self):
                 await asyncio.sleep(delay)
@@ -95,20 +94,23 @@ class Execution:
     async def _body(self, values: dict[str, Any]) -> Any:
         tool = self._tool
         args, kwargs = tool.parameters.spread(values)
-        value = tool.body(*args, **kwargs) if tool.is_async else await in_thread(tool.body, *args, **kwargs)
+        value = tool.body(*args, **kwargs) if tool.is_async else await self._in_thread(partial(tool.body, *args, **kwargs))
         if inspect.isawaitable(value):
             value = await value
         if inspect.isasyncgen(value):
             return await self._follow(value)
         lazy = isinstance(value, Iterator) and not isinstance(value, IOBase)
-        return await in_thread(list, value) if lazy else value
+        return await self._in_thread(partial(list, value)) if lazy else value
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        return await self._caller.run.call_sync(self._tool.id, function, writes=self._tool.contract.writes)
 
     async def _follow(self, generator: AsyncGenerator[Any, Any]) -> Any:
         """Every value that an async generator yields is progress, and the last is also its result."""
         value = None
         async with aclosing(generator):
             async for value in generator:
-                self._caller.run.emit("capsule:stdout", entries.CallOutput(self._call_id, plain(value)))
+                self._caller.run.emit(entries.CallStdout(self._call_id, plain(value)))
         return value
 
 

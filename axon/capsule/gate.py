@@ -23,7 +23,7 @@ from axon.capsule.tool import Assessment, Tool
 from axon.core import entries
 from axon.core.data import plain
 from axon.core.entries import Caller
-from axon.core.errors import ToolError, clip
+from axon.core.errors import ToolError, clip, is_resumable
 from axon.core.faults import located
 from axon.core.recorded import freeze, thaw
 from axon.core.settings import Retry, read_rate
@@ -103,9 +103,7 @@ class Gate(Struct):
 
         def close(**outcome: Any) -> None:
             took = round((time.monotonic() - began) * 1000)
-            run.emit(
-                "capsule:result",
-                entries.CallResult(call.call_id, duration_ms=took, attempts=execution.attempts, **outcome),
+            run.emit(entries.CallResult(call.call_id, duration_ms=took, attempts=execution.attempts, **outcome),
             )
 
         try:
@@ -118,7 +116,7 @@ class Gate(Struct):
                     call, execution.reason = replace(call, effect=assessment.effect), assessment.reason
             finally:
                 if record is None:
-                    run.emit("capsule:call", call)
+                    run.emit(call)
             objection = await self._judge(scope, tool, args, call, assessment)
             if not (objection and objection.action == "deny"):
                 objection = _doubt(tool, record) or objection
@@ -135,7 +133,7 @@ class Gate(Struct):
                     raise ToolError("Not run: the file has changed, so this is no longer the edit that was approved.")
             if not (objection := objection or _count(run, tool)):
                 if asking or record:
-                    run.emit("capsule:start", entries.CallStart(call.call_id))
+                    run.emit(entries.CallStart(call.call_id))
                 asking, record = False, None
                 if not tool.contract.repeatable:
                     scope.note_effect()
@@ -152,28 +150,31 @@ class Gate(Struct):
             if not (cut and (record or (asking and scope.resumable))):  # Otherwise it stays open, for the resume.
                 why = "Not run: it needs approval." if asking else "Not run: the run stopped first."
                 began_once = execution.attempts or (record and record.started)
-                close(ok=False, error=UNKNOWN_OUTCOME if began_once else why, cut=cut, cancelled=not cut)
+                error = UNKNOWN_OUTCOME if began_once else why
+                close(ok=False, error=error, cut=cut, cancelled=not cut, outcome_unknown=bool(began_once))
             raise
-        except BaseException as error:
+        except BaseException as raised:
             if execution.attempts and run.root.stopped:  # That is how the tool took being cancelled.
-                close(ok=False, error=UNKNOWN_OUTCOME, cut=True)
-                raise asyncio.CancelledError from error
-            close(ok=False, error=str(error), fault=freeze(error) if call.mark else None)
+                close(ok=False, error=UNKNOWN_OUTCOME, cut=True, outcome_unknown=True)
+                raise asyncio.CancelledError from raised
+            resumable = is_resumable(raised) and not execution.attempts
+            close(ok=False, error=str(raised), fault=freeze(raised) if call.mark else None, resumable=resumable)
             raise
         finally:
             if borrowed:
                 scope.tasks.discard(task)
-        run.emit("capsule:denied", entries.Denied(call.call_id, tool.id, objection.layer, objection.rule))
-        raise consent.denied(tool.id, objection.layer, objection.rule)
+        denial = entries.Denied(call.call_id, tool.id, objection.layer, objection.rule, objection.cause == "rejection")
+        run.emit(denial)
+        raise consent.denied(denial)
 
     def refuse(self, run: Run, call: entries.ModelCall, reason: str | Objection) -> None:
         """Records a model's call that cannot be made. Providers reject a call that has no answer."""
         if call.call_id not in run.past.records:
-            run.emit("capsule:call", entries.Call(call.call_id, call.name, call.name, call.args, "none", "model"))
+            run.emit(entries.Call(call.call_id, call.name, call.name, call.args, "none", "model"))
         if isinstance(reason, str):
-            run.emit("capsule:result", entries.CallResult(call.call_id, False, None, reason))
+            run.emit(entries.CallResult(call.call_id, False, None, reason))
         else:
-            run.emit("capsule:denied", entries.Denied(call.call_id, call.name, reason.layer, reason.rule))
+            run.emit(entries.Denied(call.call_id, call.name, reason.layer, reason.rule))
 
     async def _judge(
         self, scope: Scope, tool: Tool, args: dict[str, Any], call: entries.Call, assessment: Assessment | None
@@ -284,7 +285,7 @@ def _decode(tool: Tool, data: Any) -> Any:
 
 def _recall(tool: Tool, outcome: Any) -> Any:
     if isinstance(outcome, entries.Denied):
-        raise consent.denied(outcome.tool, outcome.layer, outcome.rule)
+        raise consent.denied(outcome)
     if not outcome.ok:
         raise thaw(outcome.fault) if outcome.fault else ToolError(str(outcome.error))
     return _decode(tool, outcome.data)

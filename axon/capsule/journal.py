@@ -15,9 +15,6 @@ from axon.core.ids import lineage
 
 UNKNOWN_OUTCOME = "Interrupted, outcome unknown: the call may or may not have taken effect."
 
-CANCELLED_BY = "Cancelled by"
-# A run that ends with one of these can go on once a key, a limit or a provider is put right.
-MENDABLE = ("BudgetExceeded", "ConfigError", "NotFound", "ProviderError", "TurnLimitError")
 
 
 class Record(Struct, eq=False):
@@ -37,7 +34,7 @@ class Record(Struct, eq=False):
     def cancelled(self) -> bool:
         """Whether the script itself cancelled it, as a timeout or a failed `TaskGroup` does."""
         if isinstance(self.outcome, entries.Abort):
-            return not self.outcome.reason.startswith(CANCELLED_BY)
+            return self.outcome.by is None
         return getattr(self.outcome, "cancelled", False)
 
     def describe(self) -> str:
@@ -105,23 +102,21 @@ def reopen(runs: dict[str, Past], run_id: str) -> None:
     if (
         not past.end
         or past.end.cut
-        or not (_is_mendable(past.end) or ("." in run_id and past.end.status == "cancelled"))
+        or not (_is_mendable(past.end) or ("." in run_id and isinstance(past.end, entries.Abort)))
     ):
         return
     past.end = replace(past.end, cut=True)
     tail = past.finished if past.start and past.start.kind == "script" else []
     while tail and (tail[-1].cancelled or _is_mendable(tail[-1].outcome)):
         record = tail.pop()
-        record.started, record.outcome = getattr(record.outcome, "error", None) == UNKNOWN_OUTCOME, None
+        record.started = isinstance(record.outcome, entries.CallResult) and record.outcome.outcome_unknown
+        record.outcome = None
         if record.id in runs:
             reopen(runs, record.id)
 
 
 def _is_mendable(outcome: Payload | None) -> bool:
-    if isinstance(outcome, entries.CallResult):
-        kinds = outcome.fault.types[:1] if outcome.fault and not outcome.attempts else ()
-        return any(kind.partition(":")[2] in MENDABLE for kind in kinds)
-    return isinstance(outcome, entries.Error) and outcome.error_type in MENDABLE
+    return isinstance(outcome, entries.CallResult | entries.Error) and outcome.resumable
 
 
 def _add(entry: Entry, pasts: list[Past]) -> None:
@@ -168,7 +163,7 @@ def _close_call(pasts: list[Past], record: Record, closing: entries.CallResult |
     record.open = False
     if isinstance(closing, entries.CallResult):
         if closing.cut:
-            record.started = closing.error == UNKNOWN_OUTCOME
+            record.started = closing.outcome_unknown
             return
         for past in pasts:
             past.tool_calls += closing.attempts > 0

@@ -17,6 +17,7 @@ class Objection(NamedTuple):
     action: Literal["ask", "deny"]
     layer: str
     rule: str
+    cause: Literal["rule", "default", "repeat", "rejection"] = "rule"
 
 
 def decide(layers: Sequence[Layer], tool: Tool) -> Objection | None:
@@ -30,7 +31,7 @@ def decide(layers: Sequence[Layer], tool: Tool) -> Objection | None:
         if ask is None and (rule := _first(policy.ask, tool, wary=True)):
             ask = Objection("ask", name, f"ask {rule!r}")
     if ask is None and tool.contract.effect == "write-external" and not _first(layers[0].policy.allow, tool):
-        return Objection("ask", layers[0].name, "write-external calls ask by default")
+        return Objection("ask", layers[0].name, "write-external calls ask by default", "default")
     return ask
 
 

@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from axon.capsule import exits
 from axon.capsule.budget import Meter
-from axon.capsule.journal import MENDABLE, Past
+from axon.capsule.journal import Past
 from axon.capsule.policy import Layer
 from axon.capsule.reach import Reach, Site
 from axon.capsule.replay import Op
@@ -19,8 +19,8 @@ from axon.capsule.scope import Scope, current_scope
 from axon.capsule.tree import Tree
 from axon.core import entries
 from axon.core.data import plain
-from axon.core.entries import End, Entry, Event, Payload, RunKind, Text, Time, Usage
-from axon.core.errors import AxonError, BudgetExceeded, Cancelled, Interrupted, Parked, StoreError
+from axon.core.entries import DeltaType, End, Entry, Event, Fault, RunKind, Stored, Text, Time, Usage
+from axon.core.errors import AxonError, BudgetExceeded, Cancelled, Interrupted, Parked, ProviderError, StoreError, is_resumable
 from axon.core.faults import located
 from axon.core.ids import now_ms, sequence
 from axon.core.recorded import as_recorded, freeze
@@ -28,6 +28,7 @@ from axon.core.settings import Budget
 from axon.core.threads import in_thread
 from axon.store.log import Log, Thread
 
+T = TypeVar("T")
 S = TypeVar("S", bound=entries.Start)
 # Takes an entry, its position in the log (0 for a delta) and its size in bytes.
 Listener = Callable[[Entry, int, int], None]
@@ -49,12 +50,15 @@ class Plan(Struct):
     decode: Callable[[Any], Any] = lambda value: value
     resumes: str | None = None  # The id of the stopped run that it carries on.
     message: entries.UserMessage | None = None  # A turn's.
+    exclusive: bool = False  # A script's EXCLUSIVE.
+    locks: tuple[str, ...] = ()
 
     def start(
         self, kind: type[S], principal: str, setup: entries.Setup | None, parent_id: str | None, **more: Any
     ) -> S:
         """The payload that opens its run."""
         more |= {"resumable": self.resumable, "source": self.source, "setup": setup, "principal": principal}
+        more["locks"] = self.locks
         budget = None if self.budget == Budget() else self.budget
         return kind(self.kind, self.name, parent_id, plain(self.args), budget=budget, **more)
 
@@ -134,18 +138,18 @@ class Run(BaseRun):
     def new_id(self) -> str:
         return next(self._ids)
 
-    def emit(self, type: str, payload: Payload, id: str | None = None) -> None:
+    def emit(self, payload: Stored, id: str | None = None) -> None:
         if self.tree.printed:
             self.tree.record_prints()
-        self.append(type, payload, id)
+        self.append(payload, id)
 
-    def append(self, type: str, payload: Payload, id: str | None = None) -> None:
+    def append(self, payload: Stored, id: str | None = None) -> None:
         if not self._ended and not self.tree.lost:
-            self.log.append(self, id or self.new_id(), type, payload)
+            self.log.append(self, id or self.new_id(), payload)
             self.tree.unstored += 1
             self.tree.emitted += 1
 
-    def emit_delta(self, type: str, id: str, text: str) -> None:
+    def emit_delta(self, type: DeltaType, id: str, text: str) -> None:
         if self.tree.unstored:
             self.log.flush()
         entry: Any = Event(id, type, self.thread.id, self.id, Time(now_ms(), self.thread.seq), Text(text))
@@ -164,6 +168,10 @@ class Run(BaseRun):
         if self.stopped or self.root.stopped:
             await self.scope.proceed()
 
+    async def call_sync(self, name: str, function: Callable[[], T], *, writes: bool = True) -> T:
+        """Calls an author's sync function in a thread."""
+        return await self.tree.sync_calls.call(self.id, name, function, writes=writes)
+
     def spend(self, usage: Usage) -> None:
         for run in self.lineage:
             run.usage += usage
@@ -172,7 +180,7 @@ class Run(BaseRun):
 
     @property
     def can_resume(self) -> bool:
-        return self.plan.resumable and bool(self.stopped or type(self.error).__name__ in MENDABLE)
+        return self.plan.resumable and bool(self.stopped or is_resumable(self.error))
 
     @property
     def seconds_left(self) -> float | None:
@@ -218,7 +226,7 @@ class Run(BaseRun):
         above, mark = self.scope.parent, self.op.mark if self.op else None
         setup, parent_id, within = (None, above.run.id, above.within) if above else (self.tree.setup, None, None)
         start = self.plan.start(entries.Start, self.thread.principal, setup, parent_id, within=within, mark=mark)
-        self.emit("pathway:start", start)
+        self.emit(start)
 
     async def _execute(self) -> Any:
         exits.guarded.set(True)
@@ -232,6 +240,8 @@ class Run(BaseRun):
         try:
             if self.scope.parent:
                 await self.scope.parent.proceed()
+            if self.plan.locks and self.tree.take_locks:
+                await self.tree.take_locks(self)
             self.value = await self.plan.body(self)
             output = plain(self.value)
             if self.op:
@@ -246,10 +256,33 @@ class Run(BaseRun):
         cause = self.root.stopped or self.tree.halt
         cut = bool(cause and (self.root.stopped or self is self.root or raised))
         self.error = self.stopped or (cause if cut else raised)
+        output = None if self.error else task.result()
+        close = partial(self._close, cause if cut else self.error, cut, output)
+        if self._must_outwait_threads(cause if cut else self.error, cut):
+            self.tree.closing[self] = close
+            self.tree.sync_calls.when_idle(self.id, self._close_late)
+        else:
+            close()
+
+    def _must_outwait_threads(self, error: BaseException | None, cut: bool) -> bool:
+        """A run that is cancelled from outside stays `running` while a sync function of it is still working."""
+        if not isinstance(error, Cancelled) or isinstance(error, Interrupted) or not (cut or error.by):
+            return False
+        if cut and self.tree.sync_calls.exits_on_cancel:
+            self.tree.sync_calls.begin_exit()
+        return self.tree.sync_calls.must_wait(self.id)
+
+    def _close_late(self) -> None:
+        if close := self.tree.closing.pop(self, None):
+            close()
+
+    def _close(self, error: BaseException | None, cut: bool, output: Any) -> None:
+        for below in [run for run in self.tree.closing if self in run.lineage]:  # None may outlast the run above it.
+            below._close_late()
         if not self._opened and not cut:  # Its script cancelled it before it began, which a replay must know.
             self._open()
         if self._opened and not self.tree.lost:
-            self.emit(*self._closing(cause if cut else self.error, cut, None if self.error else task.result()))
+            self.emit(self._closing(error, cut, output))
         else:
             self.error = self.tree.lost or self.error
             self._finish()
@@ -261,17 +294,17 @@ class Run(BaseRun):
                 self.error = as_recorded(self.error)
             self.op.replay.deliver(self._deliver)
 
-    def _closing(self, error: BaseException | None, cut: bool, output: Any) -> tuple[str, End]:
+    def _closing(self, error: BaseException | None, cut: bool, output: Any) -> Stored:
         spent = self.usage, round((time.monotonic() - self._began) * 1000)
         if error is None:
-            return "pathway:complete", entries.Complete(*spent, output, self.text if self.op else None, self.streamed)
+            return entries.Complete(*spent, output, self.text if self.op else None, self.streamed)
         if isinstance(error, Parked):
             said = (str(error), tuple(error.approvals)) if self is self.root else ("Its run is parked.", ())
-            return "pathway:paused", entries.Paused(*spent, *said, cut=True)
+            return entries.Paused(*spent, *said, cut=True)
         if isinstance(error, Cancelled):
-            return "pathway:abort", entries.Abort(*spent, str(error), isinstance(error, Interrupted), cut=cut)
-        fault = freeze(error) if self.op else None
-        return "pathway:error", entries.Error(*spent, located(error), type(error).__name__, fault, cut=cut)
+            interrupted = isinstance(error, Interrupted) or self.tree.sync_calls.is_working(self.id)
+            return entries.Abort(*spent, str(error), interrupted, error.by, cut=cut)
+        return failure(error, *spent, fault=freeze(error) if self.op else None, cut=cut)
 
     def _finish(self) -> None:
         self.listeners.clear()
@@ -280,3 +313,18 @@ class Run(BaseRun):
     def _deliver(self) -> None:
         self.log.flush()
         self.delivered.set_result(None)
+
+
+def failure(error: BaseException, usage: Usage, duration_ms: int, *, fault: Fault | None = None, cut: bool) -> entries.Error:
+    """The entry that closes a run which has raised `error`."""
+    return entries.Error(
+        usage=usage,
+        duration_ms=duration_ms,
+        error=located(error),
+        error_type=type(error).__name__,
+        fault=fault,
+        code=error.code if isinstance(error, AxonError) else "error",
+        resumable=is_resumable(error),
+        model=error.model if isinstance(error, ProviderError) else None,
+        cut=cut,
+    )

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
@@ -12,6 +12,7 @@ from axon.capsule.host import Host
 from axon.capsule.journal import Past
 from axon.capsule.reach import Places
 from axon.capsule.scope import Scope
+from axon.capsule.sync_calls import SyncCalls
 from axon.core import entries
 from axon.core.data import as_text
 from axon.core.errors import AxonError, Parked, clip
@@ -28,7 +29,10 @@ GRACE_SECONDS = 2  # How long other branches may start new work while a call wai
 class Tree:
     root: "Run"
 
-    def __init__(self, log: Log, setup: entries.Setup, pasts: dict[str, Past], places: Places) -> None:
+    def __init__(self, log: Log, setup: entries.Setup, pasts: dict[str, Past], places: Places, sync_calls: SyncCalls) -> None:
+        self.sync_calls = sync_calls
+        self.take_locks: Callable[[Run], Awaitable[None]] | None = None
+        self.closing: dict[Run, Callable[[], None]] = {}  # Cancelled runs that wait for a sync call, and how to close each.
         self.log, self.setup, self.pasts, self.places = log, setup, pasts, places
         self.echo: Callable[[str], object] | None = None
         self.host: Host | None = None
@@ -113,9 +117,9 @@ class Tree:
         for (scope, aside), group in groupby(prints, key=lambda item: item[0]):
             text = "".join(text for _, text in group)
             if scope.call_id:
-                scope.run.append("capsule:stdout", entries.CallOutput(scope.call_id, text))
+                scope.run.append(entries.CallStdout(scope.call_id, text))
             else:
-                scope.run.append("script:stdout", entries.Printed(text, aside))
+                scope.run.append(entries.Printed(text, aside))
 
 
 def _parked(run_id: str, asks: list[entries.Escalating]) -> Parked:

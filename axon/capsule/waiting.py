@@ -55,10 +55,10 @@ async def wait(futures: Iterable[Any], **options: Any) -> Any:
             done, _ = await asyncio.tasks.wait(tasks, **options)
         except asyncio.CancelledError:
             if not replay.run.tree.ending:
-                replay.run.emit("script:step", Step("asyncio.wait", None, cancelled=True, mark=op.mark))
+                replay.run.emit(Step("asyncio.wait", None, cancelled=True, mark=op.mark))
             raise
         await replay.run.scope.proceed()
-        replay.run.emit("script:step", step := Step("asyncio.wait", [replay.paths[t] for t in done], mark=op.mark))
+        replay.run.emit(step := Step("asyncio.wait", [replay.paths[t] for t in done], mark=op.mark))
         return parted(step)
 
     return await replay.perform("asyncio.wait", [replay.paths[task] for task in tasks], act, parted)

@@ -42,7 +42,8 @@ class Script:
             )
         self.digest = sha256(source.encode()).hexdigest()[:16]
         self.returns: Returns | None = None
-        self.durable = "DURABLE" in source and _is_durable(path, self.tree)
+        self.durable = "DURABLE" in source and _read_flag("DURABLE", path, self.tree)
+        self.exclusive = "EXCLUSIVE" in source and _read_flag("EXCLUSIVE", path, self.tree)
         # A script that calls its own `main` must not have it called a second time.
         calls_main = any(any(_calls(node, "main")) for node in top if node not in guards)
         self.main = mains[-1] if mains and not calls_main else None
@@ -75,12 +76,13 @@ class Script:
         return read - written
 
 
-def _is_durable(path: Path, tree: ast.Module) -> bool:
+def _read_flag(name: str, path: Path, tree: ast.Module) -> bool:
+    """The value of a top-level `NAME = True`."""
     for node in reversed(tree.body):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and re.match(r"DURABLE\b", ast.unparse(node)):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and re.match(rf"{name}\b", ast.unparse(node)):
             if not isinstance(node.value, ast.Constant) or not isinstance(node.value.value, bool):
                 raise ConfigError(
-                    f"{shorten(path)}:{node.lineno}: write DURABLE = True, as it is read without running."
+                    f"{shorten(path)}:{node.lineno}: write {name} = True, as it is read without running."
                 )
             return node.value.value
     return False

@@ -20,6 +20,10 @@ from axon.runtime.recovery import recover
 from axon.runtime.runs import OPERATOR
 from axon.runtime.trace import Span, trace
 from axon.store import approvals, audit, index
+from axon.store.connect import open_existing
+from axon.store.log import Log
+from axon.core.secrets import Secrets
+from pathlib import Path
 
 
 def main(options: Namespace) -> int:
@@ -27,13 +31,19 @@ def main(options: Namespace) -> int:
 
 
 async def _execute(options: Namespace) -> Answer:
+    if options.command == "verify":
+        return await _verify(options)
     async with choose(options, code=False) as project:
-        if options.command != "verify":
+        if project.log.is_migrated or _writes(options):  # A read leaves an older log as it is.
             recover(project.log)
             expire(project.log)
         if options.command == "cancel":
             await project.runs.cancel(options.run, user())
         return _COMMANDS[options.command](project, options)
+
+
+def _writes(options: Namespace) -> bool:
+    return options.command == "cancel" or (options.command == "prune" and not options.dry_run)
 
 
 def _approvals(project: Project, options: Namespace) -> Answer:
@@ -80,12 +90,18 @@ def _rows(span: Span, lead: str, below: str) -> Iterator[list[str]]:
 def _cancel(project: Project, options: Namespace) -> Answer:
     row = index.run(project.log, options.run)
     if row.status == "running":
-        return row, [f"The run {row.id} has been told to stop, and has not yet: its code may be blocking."], 1
+        return row, [f"The run {row.id} has been told to stop, and has not yet: its code is still working."], 1
     return row, [f"The run {row.id} is {row.status}."], 0
 
 
-def _verify(project: Project, options: Namespace) -> Answer:
-    verdicts = audit.verify(project.log)
+async def _verify(options: Namespace) -> Answer:
+    if options.file:
+        source = open_existing("", Path(options.file).resolve(), is_backup=True)
+    else:
+        async with choose(options, code=False) as project:
+            source = open_existing(project.database_url, project.state, is_backup=False)
+    with source as database:
+        verdicts = audit.verify(Log(database, Secrets()))
     faults = [f"FAULT in {each.thread_id}: {one_line(each.fault)}" for each in verdicts if each.fault]
     rows = [[each.thread_id, str(each.entries), each.head, one_line(each.name or "")] for each in verdicts]
     total = f"{len(verdicts):,} threads, {sum(each.entries for each in verdicts):,} entries"
@@ -111,6 +127,5 @@ _COMMANDS: dict[str, Callable[[Project, Namespace], Answer]] = {
     "runs": _runs,
     "trace": _trace,
     "cancel": _cancel,
-    "verify": _verify,
     "prune": _prune,
 }

@@ -174,7 +174,12 @@ _LOG = {
         *_ANYWHERE,
     ),
     "trace": Command("audit", "show a run as a tree, with time, tokens and cost", _RUN, *_ANYWHERE),
-    "verify": Command("audit", "check the log's hash chains, and print each thread's head", *_ANYWHERE),
+    "verify": Command(
+        "audit",
+        "check the log's hash chains, and print each thread's head",
+        _word("file", "BACKUP", "a copy of axon.db, or its folder; default: the project's log", nargs="?"),
+        *_ANYWHERE,
+    ),
     "prune": Command(
         "audit",
         "remove finished threads",

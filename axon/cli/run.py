@@ -108,6 +108,7 @@ async def _start(project: Project, plan: Plan, options: Namespace, output: Outpu
 
 
 async def _follow(run: BaseRun, output: Output) -> int:
+    Project.current().runs.sync_calls.exits_on_cancel = True
     output.watch(run)
     signals.watch(run)
     await run.wait()

@@ -4,6 +4,7 @@ from typing import Any, Generic, Literal, TypeVar, Union, get_args
 
 from msgspec import Struct
 
+from axon.core.errors import ErrorCode
 from axon.core.settings import Budget
 
 RunKind = Literal["script", "turn", "tool"]
@@ -117,6 +118,7 @@ class Start(Payload, frozen=True):
     budget: Budget | None = None
     setup: Setup | None = None
     principal: str | None = None
+    locks: tuple[str, ...] = ()  # No other run with one of these names goes on until this one has ended.
 
 
 class UserMessage(Payload, frozen=True):
@@ -133,6 +135,14 @@ class Queued(Start, frozen=True):
 
 class Text(Payload, frozen=True):
     content: str
+
+
+class AgentMessage(Text, frozen=True):
+    """What the model said."""
+
+
+class Thinking(Text, frozen=True):
+    """The model's reasoning, as far as its provider shows that."""
 
 
 class Instructions(Payload, frozen=True):
@@ -195,8 +205,9 @@ class Retrying(Payload, frozen=True):
     attempt: int
     status: int | None
     delay_ms: int
-    model: str
+    model: str  # The next to try.
     error: str
+    failed_model: str = ""
 
 
 class Call(Payload, frozen=True):
@@ -233,6 +244,9 @@ class CallResult(Payload, frozen=True):
     cut: bool = False
     cancelled: bool = False
     fault: Fault | None = None
+    outcome_unknown: bool = False  # It was stopped after it had begun, so it may have taken effect.
+    resumable: bool = False  # It never began, for a reason that can be put right.
+    interpreter_reset: bool = False  # In code mode, the variables of earlier code are gone.
 
 
 class CallInput(Payload, frozen=True):
@@ -248,11 +262,20 @@ class CallOutput(Payload, frozen=True):
     data: Any
 
 
+class CallStdout(CallOutput, frozen=True):
+    """A tool's prints or progress, or a command's standard output."""
+
+
+class CallStderr(CallOutput, frozen=True):
+    """A command's standard error."""
+
+
 class Denied(Payload, frozen=True):
     call_id: str
     tool: str
     layer: str
     rule: str
+    rejected: bool = False  # By a person or by an expiry, and not by a rule.
 
 
 class Escalating(Payload, frozen=True):
@@ -265,6 +288,7 @@ class Escalating(Payload, frozen=True):
     expires_ms: int | None = None
     diff: str | None = None  # What an edit would change.
     lasts: bool = True  # Whether it can still be decided once its run has stopped.
+    repeat: bool = False  # It asks because the call was cut off, and may have taken effect.
 
 
 class Decision(Payload, frozen=True):
@@ -349,6 +373,7 @@ class Paused(End, frozen=True):
 class Abort(End, frozen=True):
     reason: str
     interrupted: bool = False
+    by: str | None = None  # Who cancelled it from outside.
 
     @property
     def status(self) -> str:
@@ -357,12 +382,15 @@ class Abort(End, frozen=True):
 
 class Error(End, frozen=True):
     error: str
-    error_type: str
+    error_type: str  # For people. Behaviour goes by `code` and `resumable`.
     fault: Fault | None = None
+    code: ErrorCode = "error"
+    resumable: bool = False
+    model: str | None = None  # The model that was given up on, if that ended the run.
 
     @property
     def status(self) -> str:
-        return "rejected" if self.error_type == "Rejected" else "failed"
+        return "rejected" if self.code == "rejected" else "failed"
 
 
 class Time(Struct, frozen=True, gc=False):
@@ -392,9 +420,9 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["thread:compacted"], Compacted],
     Event[Literal["thread:artifacts"], Artifacts],
     Event[Literal["user:message"], UserMessage],
-    Event[Literal["axon:agent:message"], Text],
+    Event[Literal["axon:agent:message"], AgentMessage],
     Event[Literal["axon:agent:message:delta"], Text],
-    Event[Literal["axon:agent:thinking"], Text],
+    Event[Literal["axon:agent:thinking"], Thinking],
     Event[Literal["axon:agent:thinking:delta"], Text],
     Event[Literal["engine:reply"], Reply],
     Event[Literal["engine:lost"], Lost],
@@ -404,8 +432,8 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["capsule:retry"], CallRetry],
     Event[Literal["capsule:result"], CallResult],
     Event[Literal["capsule:stdin"], CallInput],
-    Event[Literal["capsule:stdout"], CallOutput],
-    Event[Literal["capsule:stderr"], CallOutput],
+    Event[Literal["capsule:stdout"], CallStdout],
+    Event[Literal["capsule:stderr"], CallStderr],
     Event[Literal["capsule:denied"], Denied],
     Event[Literal["capsule:escalating"], Escalating],
     Event[Literal["capsule:decision"], Decision],
@@ -421,3 +449,13 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
 ]
 
 PAYLOADS: dict[str, type[Payload]] = {get_args(name)[0]: payload for name, payload in map(get_args, get_args(Entry))}
+
+DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
+
+# What can be emitted. A payload's class gives its entry's type, so the two cannot disagree.
+Stored = Union[  # noqa: UP007
+    Start, Instructions, Guidance, Compacted, Artifacts, UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
+    Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, Escalating, Decision,
+    Question, Answer, Printed, Step, Complete, Paused, Abort, Error,
+]  # fmt: skip
+TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}

@@ -1,22 +1,44 @@
 """Every error that Axon raises on purpose, each with the exit code that it gives."""
 
 from collections.abc import Callable, Iterable
+from typing import Literal
+
+ErrorCode = Literal[
+    "approval_required",
+    "budget_exceeded",
+    "config",
+    "conflict",
+    "context_overflow",
+    "denied",
+    "error",
+    "incomplete_reply",
+    "invalid_output",
+    "provider",
+    "rejected",
+    "turn_limit",
+]
 
 
 class AxonError(Exception):
     """The base of them all. Its message is written for the user, and needs no traceback."""
 
     exit_code = 1
+    code: ErrorCode = "error"  # Stored in the log, where behaviour may depend on it.
+    resumable = False  # Whether a run that ends with it can go on, once a key, a limit or a provider is put right.
 
 
 class ConfigError(AxonError):
     """A mistake in the project, its settings or the way it was called."""
 
     exit_code = 2
+    code: ErrorCode = "config"
+    resumable = True
 
 
 class InputError(ConfigError):
     """A value that the caller gave is wrong."""
+
+    resumable = False
 
 
 class NotFound(ConfigError):
@@ -25,6 +47,8 @@ class NotFound(ConfigError):
 
 class Conflict(AxonError):
     """What was asked does not fit the state that things are in."""
+
+    code = "conflict"
 
 
 class Busy(AxonError):
@@ -35,6 +59,9 @@ class ProviderError(AxonError):
     """The model gave no usable reply."""
 
     exit_code = 3
+    code: ErrorCode = "provider"
+    resumable = True
+    model: str | None = None  # The model that was given up on.
 
     def __init__(
         self, message: str, status: int | None = None, *, transient: bool = False, retry_after: float | None = None
@@ -48,9 +75,15 @@ class ProviderError(AxonError):
 class ContextOverflow(ProviderError):
     """The thread no longer fits the model's context window."""
 
+    code = "context_overflow"
+    resumable = False
+
 
 class IncompleteReply(ProviderError):
     """The token cap or the provider's filter ended the reply. `text` is the part that came."""
+
+    code = "incomplete_reply"
+    resumable = False
 
     def __init__(self, message: str, text: str, stop: str) -> None:
         super().__init__(message)
@@ -60,11 +93,16 @@ class IncompleteReply(ProviderError):
 class InvalidOutput(ProviderError):
     """The reply did not fit `output=`, even after repairs."""
 
+    code = "invalid_output"
+    resumable = False
+
 
 class BudgetExceeded(AxonError):
     """`text` is what the reply that passed the budget said."""
 
     exit_code = 4
+    code = "budget_exceeded"
+    resumable = True
 
     def __init__(self, used: str, key: str, text: str = "") -> None:
         super().__init__(f"The run's budget is spent: it has used {used}. Raise {key} if it needs more.")
@@ -78,8 +116,15 @@ class DeadlinePassed(AxonError):
 class TurnLimitError(AxonError):
     """The model was still calling tools after `max_turns` replies."""
 
+    code = "turn_limit"
+    resumable = True
+
 
 class PolicyDenied(AxonError):
+    """A rule denies a call."""
+
+    code: ErrorCode = "denied"
+
     def __init__(self, tool: str, layer: str, rule: str) -> None:
         super().__init__(f"{tool} is denied by {layer}: {rule}")
         self.tool, self.layer, self.rule = tool, layer, rule
@@ -87,6 +132,8 @@ class PolicyDenied(AxonError):
 
 class Rejected(PolicyDenied):
     """A person said no, or nobody said yes in time."""
+
+    code = "rejected"
 
 
 class ToolError(AxonError):
@@ -97,6 +144,7 @@ class ApprovalRequired(AxonError):
     """A call needs a person's consent, so the run stopped. Only the run's starter sees this."""
 
     exit_code = 5
+    code = "approval_required"
 
     def __init__(self, message: str, approvals: list[str] | None = None) -> None:
         super().__init__(message)
@@ -112,7 +160,16 @@ class Diverged(AxonError):
 
 
 class Cancelled(AxonError):
+    """The run was stopped before its end."""
+
     exit_code = 130
+    by: str | None = None  # Who cancelled it from outside. It is None if the code that started it did.
+
+    @classmethod
+    def requested(cls, by: str) -> "Cancelled":
+        error = cls(f"Cancelled by {by}.")
+        error.by = by
+        return error
 
 
 class Interrupted(Cancelled):
@@ -134,6 +191,10 @@ class ScriptExit(AxonError):
 
 class StoreError(AxonError):
     """The log cannot be read or written."""
+
+
+def is_resumable(error: BaseException | None) -> bool:
+    return isinstance(error, AxonError) and error.resumable
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -19,6 +19,11 @@ def root_of(id: str) -> str:
     return id.partition(".")[0]
 
 
+def is_within(id: str, run_id: str) -> bool:
+    """Whether `id` is that of the run, or of something that it or a run below it made."""
+    return id == run_id or id.startswith(f"{run_id}.")
+
+
 def lineage(id: str) -> list[str]:
     """A run's id, and those of the runs above it."""
     parts = id.split(".")

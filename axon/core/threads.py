@@ -6,6 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,18 +14,28 @@ T = TypeVar("T")
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Unlike `asyncio.to_thread`, there is no pool to use up, and a stuck call cannot hold up the exit."""
+    return await in_thread_watched(partial(function, *args, **kwargs), None)
+
+
+async def in_thread_watched(function: Callable[[], T], on_finish: Callable[[], object] | None) -> T:
+    """`on_finish` is called on the loop when the thread ends, whether or not anybody still waits for it."""
     loop = asyncio.get_running_loop()
     finished = asyncio.Event()
     values: list[T] = []
     errors: list[BaseException] = []
 
+    def finish() -> None:
+        finished.set()
+        if on_finish:
+            on_finish()
+
     def work() -> None:
         try:
-            values.append(function(*args, **kwargs))
+            values.append(function())
         except BaseException as error:
             errors.append(error)
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(finished.set)
+            loop.call_soon_threadsafe(finish)
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     await finished.wait()

@@ -26,7 +26,7 @@ def folder(run: Run, *, keep_empty: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        run.emit("thread:artifacts", Artifacts(tuple(islice(_files(root), MOST_LISTED))))
+        run.emit(Artifacts(tuple(islice(_files(root), MOST_LISTED))))
         with suppress(OSError):
             if not keep_empty:
                 root.rmdir()

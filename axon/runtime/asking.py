@@ -24,11 +24,11 @@ async def ask(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int
     got = await _metered(run, models, turn, retry, size, deltas)
     calls = tuple(read_call(run.new_id(), call, got) for call in got.calls)
     if got.thinking:
-        run.emit("axon:agent:thinking", Text(got.thinking), deltas.thinking_id)
+        run.emit(Thinking(got.thinking), deltas.thinking_id)
     if got.text or not calls:
-        run.emit("axon:agent:message", Text(got.text), deltas.message_id)
+        run.emit(AgentMessage(got.text), deltas.message_id)
     reply = Reply(models[0].name, got.stop, calls, got.usage, round((time.monotonic() - began) * 1000), got.extra)
-    run.emit("engine:reply", reply)
+    run.emit(reply)
     return got.text, reply
 
 
@@ -55,7 +55,7 @@ async def _metered(
             except BaseException as error:
                 if heard.length or isinstance(error, asyncio.CancelledError):  # It is billed all the same.
                     run.spend(usage := _estimate(models[0], size, heard.length))
-                    run.emit("engine:lost", entries.Lost(models[0].name, usage))
+                    run.emit(entries.Lost(models[0].name, usage))
                 raise
             written = heard.length + sum(len(call.arguments) for call in got.calls)
             got.usage = got.usage if got.usage.tokens else _estimate(models[0], size, written)
@@ -89,7 +89,7 @@ class _Listener:
         self.length += len(piece)
 
     def retrying(self, notice: entries.Retrying) -> None:
-        self._run.emit("engine:retry", notice)
+        self._run.emit(notice)
 
 
 class _Deltas(_Listener):

@@ -48,8 +48,8 @@ class Interpreter:
         """Runs the code of one `run_code` call, and records that call."""
         run, began = self._run, time.monotonic()
         if call_id not in run.past.records:
-            run.emit("capsule:call", entries.Call(call_id, "run_code", "run_code", {"code": code}, "none", "model"))
-            run.emit("capsule:stdin", entries.CallInput(call_id, code, self._clock_ms))
+            run.emit(entries.Call(call_id, "run_code", "run_code", {"code": code}, "none", "model"))
+            run.emit(entries.CallInput(call_id, code, self._clock_ms))
         while self._earlier and (step := self._earlier.pop(0)).call_id != call_id:
             if _GONE in (getattr(run.past.records[step.call_id].outcome, "error", None) or ""):
                 self._session = None
@@ -57,7 +57,7 @@ class Interpreter:
                 await _Step(self, step.call_id, finished=True).run(step.code)
         ok, text = await (current := _Step(self, call_id, finished=False)).run(code)
         took = round((time.monotonic() - began) * 1000)
-        run.emit("capsule:result", entries.CallResult(call_id, ok, text if ok else None, None if ok else text, took))
+        run.emit(entries.CallResult(call_id, ok, text if ok else None, None if ok else text, took))
         if current.over_budget:
             raise current.over_budget
 

@@ -103,7 +103,7 @@ async def _summarise(
     got = await ask_aside(run, models, turn, agent.retry, len(text))
     # One that rambles on to its token limit has said more than is kept. One that reasoned its tokens away has not.
     if len(got.text.strip()) < (2 * most if got.stop == "length" else 1) or got.stop == "refused":
-        run.emit("engine:lost", Lost(models[0].name, got.usage))
+        run.emit(Lost(models[0].name, got.usage))
         remedy = "Raise params.max_tokens." if got.stop == "length" else "Try again."
         raise ProviderError(f"{models[0].name} gave no whole summary, so the thread cannot be shortened. {remedy}")
     assert history.last
@@ -116,7 +116,7 @@ async def _record(
     run: Run, history: History, summary: str, through: int, model: Model, usage: Usage, took: int, longest: int = 0
 ) -> None:
     carried = history.instructions, history.request if history.request_seq <= through else None, history.found
-    run.emit("thread:compacted", Compacted(summary, through, model.name, usage, took, *carried, longest))
+    run.emit(Compacted(summary, through, model.name, usage, took, *carried, longest))
     await run.stored()
 
 

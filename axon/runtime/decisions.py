@@ -15,6 +15,8 @@ from axon.core.ids import now_ms, root_of
 from axon.core.settings import Budget
 from axon.core.terminal import inert
 from axon.runtime import resume
+from axon.runtime.complaints import complain, report_failure
+from axon.runtime.runs import Origin, origin
 from axon.runtime.project import Project
 from axon.runtime.script import plan_script
 from axon.store import approvals
@@ -53,6 +55,26 @@ def expire(log: Log) -> None:
     for approval in approvals.select(log, "status = 'pending' AND expires_ms <= ?", now_ms()):
         with suppress(Conflict):
             approvals.record(log, approval.id, False, "expiry", "Nobody decided in time.")
+
+
+async def settle(project: Project, root_id: str) -> None:
+    """Applies the expiries that are due. If that run then has a decision to act on, it goes on, to its next stop."""
+    log = project.log
+    expire(log)
+    if not approvals.has_unused(log, root_id):
+        return
+    release = log.locks.attempt(root_id)
+    if release is None:
+        return
+
+    def start() -> BaseRun:
+        origin.set(Origin(on_start=report_failure))
+        return resume.carry_on(project, root_id, release, force=False, if_decided=True)
+
+    try:
+        await Context().run(start).wait()
+    except AxonError as error:
+        complain(f"Resuming {root_id}", error)
 
 
 def notify(project: Project, run: Run, asked: Escalating) -> None:

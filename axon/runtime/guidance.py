@@ -41,7 +41,7 @@ def show(run: Run, history: History, paths: Iterable[str]) -> bool:
     for name, text in texts.items():
         text = run.log.secrets.hide(text)
         if history.guidance_sent.get(name, "") != text:
-            run.emit("thread:guidance", Guidance(name, text))
+            run.emit(Guidance(name, text))
         unseen |= history.guidance_seen.get(name, "") != text
     return unseen
 

@@ -12,14 +12,13 @@ from axon.capsule.scope import current_scope
 from axon.core.errors import ConfigError
 from axon.core.returns import Returns
 from axon.core.shapes import Mismatch, shape_of
-from axon.core.threads import invoke
 from axon.runtime.bindings import Bound
 from axon.runtime.project import Project
 from axon.runtime.questions import Ui
 from axon.runtime.request import Options, Text, prepare_turn
 from axon.runtime.runs import origin
 from axon.runtime.script import decode_output, plan_script
-from axon.runtime.steps import once
+from axon.runtime.steps import call_step, once
 from axon.runtime.stream import Result, Stream, drain
 from axon.runtime.turn import announce
 
@@ -72,7 +71,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
     return await once(
-        name, [args, kwargs] if args or kwargs else None, partial(invoke, function, *args, **kwargs), decode
+        name, [args, kwargs] if args or kwargs else None, partial(call_step, name, partial(function, *args, **kwargs)), decode
     )
 
 

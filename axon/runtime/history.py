@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from axon.capsule.consent import CUT_SHORT
 from axon.capsule.journal import UNKNOWN_OUTCOME
 from axon.core.data import as_text
 from axon.core.entries import Compacted, Entry, Instructions, UserMessage
@@ -134,7 +133,7 @@ class History:
         elif entry.type == "capsule:denied":
             denial, final = entry.payload, True
             outcome = _failed(call_id, f"{denial.tool} is denied by {denial.layer}: {denial.rule}")
-        elif entry.type == "capsule:escalating" and entry.payload.layer != CUT_SHORT.layer:
+        elif entry.type == "capsule:escalating" and not entry.payload.repeat:
             outcome = _failed(call_id, "Not run: it needs approval.")
         elif entry.type in ("capsule:call", "capsule:start"):
             outcome = _failed(call_id, UNKNOWN_OUTCOME)

@@ -27,16 +27,16 @@ class Ui:
 
         async def act(op: Op | None) -> Answer:
             blank = Answer(ask_id=run.new_id(), mark=op.mark if op else None)
-            run.emit("ui:ask", question, blank.ask_id)
+            run.emit(question, blank.ask_id)
             try:
                 if op and op.cancelled:
                     raise asyncio.CancelledError
                 answer = await _from_host(run, question, blank)
             except asyncio.CancelledError:
                 if not run.tree.ending:  # Otherwise a resume asks again.
-                    run.emit("ui:answer", replace(blank, cancelled=True))
+                    run.emit(replace(blank, cancelled=True))
                 raise
-            run.emit("ui:answer", answer)
+            run.emit(answer)
             return answer
 
         await scope.proceed()

@@ -2,6 +2,7 @@
 
 from axon.capsule import journal
 from axon.core.entries import Abort, CallResult
+from axon.core.errors import Cancelled, Interrupted
 from axon.core.ids import root_of
 from axon.store import index
 from axon.store.log import Log
@@ -25,15 +26,15 @@ def recover_run(log: Log, root_id: str) -> bool:
 
 
 def close_abandoned(log: Log, root_id: str) -> None:
-    _close(log, root_id, ("running",), "The process that ran it has ended.", interrupted=True)
+    _close(log, root_id, ("running",), Interrupted("The process that ran it has ended."))
 
 
-def close_cancelled(log: Log, root_id: str, reason: str, *also: str) -> None:
+def close_cancelled(log: Log, root_id: str, by: str, *also: str) -> None:
     """Ends the runs that wait to go on, and those with a status in `also`."""
-    _close(log, root_id, ("queued", "interrupted", "awaiting_approval", *also), reason, interrupted=False)
+    _close(log, root_id, ("queued", "interrupted", "awaiting_approval", *also), Cancelled.requested(by))
 
 
-def _close(log: Log, root_id: str, states: tuple[str, ...], reason: str, *, interrupted: bool) -> None:
+def _close(log: Log, root_id: str, states: tuple[str, ...], reason: Cancelled) -> None:
     """The caller holds the run's lock."""
     rows = [row for row in index.tree(log, root_id) if row.status in states]
     if not rows:
@@ -42,9 +43,9 @@ def _close(log: Log, root_id: str, states: tuple[str, ...], reason: str, *, inte
     for row in sorted(rows, key=lambda row: -row.id.count(".")):
         scribe, past = Scribe.of(log, row), pasts[row.id]
         if row.status != "running" and past.start:  # A parked run was closed once, and each closing needs its start.
-            scribe.emit("pathway:start", past.start)
+            scribe.emit(past.start)
         for call in past.records.values():
             if call.open and call.started:
-                scribe.emit("capsule:result", CallResult(call.id, False, None, journal.UNKNOWN_OUTCOME, cut=True))
-        scribe.emit("pathway:abort", Abort(past.usage, past.duration_ms, reason, interrupted, cut=True))
+                scribe.emit(CallResult(call.id, False, None, journal.UNKNOWN_OUTCOME, cut=True, outcome_unknown=True))
+        scribe.emit(Abort(past.usage, past.duration_ms, str(reason), isinstance(reason, Interrupted), reason.by, cut=True))
     scribe.store()

@@ -49,6 +49,7 @@ def carry_on(
     log = project.log
     with ExitStack() as stack:
         stack.callback(tuple if keep_lock else release)
+        log.migrate()
         close_abandoned(log, root_id)
         pasts = read(project, root_id)
         if if_decided and not approvals.has_unused(log, root_id):  # Its owner got there first.

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -12,18 +13,20 @@ from msgspec.structs import replace
 
 from axon.capsule import stdio
 from axon.capsule.host import Host
-from axon.capsule.journal import CANCELLED_BY, Past
+from axon.capsule.journal import Past
 from axon.capsule.policy import Layer
 from axon.capsule.reach import Places
 from axon.capsule.replay import Op
 from axon.capsule.run import Plan, Run
 from axon.capsule.scope import CLEANUP_SECONDS, Scope, current_scope
+from axon.capsule.sync_calls import SyncCalls
 from axon.capsule.tree import Tree
 from axon.core.entries import Escalating, Queued, Setup
-from axon.core.errors import AlreadyRunning, AxonError, Busy, Cancelled, ConfigError, Conflict, StoreError
+from axon.core.errors import AxonError, Busy, Cancelled, ConfigError, Conflict, StoreError
 from axon.core.ids import new_id, root_of
 from axon.core.settings import Settings, read_duration
 from axon.core.states import UNFINISHED
+from axon.runtime import exclusive
 from axon.runtime.recovery import close_abandoned, close_cancelled, recover_run
 from axon.store import approvals, index
 from axon.store.locks import Release
@@ -60,7 +63,10 @@ class Runs:
         places: Places,
         stack: Callable[[tuple[Layer, ...]], tuple[Layer, ...]],
         on_approval: Callable[[Run, Escalating], object],
+        settle: exclusive.Settle,
     ) -> None:
+        self.sync_calls = SyncCalls()
+        self._take_locks = partial(exclusive.take_locks, settle=settle)
         self.log = log
         self.live: dict[str, Run] = {}
         self.roots: set[Run] = set()
@@ -85,6 +91,7 @@ class Runs:
                 raise Busy(f"The server has all the runs that it takes ({self.limit}, max_runs). Try again soon.")
             if principal != OPERATOR and self._counts[principal] >= (each := self._settings.server.max_runs_each):
                 raise Busy(f"You may have {each} runs at once (max_runs_each). Try again when one has ended.")
+        self.log.migrate()
         thread, id = self._thread(plan), new_id("run")
         if plan.kind == "turn" and (plan.thread or origin.get().thread):
             self.check_not_parked(thread, id)
@@ -97,7 +104,7 @@ class Runs:
         thread, id = self._thread(plan), new_id("run")
         scribe = Scribe(self.log, id, thread)
         queued = plan.start(Queued, thread.principal, replace(setup, queued=True), None, message=plan.message)
-        scribe.emit("pathway:queued", queued)
+        scribe.emit(queued)
         scribe.store()
         return id
 
@@ -107,26 +114,20 @@ class Runs:
 
     def own(self, id: str, plan: Plan, thread: Thread, setup: Setup, pasts: dict[str, Past], release: Release) -> Run:
         """Starts or resumes a root run, whose lock the caller has taken."""
-        settings, tree = self._settings, Tree(self.log, setup, pasts, self._places)
+        settings, tree = self._settings, Tree(self.log, setup, pasts, self._places, self.sync_calls)
+        tree.take_locks = self._take_locks
         tree.echo, tree.on_approval = origin.get().echo, self._on_approval
         tree.host = origin.get().host or self.host
         tree.expires = read_duration(settings.approvals.expires) if settings.approvals.expires else 0
         budget = settings.budget.tightened(plan.budget).overridden(setup.limits)
-        plan = replace(plan, layers=self._stack(plan.layers), budget=budget)
-        only = f"only {setup.lock}" if setup.lock else f"only {plan.kind} {plan.name}" * setup.exclusive
-        try:
-            alone = self.log.locks.attempt(only) if only else lambda: None
-        except StoreError:
-            release()
-            raise
-        if alone is None and pasts:
-            release()
-            raise AlreadyRunning(
-                f"Another run of {setup.lock or plan.name!r} is going on. When it has ended: axon resume {id}"
-            )
-        run = self._register(Run(tree, id, plan if alone else replace(plan, resumable=False), thread, None, None))
-        if alone is None:  # It starts only so that the skip is on record.
-            run.stop(AlreadyRunning(f"Skipped: {setup.lock or plan.name!r} is already running."))
+        plan = replace(plan, layers=self._stack(plan.layers), budget=budget, locks=exclusive.lock_names(plan, thread.principal, setup))
+        if pasts:
+            try:
+                exclusive.check_free(self.log, id, plan, setup)
+            except AxonError:
+                release()
+                raise
+        run = self._register(Run(tree, id, plan, thread, None, None))
         self.roots.add(run)
         self._counts[thread.principal] += 1
 
@@ -136,8 +137,6 @@ class Runs:
             if not self._counts[thread.principal]:
                 del self._counts[thread.principal]
             release()
-            if alone:
-                alone()
 
         run.done.add_done_callback(disown)
         stdio.route(tree)
@@ -162,6 +161,8 @@ class Runs:
             thread = Thread(parent.tree.pasts[id].thread_id, parent.thread.principal)
         else:
             id, thread = parent.new_id(), self._thread(plan)
+        if plan.exclusive:
+            plan = replace(plan, locks=exclusive.lock_names(plan, thread.principal, None))
         return self._register(Run(parent.tree, id, plan, thread, above, op))
 
     def _register(self, run: Run) -> Run:
@@ -197,9 +198,9 @@ class Runs:
             return
         self._watch()
         with suppress(StoreError):  # A run finds that out for itself, when it next writes.
-            for run_id, reason in self.log.query("SELECT run_id, reason FROM cancels"):
+            for run_id, by in self.log.query("SELECT run_id, cancelled_by FROM cancels"):
                 if run := self.live.get(run_id):
-                    run.stop(Cancelled(reason))
+                    run.stop(Cancelled.requested(by))
             for run in self.roots:
                 if run.tree.waiting and approvals.has_unused(self.log, run.id):
                     for id, (_, answer) in run.tree.waiting.items():
@@ -216,7 +217,7 @@ class Runs:
 
     async def cancel(self, run_id: str, by: str) -> None:
         """Stops a run, whichever process has it, and waits a little for it to close."""
-        log, reason = self.log, f"{CANCELLED_BY} {by}."
+        log = self.log
         status = self.status(run_id)
         stopped = status in ("awaiting_approval", "queued") or (
             status in ("interrupted", "failed") and approvals.select(log, "a.root_id = ? AND open = 1", run_id)
@@ -227,13 +228,13 @@ class Runs:
             async with asyncio.timeout(2 * CLEANUP_SECONDS):
                 while True:
                     if run := self.live.get(run_id):
-                        run.stop(Cancelled(reason))
+                        run.stop(Cancelled.requested(by))
                     elif status == "running":
-                        log.write("INSERT INTO cancels VALUES (?, ?) ON CONFLICT DO NOTHING", run_id, reason)
+                        log.write("INSERT INTO cancels VALUES (?, ?) ON CONFLICT DO NOTHING", run_id, by)
                     elif release := log.locks.attempt(root_of(run_id)):
                         try:
                             close_abandoned(log, root_of(run_id))
-                            return close_cancelled(log, root_of(run_id), reason, status)
+                            return close_cancelled(log, root_of(run_id), by, status)
                         finally:
                             release()
                     await asyncio.sleep(0.02)
@@ -242,13 +243,17 @@ class Runs:
         return None
 
     async def stop_all(self, reason: AxonError) -> None:
+        """Stops every run, as the process is about to end."""
         # A run that has ignored an earlier stop is not waited for again.
         runs = [run for run in self.roots if run not in self._stubborn]
         self._stubborn = set(self.roots)
         for run in runs:
             run.stop(reason)
+        self.sync_calls.begin_exit()
         if runs:
             await asyncio.wait([run.done for run in runs], timeout=CLEANUP_SECONDS + 1)
+        await self.sync_calls.wait_before_exit()
+        self.log.flush()
         if self._poll and not self.roots:
             self._poll.cancel()
             self._poll = None

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from axon.capsule import consent
@@ -16,7 +17,6 @@ from axon.core.errors import ConfigError, InputError, ScriptExit
 from axon.core.faults import shorten
 from axon.core.parameters import Parameters
 from axon.core.shapes import Mismatch
-from axon.core.threads import in_thread
 from axon.runtime.bindings import Bound
 from axon.runtime.project import Project
 
@@ -41,7 +41,7 @@ def plan_script(project: Project, name: str, args: Mapping[str, Any] | None, thr
     if script.durable:  # A resume has only the JSON form, so the first run gets that too.
         _validate(script, project.scripts.parameters(script), given := plain(given))
     return Plan(
-        "script", script.name, _Body(project, script, given), given, thread, resumable=script.durable, source=source
+        "script", script.name, _Body(project, script, given), given, thread, resumable=script.durable, source=source, exclusive=script.exclusive
     )
 
 
@@ -115,7 +115,7 @@ class _Body:
         args, kwargs = parameters.spread(_validate(self.script, parameters, given))
         # Where nothing else needs the loop, a sync main stays on it, so that Ctrl-C can unwind it.
         inline = inspect.iscoroutinefunction(main) or (self.project.owns_process and run.parent is None)
-        value = main(*args, **kwargs) if inline else await in_thread(main, *args, **kwargs)
+        value = main(*args, **kwargs) if inline else await run.call_sync(f"the script {run.name}", partial(main, *args, **kwargs))
         if inspect.isasyncgen(value) or inspect.isgenerator(value):
             raise ConfigError(f"{shorten(self.script.path)}: main cannot yield. Print, or return a value.")
         while inspect.isawaitable(value):

@@ -1,6 +1,7 @@
 """Values that a durable script gets once, and from the log ever after."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -11,6 +12,16 @@ from axon.core.data import plain
 from axon.core.entries import Step
 from axon.core.errors import Cancelled
 from axon.core.recorded import freeze, thaw
+from axon.core.threads import invoke
+
+
+async def call_step(name: str, function: Callable[[], Any]) -> Any:
+    """Calls a step's function, async or not. A sync one runs in a thread."""
+    scope = current_scope.get()
+    if scope is None or inspect.iscoroutinefunction(function):
+        return await invoke(function)
+    value = await scope.run.call_sync(f"the step {name!r}", function)
+    return await value if inspect.isawaitable(value) else value
 
 
 async def once(name: str, args: object, compute: Callable[[], Awaitable[Any]], decode: Callable[[Any], Any]) -> Any:
@@ -22,7 +33,7 @@ async def once(name: str, args: object, compute: Callable[[], Awaitable[Any]], d
     run = scope.run
     if scope.replay is None:
         value = await compute()
-        run.emit("script:step", Step(name, plain(value)))
+        run.emit(Step(name, plain(value)))
         return value
 
     async def act(op: Op) -> Any:
@@ -44,14 +55,14 @@ async def once(name: str, args: object, compute: Callable[[], Awaitable[Any]], d
         except Exception as error:
             if run.root.stopped:
                 raise asyncio.CancelledError from error
-            run.emit("script:step", Step(name, None, fault=freeze(error), mark=op.mark))
+            run.emit(Step(name, None, fault=freeze(error), mark=op.mark))
             raise
         except asyncio.CancelledError:
             if not run.tree.ending:
                 took = round((run.loop.time() - began) * 1000)
-                run.emit("script:step", Step(name, None, cancelled=True, duration_ms=took, mark=op.mark))
+                run.emit(Step(name, None, cancelled=True, duration_ms=took, mark=op.mark))
             raise
-        run.emit("script:step", Step(name, data, mark=op.mark))
+        run.emit(Step(name, data, mark=op.mark))
         return value
 
     def recall(step: Step) -> Any:

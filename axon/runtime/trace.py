@@ -1,6 +1,5 @@
 """A run as a tree of steps, each with its time, tokens and cost: a view of its entries."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -60,9 +59,8 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
         elif isinstance(payload, entries.End):
             run.status, run.duration_ms, run.usage = payload.status, payload.duration_ms, payload.usage
             run.note = payload.error if isinstance(payload, entries.Error) else None
-            failure = getattr(payload, "error_type", None) in ("ProviderError", "ContextOverflow")
-            if failure and run.kind == "turn" and (named := re.match(r"(\S+) failed", str(run.note))):
-                run.children.append(Span("model", named[1], entry.id, since, "failed", ms - since, note=run.note))
+            if isinstance(payload, entries.Error) and payload.model and run.kind == "turn":
+                run.children.append(Span("model", payload.model, entry.id, since, "failed", ms - since, note=run.note))
             run.parks += [[ms, None]] * isinstance(payload, entries.Paused)
             run.error_type, run.ended_ms = getattr(payload, "error_type", None), ms
             if (output := getattr(payload, "output", None)) is not None:
@@ -81,7 +79,8 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
             run.children.append(Span("model", payload.model, entry.id, ms - took, "succeeded", took, payload.usage))
             run.children[-1].note = "compaction"
         elif isinstance(payload, entries.Retrying):
-            model, _, why = payload.error.partition(": ")
+            model = payload.failed_model
+            why = payload.error.removeprefix(f"{model}: ")
             run.children.append(Span("model", model, entry.id, since, "failed", max(ms - since, 0), note=why))
         elif isinstance(payload, entries.Step):
             status = "failed" if payload.fault else "cancelled" if payload.cancelled else "succeeded"

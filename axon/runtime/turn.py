@@ -148,8 +148,7 @@ class TurnLoop(Struct):
             except Mismatch as fault:
                 if (repairs := repairs + 1) > REPAIRS:
                     raise InvalidOutput(f"After {REPAIRS} repairs, the reply does not fit output=: {fault}") from None
-                run.emit(
-                    "user:message", UserMessage(f"That does not fit the schema: {fault}\nSend corrected JSON only.")
+                run.emit(UserMessage(f"That does not fit the schema: {fault}\nSend corrected JSON only.")
                 )
         raise TurnLimitError(f"The model was still calling tools after {asked} replies. Raise max_turns for more.")
 
@@ -194,16 +193,16 @@ class TurnLoop(Struct):
             content = f"{instructions.content}\n\n{self.more_instructions}".strip()
             instructions = entries.Instructions(content, "", instructions.notes)
         if instructions != history.instructions:
-            run.emit("thread:instructions", instructions)
+            run.emit(instructions)
         for message in self.earlier:
             if isinstance(message, str):
-                run.emit("axon:agent:message", Text(message))
-                run.emit("engine:reply", Reply(entries.CLIENT, "end", (), entries.Usage(), 0))
+                run.emit(AgentMessage(message))
+                run.emit(Reply(entries.CLIENT, "end", (), entries.Usage(), 0))
             elif message.content.strip() or message.attachments:
-                run.emit("user:message", message)
+                run.emit(message)
         if toolset.touches_files:  # The workdir's own would otherwise cost the first call a round trip.
             guidance.show(run, history, [run.reach.workdir])
-        run.emit("user:message", self.message)
+        run.emit(self.message)
 
     async def _ask_model(self, run: Run, history: History, toolset: Toolset, repairing: bool) -> tuple[str, Reply]:
         await run.scope.proceed()

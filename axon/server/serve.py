@@ -39,6 +39,7 @@ async def serve(project: Project, host: str, port: int, dev: bool, ready: Callab
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard < 0 else min(hard, 65536), hard))
     project.runs.limit = settings.max_runs
+    project.log.migrate()
     recover(project.log)
     config = uvicorn.Config(
         app.build(project, dev),

@@ -80,6 +80,15 @@ def due(log: Log) -> list[str]:
     return [root_id for (root_id,) in log.query(sql)]
 
 
+def roots_holding(log: Log, lock_name: str) -> list[str]:
+    """The root runs that have that lock, or have a run below them with it, and that an approval could carry on."""
+    sql = (
+        "SELECT DISTINCT a.root_id FROM lock_holders h JOIN runs r ON r.id = h.run_id"
+        " JOIN approvals a ON a.root_id = r.root_id WHERE h.name = ? AND a.open = 1 AND a.lasts = 1"
+    )
+    return [root_id for (root_id,) in log.query(sql, lock_name)]
+
+
 def has_unused(log: Log, root_id: str) -> bool:
     return any(log.query("SELECT 1 FROM approvals WHERE root_id = ? AND open = 1 AND status != 'pending'", root_id))
 
@@ -89,7 +98,7 @@ def record(log: Log, id: str, approved: bool, by: str, reason: str | None) -> No
     with log.locks.blocking("decisions"):
         approval = pending(log, id)
         scribe = Scribe.of(log, index.run(log, approval.run_id))
-        scribe.emit("capsule:decision", Decision(id, approval.call_id, approved, by, reason))
+        scribe.emit(Decision(id, approval.call_id, approved, by, reason))
         scribe.store()
 
 

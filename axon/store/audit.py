@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from axon.core.ids import root_of
 from axon.store import database, views
-from axon.store.log import Log, chain
+from axon.store.log import Log
+from axon.store.rows import chain
 
 
 class Verdict(Struct):
@@ -26,7 +27,7 @@ def verify(log: Log) -> list[Verdict]:
         heads = {id: rest for id, *rest in log.query("SELECT id, name, seq, hash FROM threads")}
         ids = heads.keys() | {id for (id,) in log.query("SELECT DISTINCT thread_id FROM entries")}
         sql = (
-            "SELECT thread_id, id, type, run_id, ms, seq, CAST(payload AS BLOB), hidden, hash, root_id, position"
+            "SELECT thread_id, id, type, run_id, ms, seq, CAST(payload AS BLOB), hidden, hash, root_id, position, format"
             " FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
         )
         going = {id for (id,) in log.query("SELECT thread_id FROM runs WHERE ended_ms IS NULL AND status = 'running'")}
@@ -44,9 +45,9 @@ def _check(thread_id: str, rows: Iterator[Any], head: list[Any] | None, is_going
     name, length, hash = head or (None, None, None)
     is_reached = False
     link, count, last, fault = b"", 0, 0, None
-    for _, id, type, run_id, ms, seq, payload, hidden, stored, root_id, position in rows:
+    for _, id, type, run_id, ms, seq, payload, hidden, stored, root_id, position, format in rows:
         count += 1
-        link = chain(link, id, type, thread_id, run_id, ms, seq, payload, hidden)
+        link = chain(link, id, type, thread_id, run_id, ms, seq, payload, hidden, format)
         is_reached |= (count, link) == (length, hash)
         if fault:
             continue
@@ -123,7 +124,7 @@ def prune(log: Log, before_ms: int, *, dry_run: bool) -> list[str]:
 
 
 def _remove(log: Log, thread_id: str) -> str:
-    for table in ("approvals", "requests"):
+    for table in ("approvals", "requests", "lock_holders"):
         log.write(f"DELETE FROM {table} WHERE run_id IN (SELECT id FROM runs WHERE thread_id = ?)", thread_id)
     for table, column in (("entries", "thread_id"), ("runs", "thread_id"), ("threads", "id")):
         log.write(f"DELETE FROM {table} WHERE {column} = ?", thread_id)

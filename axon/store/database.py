@@ -8,9 +8,13 @@ from typing import Any, Protocol
 from axon.core.errors import StoreError
 from axon.store.locks import Locks
 
-FORMAT = 1
+FORMAT = 2
 BUSY_SECONDS = 30
 Execute = Callable[[str, Sequence[object]], object]
+Query = Callable[[str, Sequence[Any]], list[Any]]
+Migration = Callable[[Query], None]
+# Runs a migration in one transaction, unless it is done already. False means that another process is in the way.
+Attempt = Callable[[Migration], bool]
 
 # `entries` is the truth. `threads`, `runs`, `approvals`, `requests` and `ticks` index it, in the same transaction.
 TABLES = """
@@ -26,7 +30,8 @@ CREATE TABLE runs (
 CREATE TABLE entries (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, type TEXT NOT NULL,
     thread_id TEXT NOT NULL, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
-    ms INTEGER NOT NULL, seq INTEGER NOT NULL, payload TEXT NOT NULL, hidden TEXT NOT NULL, hash BLOB NOT NULL
+    ms INTEGER NOT NULL, seq INTEGER NOT NULL, payload TEXT NOT NULL, hidden TEXT NOT NULL, hash BLOB NOT NULL,
+    format INTEGER NOT NULL DEFAULT 1
 );
 CREATE UNIQUE INDEX entries_by_thread ON entries (thread_id, seq);
 CREATE INDEX entries_by_root ON entries (root_id);
@@ -44,12 +49,15 @@ CREATE INDEX approvals_by_call ON approvals (run_id, call_id);
 CREATE INDEX approvals_open ON approvals (root_id) WHERE open = 1;
 CREATE INDEX approvals_by_status ON approvals (status, id);
 CREATE TABLE rates (key TEXT, n INTEGER, ms INTEGER NOT NULL, PRIMARY KEY (key, n)) WITHOUT ROWID;
-CREATE TABLE cancels (run_id TEXT PRIMARY KEY, reason TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE cancels (run_id TEXT PRIMARY KEY, cancelled_by TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE answers (ask_id TEXT PRIMARY KEY, selected TEXT) WITHOUT ROWID;
 CREATE TABLE requests (key TEXT PRIMARY KEY, digest TEXT NOT NULL, run_id TEXT NOT NULL) WITHOUT ROWID;
 CREATE INDEX requests_by_run ON requests (run_id);
 CREATE TABLE disabled (module TEXT PRIMARY KEY, disabled_by TEXT NOT NULL, ms INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE ticks (work TEXT, times TEXT, ms INTEGER NOT NULL, run_id TEXT, PRIMARY KEY (work, times)) WITHOUT ROWID;
+CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID;
+CREATE INDEX lock_holders_by_run ON lock_holders (run_id);
+CREATE TABLE probes (padding TEXT NOT NULL);
 """
 
 
@@ -57,6 +65,7 @@ class Database(Protocol):
     """Every failure is a `StoreError`. It is used from one thread, and nothing inside a transaction may await."""
 
     name: str
+    format: int
     locks: Locks
     on_lost: Callable[[StoreError], object]  # Told when this process's locks have ended without its doing.
 
@@ -77,14 +86,21 @@ class Database(Protocol):
     def sync(self) -> None:
         """Makes what is stored outlast a power cut. It blocks, and may be called from any thread."""
 
+    def check_attached(self) -> None:
+        """Raises if what this process writes is no longer what other processes would read."""
+
+    def migrating(self) -> AbstractContextManager[Attempt]:
+        """Inside it, this process is in the way of no other's migration."""
+
     def close(self) -> None: ...
 
 
 @lru_cache(64)
 def insert(count: int) -> str:
     """The statement that adds so many entries."""
-    rows = ",".join(["(?,?,?,?,?,?,?,?,?,?)"] * count)
-    return f"INSERT INTO entries (id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash) VALUES {rows}"
+    rows = ",".join(["(?,?,?,?,?,?,?,?,?,?,?)"] * count)
+    columns = "id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash, format"
+    return f"INSERT INTO entries ({columns}) VALUES {rows}"
 
 
 def check_format(name: str, version: int) -> None:

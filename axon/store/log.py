@@ -1,6 +1,7 @@
 """The log: appends entries to hash-chained threads, and reads them back."""
 
 import asyncio
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from hashlib import sha256
@@ -11,16 +12,19 @@ import msgspec
 from msgspec import Struct
 
 from axon.core.data import to_json
-from axon.core.entries import PAYLOADS, Entry, Event, Payload, Time
+from axon.core.entries import TYPE_NAMES, Entry, Event, Payload, Stored, Time
 from axon.core.errors import AxonError, InputError, StoreError, clip
 from axon.core.ids import new_id, now_ms, root_of
 from axon.core.secrets import Secrets
 from axon.store import views
-from axon.store.database import Database
+from axon.store.database import FORMAT, Database
+from axon.store.rows import COLUMNS, chain, read_entry
 
 PAGE_BYTES = 1 << 20
 LONGEST_NAME = 256
 QUICK = 32
+PROBE_SECONDS = 2
+PROBE_BYTES = 1 << 18
 # A thread's own row keeps up with its entries only where a run starts or ends. This gives its true end.
 HEADS = (
     "SELECT t.id, name, principal, created_ms, updated_ms, coalesce(e.seq, t.seq) AS seq, coalesce(e.hash, t.hash)"
@@ -64,11 +68,37 @@ class Log:
         self.database, self.secrets, self.locks, self.sync = database, secrets, database.locks, database.sync
         self.on_lost: Callable[[StoreError], object] = id
         self._pending: list[_Pending] = []
+        self._failure: StoreError | None = None  # Of the last write that failed, until a probe succeeds.
+        self._next_probe = 0.0
         database.on_lost = self._lose_all
 
     def close(self) -> None:
         self.flush()
         self.database.close()
+
+    @property
+    def is_migrated(self) -> bool:
+        return self.database.format == FORMAT
+
+    def migrate(self) -> None:
+        """Brings an older log up to the present format. Every write begins with this, and no read does."""
+        if not self.is_migrated:
+            from axon.store.migration import migrate
+
+            migrate(self.database)
+
+    def check_health(self) -> None:
+        """Raises if the log cannot be used. After a failed write, that lasts until a trial write succeeds."""
+        self.query("SELECT 1")
+        self.database.check_attached()
+        if self._failure is None:
+            return
+        if time.monotonic() < self._next_probe:
+            raise StoreError(str(self._failure))
+        self._next_probe = time.monotonic() + PROBE_SECONDS
+        self.write("INSERT INTO probes VALUES (?)", "x" * PROBE_BYTES)
+        self.write("DELETE FROM probes")
+        self._failure = None
 
     def _lose_all(self, failure: StoreError) -> None:
         """Another process may have these runs by now, so nothing more of theirs may be stored."""
@@ -87,14 +117,14 @@ class Log:
         # Derived from the name, so that processes which create it at once agree.
         return Thread(f"th_{sha256(to_json([principal, name])).hexdigest()[:32]}", principal, name)
 
-    def append(self, writer: Writer, id: str, type: str, payload: Payload) -> None:
+    def append(self, writer: Writer, id: str, payload: Stored) -> None:
         json, hidden = to_json(payload), ""
         if self.secrets.occur_in(json):
             payload, hidden = self.secrets.hide_in(payload)
             json = to_json(payload)
         if not self._pending:
             asyncio.get_running_loop().call_soon(self.flush)
-        self._pending.append((writer, id, type, now_ms(), payload, json, hidden))
+        self._pending.append((writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden))
 
     def flush(self) -> None:
         """Stores what is pending, so that it outlasts this process."""
@@ -102,8 +132,12 @@ class Log:
             return
         batch, self._pending = self._pending, []
         try:
+            self.migrate()
             stored = self._commit(batch)
+            self.database.check_attached()
         except StoreError as failure:
+            self._failure = failure
+            self._next_probe = time.monotonic() + PROBE_SECONDS
             for writer in {item[0] for item in batch}:
                 writer.lose(failure)
             return
@@ -137,6 +171,7 @@ class Log:
 
     def transaction(self, *keys: str) -> AbstractContextManager[object]:
         """Nothing inside it may await. No other that shares a key goes on at the same time."""
+        self.migrate()
         return self.database.transaction(keys)
 
     def snapshot(self) -> AbstractContextManager[object]:
@@ -147,6 +182,7 @@ class Log:
 
     def write(self, sql: str, *values: object) -> None:
         """One statement, for the tables that are not views of the entries."""
+        self.migrate()
         self.database.execute(sql, values)
 
     def scan(self, sql: str, values: Sequence[object], start: object, *, at: int) -> Iterator[Any]:
@@ -160,19 +196,19 @@ class Log:
             start, size = rows[-1][at], min(size * 4, 1024)
 
     def read_thread(self, thread_id: str, after_seq: int, most_bytes: float = inf) -> Iterator[Entry]:
-        sql = f"SELECT {_COLUMNS} FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
-        return map(_entry, _first(most_bytes, self.scan(sql, (thread_id,), after_seq, at=5)))
+        sql = f"SELECT {COLUMNS} FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
+        return map(read_entry, _first(most_bytes, self.scan(sql, (thread_id,), after_seq, at=5)))
 
     def at(self, position: int) -> Entry | None:
-        return next(map(_entry, self.query(f"SELECT {_COLUMNS} FROM entries WHERE position = ?", position)), None)
+        return next(map(read_entry, self.query(f"SELECT {COLUMNS} FROM entries WHERE position = ?", position)), None)
 
     def last_of(self, thread_id: str, type: str) -> Entry | None:
-        sql = f"SELECT {_COLUMNS} FROM entries WHERE thread_id = ? AND +type = ? ORDER BY seq DESC LIMIT 1"
-        return next(map(_entry, self.query(sql, thread_id, type)), None)
+        sql = f"SELECT {COLUMNS} FROM entries WHERE thread_id = ? AND +type = ? ORDER BY seq DESC LIMIT 1"
+        return next(map(read_entry, self.query(sql, thread_id, type)), None)
 
     def read_page(self, run_id: str, after: int) -> list[tuple[Entry, int]]:
         """Some of the entries of a run and all below it, with their positions."""
-        return [(_entry(row), row[7]) for row in _first(PAGE_BYTES, self._tree_rows(run_id, after))]
+        return [(read_entry(row), row[7]) for row in _first(PAGE_BYTES, self._tree_rows(run_id, after))]
 
     def read_run(self, run_id: str, after: int) -> tuple[list[Entry], int]:
         """A page's entries, and the position of its last."""
@@ -182,17 +218,19 @@ class Log:
     def read_tree(self, run_id: str, *, reveal: bool = False) -> Iterator[Entry]:
         """With `reveal`, secrets have their true values, as a resumed script needs them."""
         for row in self._tree_rows(run_id, 0):
-            yield _entry((*row[:6], self.secrets.reveal(row[6], row[8])) if reveal and row[8] else row)
+            if reveal and row[8]:
+                row = (*row[:6], self.secrets.reveal(row[6], row[8]), *row[7:])
+            yield read_entry(row)
 
     def read_all(self, types: Collection[str]) -> Iterator[tuple[Entry, int]]:
         condition = f"type IN ({','.join('?' * len(types))}) AND position > ? ORDER BY position"
-        rows = self.scan(f"SELECT {_COLUMNS} FROM entries WHERE {condition}", list(types), 0, at=7)
-        return ((_entry(row), row[7]) for row in rows)
+        rows = self.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", list(types), 0, at=7)
+        return ((read_entry(row), row[7]) for row in rows)
 
     def _tree_rows(self, run_id: str, after: int) -> Iterator[Any]:
         condition = "root_id = ? AND id > ? AND id < ? AND position > ? ORDER BY position"
         values = root_of(run_id), f"{run_id}.", f"{run_id}/"
-        return self.scan(f"SELECT {_COLUMNS} FROM entries WHERE {condition}", values, after, at=7)
+        return self.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", values, after, at=7)
 
 
 def check_thread_name(name: object) -> None:
@@ -213,8 +251,8 @@ def _chained(batch: list[_Pending], heads: dict[str, tuple[int, bytes]]) -> tupl
     for writer, id, type, ms, payload, json, hidden in batch:
         thread, run_id = writer.thread.id, writer.id
         seq, link = heads.get(thread) or (0, b"")
-        heads[thread] = seq, link = seq + 1, chain(link, id, type, thread, run_id, ms, seq + 1, json, hidden)
-        rows.append((id, type, thread, run_id, root_of(id), ms, seq, json.decode(), hidden, link))
+        heads[thread] = seq, link = seq + 1, chain(link, id, type, thread, run_id, ms, seq + 1, json, hidden, FORMAT)
+        rows.append((id, type, thread, run_id, root_of(id), ms, seq, json.decode(), hidden, link, FORMAT))
         made.append(Event(id, type, thread, run_id, Time(ms, seq), payload))
     return rows, made
 
@@ -224,21 +262,3 @@ def _first(most_bytes: float, rows: Iterator[Any]) -> Iterator[Any]:
         yield row
         if (most_bytes := most_bytes - len(row[6]) - 200) < 0:
             return
-
-
-def chain(
-    previous: bytes, id: str, type: str, thread: str, run: str, ms: int, seq: int, json: bytes, hidden: str
-) -> bytes:
-    """An entry's hash, which covers the hash of the entry before it in the thread."""
-    return sha256(previous + f"{id}\n{type}\n{thread}\n{run}\n{ms}\n{seq}\n{hidden}\n".encode() + json).digest()
-
-
-_COLUMNS = "id, type, thread_id, run_id, ms, seq, payload, position, hidden"
-
-
-def _entry(row: Sequence[Any]) -> Entry:
-    try:
-        payload = msgspec.json.decode(row[6], type=PAYLOADS[row[1]])
-    except (msgspec.DecodeError, KeyError):
-        raise StoreError(f"The log's entry {row[0]} is damaged. Run `axon verify`, and restore a backup.") from None
-    return cast(Entry, Event(row[0], row[1], row[2], row[3], Time(row[4], row[5]), payload))

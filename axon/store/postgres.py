@@ -17,7 +17,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from axon.core.errors import ConfigError, StoreError
-from axon.store.database import BUSY_SECONDS, FORMAT, TABLES, check_format, insert
+from axon.store import format1
+from axon.store.database import BUSY_SECONDS, FORMAT, TABLES, Attempt, Migration, check_format, insert
 from axon.store.locks import Locks, number
 
 SCHEMA = "axon"
@@ -25,10 +26,11 @@ SILENCE_SECONDS = 15
 PING_SECONDS = 2
 RETRY_SECONDS = 0.5
 _TURNS = 1024  # A transaction takes one lock for each of its keys, and the server has room for only so many.
-# These are for the queue's connections too, where a frozen worker would otherwise keep a job's row locked.
-_OPTIONS = f"-c search_path={SCHEMA} -c idle_in_transaction_session_timeout={SILENCE_SECONDS}s"
+# Settings are sent as statements, since a pooler refuses them as options of the connection. These are for the
+# queue's connections too, where a frozen worker would otherwise keep a job's row locked.
+SHARED_SETTINGS = f"SET search_path = {SCHEMA}; SET idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s'"
 _SESSION = (
-    f"SET idle_session_timeout = '{SILENCE_SECONDS}s';"
+    f"{SHARED_SETTINGS}; SET idle_session_timeout = '{SILENCE_SECONDS}s';"
     f"SET tcp_user_timeout = '{SILENCE_SECONDS}s'; SET lock_timeout = '{BUSY_SECONDS}s'; SET jit = off"
 )
 _DIALECT = {
@@ -92,11 +94,13 @@ class _Duplicate(StoreError):
 
 
 class Postgres:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, create: bool) -> None:
         given = _read_url(url)
         usual: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": SILENCE_SECONDS * 1000, "keepalives_idle": 5}
-        ours = {"options": f"{given.get('options', '')} {_OPTIONS}", "client_encoding": "UTF8"}
-        self.conninfo = make_conninfo(**usual | {"application_name": "axon"} | given | ours)
+        self._application_name = given.get("application_name", "axon")
+        ours = {"application_name": self._application_name, "client_encoding": "UTF8"}
+        self.conninfo = make_conninfo(**usual | given | ours)
+        self.format = FORMAT
         self.name = f"in the database {given.get('dbname', '')!r} at {given.get('host') or 'the local socket'}"
         self.on_lost: Callable[[StoreError], object] = id
         self.locks = Locks(self)
@@ -106,22 +110,72 @@ class Postgres:
         self._failure: tuple[float, StoreError] | None = None
         self._closed, self._pid = threading.Event(), os.getpid()
         try:
-            self._prepare()
+            self._prepare(create)
         except BaseException:
             self.close()
             raise
         threading.Thread(target=self._ping, daemon=True).start()
 
-    def _prepare(self) -> None:
+    def _prepare(self, create: bool) -> None:
+        self._refuse_transaction_pool()
         ((encoding, made),) = self.query("SELECT current_setting('server_encoding'), to_regclass('format')::text", ())
         if encoding != "UTF8":
             raise StoreError(f"The log {self.name} would be stored as {encoding}. Make it with ENCODING 'UTF8'.")
+        if not made and not create:
+            raise StoreError(f"There is no log {self.name}. If it has been lost, restore a backup.")
         if not made:
             with self.locks.blocking("open"):
                 ((made, schema),) = self.query("SELECT to_regclass('format')::text, current_schema()", ())
                 if not made:
                     self.query(f"CREATE SCHEMA {SCHEMA};" * (not schema) + TABLES + _OWN_TABLES, ())
-        check_format(f"The log {self.name}", self.query("SELECT version FROM format", ())[0][0])
+        self._read_format()
+
+    def _read_format(self) -> None:
+        ((self.format,),) = self._send(["SELECT version FROM format"])
+        check_format(f"The log {self.name}", self.format)
+
+    def _refuse_transaction_pool(self) -> None:
+        """Such a pool lends this process's session, and the locks that it holds, to any other client."""
+        ((session,),) = self.query("SELECT pg_backend_pid()", ())
+        if session == self.connection.info.backend_pid:  # There is no pooler.
+            return
+        try:
+            with psycopg.connect(self.conninfo, autocommit=True) as other:
+                is_lent = other.execute("SELECT pg_backend_pid()").fetchone() == (session,)
+        except psycopg.Error as error:
+            raise self._explain(error, "Give the pool room for more connections.") from None
+        if is_lent:
+            raise ConfigError(
+                "AXON_DATABASE_URL leads to a pool in transaction mode, where two processes could own one run. "
+                "Use a pool in session mode, or connect to Postgres itself."
+            )
+
+    def check_attached(self) -> None:
+        """A write fails by itself once the connection that holds the locks has ended."""
+
+    @contextmanager
+    def migrating(self) -> Iterator[Attempt]:
+        """Other processes are known by their connections' name, so this one goes by another meanwhile."""
+        self._send(["SET application_name = 'axon, migrating'"])
+        try:
+            yield self._try_migration
+        finally:
+            self._send([self._bind("SET application_name = ?", (self._application_name,))])
+            self._read_format()
+
+    def _try_migration(self, change_tables: Migration) -> bool:
+        others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name IN ('axon', ?)"
+        with self.transaction(["migration"]):
+            # A process that connects from here on reads the format only after the commit.
+            self.query("LOCK TABLE format", ())
+            if self.query("SELECT version FROM format", ())[0][0] >= FORMAT:
+                return True
+            if self.query(others, (self._application_name,)):
+                return False
+            self.format = FORMAT
+            change_tables(self.query)
+            self.execute("UPDATE format SET version = ?", (FORMAT,))
+        return True
 
     def _ping(self) -> None:
         """From a thread, so that code which only blocks the event loop keeps its runs."""
@@ -151,7 +205,8 @@ class Postgres:
         return self._connection
 
     def query(self, sql: str, values: Sequence[object]) -> list[Any]:
-        statements = [*(self._unsent or ()), self._bind(sql, values)]
+        present = format1.read_as_present(sql, SCHEMA) if self.format == 1 else sql
+        statements = [*(self._unsent or ()), self._bind(present, values)]
         # A connection that has gone stale is replaced unnoticed, if nothing depended on it.
         may_retry = not self._held and sql.startswith("SELECT") and (self._unsent is None or statements[0] == "BEGIN")
         if self._unsent:

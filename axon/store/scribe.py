@@ -1,6 +1,6 @@
 """Writes entries for a run that is not running in this process."""
 
-from axon.core.entries import Entry, Payload
+from axon.core.entries import Entry, Stored
 from axon.core.errors import AxonError
 from axon.core.ids import sequence
 from axon.store.index import RunRow
@@ -17,8 +17,8 @@ class Scribe:
     def of(cls, log: Log, row: RunRow) -> "Scribe":
         return cls(log, row.id, Thread(row.thread_id, row.principal))
 
-    def emit(self, type: str, payload: Payload) -> None:
-        self._log.append(self, next(self._ids), type, payload)
+    def emit(self, payload: Stored) -> None:
+        self._log.append(self, next(self._ids), payload)
 
     def store(self) -> None:
         self._log.flush()

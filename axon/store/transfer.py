@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from axon.core.entries import PAYLOADS, Event, Time
+from axon.core.entries import Event, Time
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.store import audit, views
-from axon.store.database import FORMAT, check_format
-from axon.store.log import HEADS, SET_HEAD, Log, chain
+from axon.store.database import check_format
+from axon.store.log import HEADS, SET_HEAD, Log
+from axon.store.rows import chain, read_payload
 
 BATCH = 500
 
@@ -47,6 +48,7 @@ class Entry(Line):
     payload: Raw
     hidden: str
     hash: str
+    format: int = 1
 
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(Export | Thread | Entry).decode
@@ -63,15 +65,15 @@ def export(log: Log, thread_ids: Sequence[str]) -> Iterator[bytes]:
             rows = list(log.scan(f"{HEADS} WHERE t.id > ? ORDER BY t.id", (), "", at=0))
         for id in wanted - {row[0] for row in rows}:
             raise NotFound(f"There is no thread {clip(id, 80)!r}.")
-        yield _encode(Export(FORMAT, len(rows)))
+        yield _encode(Export(log.database.format, len(rows)))
         yield from (_encode(Thread(*row[:6], hash=row[6].hex())) for row in rows)  # type: ignore[misc]
-        select = "SELECT position, id, type, thread_id, run_id, ms, seq, payload, hidden, hash FROM entries WHERE"
+        select = "SELECT position, id, type, thread_id, run_id, ms, seq, payload, hidden, hash, format FROM entries WHERE"
         found: Iterable[Any] = log.scan(f"{select} position > ? ORDER BY position", (), 0, at=0)
         if wanted:
             each = (log.scan(f"{select} thread_id = ? AND seq > ? ORDER BY seq", (id,), 0, at=6) for id in wanted)
             found = sorted(joined.from_iterable(each))
-        for _, id, type, thread_id, run_id, ms, seq, payload, hidden, link in found:
-            yield _encode(Entry(id, type, thread_id, run_id, Time(ms, seq), Raw(payload), hidden, link.hex()))
+        for _, id, type, thread_id, run_id, ms, seq, payload, hidden, link, format in found:
+            yield _encode(Entry(id, type, thread_id, run_id, Time(ms, seq), Raw(payload), hidden, link.hex(), format))
 
 
 def load(log: Log, lines: Iterable[bytes], source: str) -> tuple[int, int]:
@@ -115,15 +117,15 @@ class _Loader:
     def _add_entry(self, line: Entry) -> None:
         id, type, thread, run, ms, seq = line.id, line.type, line.thread_id, line.run_id, line.time.ms, line.time.seq
         last, link = self._heads.get(thread, (-2, b""))
-        link = chain(link, id, type, thread, run, ms, seq, json := bytes(line.payload), line.hidden)
-        if seq != last + 1 or link.hex() != line.hash or type not in PAYLOADS:
+        link = chain(link, id, type, thread, run, ms, seq, json := bytes(line.payload), line.hidden, line.format)
+        if seq != last + 1 or link.hex() != line.hash:
             raise ValueError("this entry breaks its thread's hash chain, so the file has been changed. Export it again")
         self._heads[thread], (stored, stored_link) = (seq, link), self._stored[thread]
         if seq == stored and link != stored_link:
             raise ValueError(f"the thread {self._threads[thread].name or thread} is here already, with another history")
         if seq > stored:
-            entry = Event(id, type, thread, run, line.time, msgspec.json.decode(json, type=PAYLOADS[type]))
-            self._batch.append((entry, (id, type, thread, run, root_of(id), ms, seq, json.decode(), line.hidden, link)))
+            entry = Event(id, type, thread, run, line.time, read_payload(id, type, json, line.format))
+            self._batch.append((entry, (id, type, thread, run, root_of(id), ms, seq, json.decode(), line.hidden, link, line.format)))
             if len(self._batch) >= BATCH:
                 self._store()
 

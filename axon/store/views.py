@@ -31,6 +31,7 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
             " ON CONFLICT (id) DO UPDATE SET status = ?7, ended_ms = NULL, requeues = ?10",
             (*facts, status, ms, root_of(run_id), requeues),
         )
+        note_locks(execute, entry)
         if payload.setup and payload.setup.once:
             execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*payload.setup.once, run_id))
         if payload.setup and payload.setup.tick:
@@ -43,6 +44,8 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
         execute(
             "DELETE FROM cancels WHERE run_id = (SELECT id FROM runs WHERE id = ? AND status != 'queued')", (run_id,)
         )
+        if payload.status == "cancelled" or not payload.cut:
+            execute("DELETE FROM lock_holders WHERE run_id = ?", (run_id,))
         if payload.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
             execute("UPDATE approvals SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
         else:
@@ -60,6 +63,13 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
         isinstance(payload, entries.CallResult) and not payload.attempts and not payload.cut
     ):
         execute(f"{_CLOSE} WHERE run_id = ? AND call_id = ? AND open = 1", (run_id, payload.call_id))
+
+
+def note_locks(execute: Execute, entry: Entry) -> None:
+    """A parked run has no process to hold its locks, so this table remembers them."""
+    if entry.type == "pathway:start":
+        for name in entry.payload.locks:
+            execute("INSERT INTO lock_holders VALUES (?, ?) ON CONFLICT DO NOTHING", (name, entry.run_id))
 
 
 def note_tick(execute: Execute, tick: entries.Tick, run_id: str | None) -> None:

@@ -122,7 +122,7 @@ class Server:
             assert scope and scope.call_id
             run, call_id = scope.run, scope.call_id
             link = await self._link()
-            return await link.call(name, arguments, lambda data: run.emit("capsule:stdout", CallOutput(call_id, data)))
+            return await link.call(name, arguments, lambda data: run.emit(CallStdout(call_id, data)))
 
         async def assess(run: "Run", arguments: dict[str, Any]) -> Assessment:
             tool = await self.find(id, run.layers)

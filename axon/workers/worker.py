@@ -7,11 +7,11 @@ from contextvars import Context
 from typing import Any
 
 import procrastinate
+import psycopg
 from procrastinate.exceptions import ConnectorException
 
 from axon.capsule import exits
-from axon.capsule.run import BaseRun
-from axon.core.entries import Error
+from axon.capsule.run import BaseRun, failure
 from axon.core.errors import AxonError, Interrupted, StoreError
 from axon.runtime import resume
 from axon.runtime.complaints import complain, report_failure
@@ -19,6 +19,7 @@ from axon.runtime.project import Project
 from axon.runtime.recovery import close_cancelled
 from axon.runtime.runs import Origin, origin
 from axon.store import index
+from axon.store.postgres import SHARED_SETTINGS
 from axon.store.scribe import Scribe
 from axon.workers.queue import READY, TASK, Queue
 from axon.workers.sweep import SWEEP_SECONDS, Sweep
@@ -31,6 +32,7 @@ MOST_INTERRUPTIONS = 20  # A run that kills its worker must not go on to kill th
 class Worker:
     def __init__(self, project: Project, concurrency: int) -> None:
         self._project, self._queue, self._concurrency = project, Queue.of(project), concurrency
+        project.log.migrate()
         self._room = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
         self._sweep = Sweep(project, self._queue)
 
@@ -58,7 +60,7 @@ class Worker:
         """procrastinate gives up when the database goes away, so it is started again."""
         while self._concurrency:
             connector = procrastinate.PsycopgConnector(
-                conninfo=self._queue.database.conninfo, min_size=1, max_size=3, timeout=5, reconnect_timeout=5
+                conninfo=self._queue.database.conninfo, configure=_configure, min_size=1, max_size=3, timeout=5, reconnect_timeout=5
             )
             app = procrastinate.App(connector=connector)
             app.task(name=TASK)(self._take)
@@ -105,8 +107,8 @@ class Worker:
         try:
             if not log.query(f"{READY} AND id = ?", run_id):
                 return release()
-            for (reason,) in log.query("SELECT reason FROM cancels WHERE run_id = ?", run_id):
-                close_cancelled(log, run_id, reason)  # Its last worker never saw the cancel.
+            for (by,) in log.query("SELECT cancelled_by FROM cancels WHERE run_id = ?", run_id):
+                close_cancelled(log, run_id, by)  # Its last worker never saw the cancel.
                 return release()
             sql = "SELECT count(*) FROM entries WHERE root_id = ?1 AND run_id = ?1 AND type = 'pathway:abort'"
             if log.query(sql, run_id)[0][0] >= MOST_INTERRUPTIONS:
@@ -125,10 +127,15 @@ class Worker:
         log = self._project.log
         past, scribe = resume.read(self._project, run_id, reveal=False)[run_id], Scribe.of(log, index.run(log, run_id))
         assert past.start
-        scribe.emit("pathway:start", past.start)
-        scribe.emit("pathway:error", Error(past.usage, past.duration_ms, str(error), type(error).__name__, cut=True))
+        scribe.emit(past.start)
+        scribe.emit(failure(error, past.usage, past.duration_ms, cut=True))
         scribe.store()
         complain(f"Starting {run_id}", error)
+
+
+async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
+    await connection.execute(SHARED_SETTINGS)
+    await connection.commit()
 
 
 def _spare_outages(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

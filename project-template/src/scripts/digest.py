@@ -6,6 +6,8 @@ from pathlib import Path
 # It can stop for an approval or a crash, and go on later. It then runs from the top again, and all that
 # it awaited before comes from the log. So whatever can change, such as files or the date, goes in a step.
 DURABLE = True
+# While one run is going on or waits for approval, another is skipped. It would publish the same notes again.
+EXCLUSIVE = True
 
 SEEN = Path("data/digest.seen")
 

@@ -1,0 +1,70 @@
+"""Exclusive runs: of those that share a lock's name, one goes on at a time. A parked run counts as going on."""
+
+from collections.abc import Awaitable, Callable
+
+from axon.capsule.run import Plan, Run
+from axon.core.entries import Setup
+from axon.core.errors import AlreadyRunning
+from axon.store import approvals
+from axon.store.log import Log
+
+# Applies a parked run's expiry, if that is due, and lets the run act on the decisions that it has.
+Settle = Callable[[str], Awaitable[None]]
+
+
+def lock_names(plan: Plan, principal: str, setup: Setup | None) -> tuple[str, ...]:
+    """The locks that a run needs. Only a root run has a `setup`."""
+    names = []
+    if setup and setup.lock:
+        names.append(f"only {setup.lock}")
+    elif setup and setup.exclusive:
+        names.append(f"only {plan.kind} {plan.name}")
+    if plan.exclusive:
+        names.append(f"exclusive {plan.name!r} for {principal!r}")
+    return tuple(names)
+
+
+def check_free(log: Log, run_id: str, plan: Plan, setup: Setup) -> None:
+    """Raises, before a resume writes anything, if another run has one of its locks just now."""
+    for name in plan.locks:
+        release = log.locks.attempt(name)
+        if release is None:
+            subject = setup.lock or plan.name
+            raise AlreadyRunning(f"Another run of {subject!r} is going on. When it has ended: axon resume {run_id}")
+        release()
+
+
+async def take_locks(run: Run, settle: Settle) -> None:
+    """Takes the run's locks until it has ended. A new run that cannot have one is skipped."""
+    for name in run.plan.locks:
+        if run.has_past:
+            _hold(run, await run.log.locks.acquire(name))
+            continue
+        for root_id in _parked_holders(run, name):
+            await settle(root_id)
+        _skip_if_parked(run, name)  # Before the lock is taken too, or this run could stand in the way of an approval.
+        release = run.log.locks.attempt(name)
+        if release is None:
+            raise AlreadyRunning(f"Skipped: {_subject(run)!r} is already running.")
+        _hold(run, release)
+        _skip_if_parked(run, name)
+
+
+def _hold(run: Run, release: Callable[[], object]) -> None:
+    run.done.add_done_callback(lambda _: run.tree.sync_calls.when_idle(run.id, release))
+
+
+def _parked_holders(run: Run, name: str) -> list[str]:
+    return [root_id for root_id in approvals.roots_holding(run.log, name) if root_id != run.root.id]
+
+
+def _skip_if_parked(run: Run, name: str) -> None:
+    for root_id in _parked_holders(run, name):
+        raise AlreadyRunning(
+            f"Skipped: {_subject(run)!r} is already running, in {root_id}, which waits for approval. "
+            f"See `axon approvals`, or: axon cancel {root_id}"
+        )
+
+
+def _subject(run: Run) -> str:
+    return (run.tree.setup.lock if run is run.root else None) or run.name

@@ -1,0 +1,107 @@
+"""Log format 1: how its entries and tables read as the present format.
+
+Format 1 kept some facts only as sentences or as the names of classes. This is the one place that knows them. The
+stored text of an entry never changes, since its hash covers it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Data = dict[str, Any]
+
+_ERROR_CODES = {
+    "ApprovalRequired": "approval_required",
+    "BudgetExceeded": "budget_exceeded",
+    "ConfigError": "config",
+    "Conflict": "conflict",
+    "ContextOverflow": "context_overflow",
+    "Disabled": "config",
+    "IncompleteReply": "incomplete_reply",
+    "InvalidOutput": "invalid_output",
+    "NotFound": "config",
+    "PolicyDenied": "denied",
+    "ProviderError": "provider",
+    "Rejected": "rejected",
+    "TurnLimitError": "turn_limit",
+}
+_RESUMABLE_CODES = ("budget_exceeded", "config", "provider", "turn_limit")
+
+
+def upgrade_payload(type: str, data: Data) -> Data:
+    """A format 1 payload, with the fields that the present format adds."""
+    added_fields = _ADDED_FIELDS.get(type)
+    return data | added_fields(data) if added_fields else data
+
+
+def _start(data: Data) -> Data:
+    setup = data.get("setup") or {}
+    if setup.get("lock"):
+        return {"locks": [f"only {setup['lock']}"]}
+    if setup.get("exclusive"):
+        return {"locks": [f"only {data['kind']} {data['name']}"]}
+    return {}
+
+
+def _call_result(data: Data) -> Data:
+    error = data["error"] or ""
+    was_stopped = data["cut"] or data["cancelled"]
+    error_class = data["fault"]["types"][0].partition(":")[2] if data["fault"] and data["fault"]["types"] else ""
+    return {
+        "outcome_unknown": was_stopped and not error.startswith("Not run"),
+        "resumable": _ERROR_CODES.get(error_class) in _RESUMABLE_CODES and not data["attempts"],
+        "interpreter_reset": "The interpreter was stopped, and its variables are gone." in error,
+    }
+
+
+def _denied(data: Data) -> Data:
+    return {"rejected": data["layer"].startswith("a rejection from ")}
+
+
+def _escalating(data: Data) -> Data:
+    return {"repeat": data["layer"] == "an interruption"}
+
+
+def _retry(data: Data) -> Data:
+    failed_model, _, error = data["error"].partition(": ")
+    return {"failed_model": failed_model} if error else {}
+
+
+def _abort(data: Data) -> Data:
+    if not data["reason"].startswith("Cancelled by "):
+        return {}
+    return {"by": data["reason"].removeprefix("Cancelled by ").removesuffix(".")}
+
+
+def _error(data: Data) -> Data:
+    code = _ERROR_CODES.get(data["error_type"], "error")
+    model, _, rest = data["error"].partition(" ")
+    names_model = code in ("provider", "context_overflow") and rest.startswith("failed")
+    return {"code": code, "resumable": code in _RESUMABLE_CODES, "model": model if names_model else None}
+
+
+_ADDED_FIELDS: dict[str, Callable[[Data], Data]] = {
+    "pathway:start": _start,
+    "capsule:result": _call_result,
+    "capsule:denied": _denied,
+    "capsule:escalating": _escalating,
+    "engine:retry": _retry,
+    "pathway:abort": _abort,
+    "pathway:error": _error,
+}
+
+
+def read_as_present(sql: str, schema: str) -> str:
+    """A query for the present tables, made to work on a log that has not been migrated."""
+    if not sql.startswith("SELECT"):
+        return sql
+    return f"WITH entries AS NOT MATERIALIZED (SELECT *, 1 AS format FROM {schema}.entries) {sql}"
+
+
+MIGRATION = (
+    "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
+    "ALTER TABLE cancels RENAME COLUMN reason TO cancelled_by",
+    "UPDATE cancels SET cancelled_by = substr(cancelled_by, 14, length(cancelled_by) - 14)",  # "Cancelled by NAME."
+    "CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID",
+    "CREATE INDEX lock_holders_by_run ON lock_holders (run_id)",
+    "CREATE TABLE probes (padding TEXT NOT NULL)",
+)
