@@ -3,7 +3,6 @@
 from argparse import Namespace
 
 from axon.capsule.reach import Reach
-from axon.core.data import to_json
 from axon.core.entries import UserMessage
 from axon.core.errors import ConfigError
 from axon.core.settings import Params
@@ -42,11 +41,11 @@ async def preview(project: Project, agent: Profile, text: str, options: Namespac
         "budget": {key: value for key in budget.__struct_fields__ if (value := getattr(budget, key))},
         "notes": list(system.notes),
     }
-    hide = project.secrets.hide
     if options.json or options.jsonl:
-        return hide(to_json(facts | {"system_prompt": system.content, "message": text}).decode())
+        return project.secrets.to_json(facts | {"system_prompt": system.content, "message": text}).decode()
     lines = [f"{key + ':':13}{_words(value)}" for key, value in facts.items() if value]
-    return hide("\n".join([*lines, "", "--- System prompt ---", system.content, "", "--- Message ---", text]))
+    lines += ["", "--- System prompt ---", system.content, "", "--- Message ---", text]
+    return project.secrets.hide("\n".join(lines))
 
 
 def _words(value: object) -> str:

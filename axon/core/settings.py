@@ -38,6 +38,9 @@ CommandRule = Annotated[
         description='"git push *". For a word that goes on after a colon, write "npm run build:* *"',
     ),
 ]
+VariablePattern = Annotated[
+    str, Meta(pattern=r"^[A-Za-z_*][\w.*-]*$", description='the name of a variable, "DB_LOGIN" or "ACME_*"')
+]
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -230,6 +233,13 @@ class Otel(Struct, frozen=True):
     content: bool = False
 
 
+class SecretRules(Struct, frozen=True):
+    """Variables to mask, and to leave alone, whatever Axon would make of them. `add` wins."""
+
+    add: tuple[VariablePattern, ...] = ()
+    exempt: tuple[VariablePattern, ...] = ()
+
+
 class Schedule(Struct, frozen=True):
     script: str = ""
     cron: str = ""
@@ -266,6 +276,7 @@ class Settings(Agent, frozen=True):
     guide: Guide = Guide()
     mcp: Mcp = Mcp()
     otel: Otel = Otel()
+    secrets: SecretRules = SecretRules()
     worker: Worker = Worker()
     schedules: tuple[Schedule, ...] = ()
 

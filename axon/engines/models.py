@@ -75,15 +75,13 @@ class Models:
         self._configured, self._prices = user.providers | settings.providers, user.prices | settings.prices
         self._project, self._cleanup, self._around = settings.providers, cleanup, around
         self._models: dict[str, Model] = {}
-        for variable, value in os.environ.items():
-            if variable.endswith(("_API_KEY", "_AUTH_TOKEN", "_SECRET_ACCESS_KEY")):
-                secrets.add(variable, value.strip())
         for name, provider in (*user.providers.items(), *settings.providers.items()):
             variables = VARIABLE.findall(provider.api_key or "")
             for variable in variables:
                 secrets.add(variable, os.environ.get(variable, "").strip())
             if provider.api_key and not variables:
                 secrets.add(f"providers.{name}.api_key", provider.api_key)
+            secrets.scan({f"providers.{name}.base_url": provider.base_url or ""})
 
     def get(self, name: str) -> Model:
         """Raises at once for a bad name or a missing key."""

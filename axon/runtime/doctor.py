@@ -1,6 +1,8 @@
 """Looks for all that would fail later, and for rules that do nothing. No script, tool or model is called."""
 
+import os
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Literal
 
@@ -13,6 +15,7 @@ from axon.capsule.tool import Tool
 from axon.catalog import scout, strays, stubs
 from axon.catalog.config import user_folder
 from axon.catalog.tools import BUILT_IN
+from axon.core.credentials import SHORTEST
 from axon.core.errors import ConfigError, suggest
 from axon.core.variables import expand, require_program
 from axon.runtime import discover
@@ -59,6 +62,7 @@ async def examine(project: Project, *more: Finding) -> Diagnosis:
                 Finding("warning", "mcp", f"{project.where(('mcp', 'offer'))}: {rule!r} offers nothing. {hint}")
             )
     found += (*_of_sandbox(profiles), *(_of_files(project) if project.exists else ()))
+    found += _of_secrets(project)
     # One fault may stop several things, and is told of once.
     distinct: dict[str, Finding] = {}
     for finding in found:
@@ -143,6 +147,20 @@ def _of_sandbox(profiles: list[Profile]) -> Iterator[Finding]:
     wanted = {"shell", "run_python", "run_command", "builtin.*", "builtin.shell", "builtin.run_python"}
     level: Level = "warning" if any(wanted & set(profile.settings.tools) for profile in profiles) else "ok"
     yield Finding(level, "sandbox", f"Each call of shell and run_python needs approval: {fault}.")
+
+
+def _of_secrets(project: Project) -> Iterator[Finding]:
+    """Names what is masked, and what was asked to be and is not. No value is shown."""
+    masked, place = project.secrets.names, project.where(("secrets", "add"))
+    for pattern in project.settings.secrets.add:
+        names = [name for name in os.environ if fnmatchcase(name, pattern)]
+        if not names:
+            hint = suggest(pattern, list(os.environ))
+            yield Finding("warning", "secrets", f"{place}: no variable that is set matches {pattern!r}. {hint}".strip())
+        for name in sorted(set(names) - masked):
+            why = f"its value is a well-known placeholder or has under {SHORTEST} characters"
+            yield Finding("warning", "secrets", f"{place}: {name} is not masked, as {why}. Give it a stronger one.")
+    yield Finding("ok", "secrets", f"Masked: {', '.join(sorted(masked))}." if masked else "Nothing is masked.")
 
 
 def _of_files(project: Project) -> Iterator[Finding]:

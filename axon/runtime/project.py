@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, chdir
 from functools import cache, cached_property, partial
@@ -31,8 +30,9 @@ from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
 from axon.core.entries import Escalating, Setup
 from axon.core.errors import ConfigError, Interrupted, hiders
-from axon.core.secrets import Secrets, is_secret_name
+from axon.core.secrets import Secrets
 from axon.core.settings import Settings
+from axon.core.variables import VARIABLE
 from axon.engines.base import Engine
 from axon.engines.models import Models
 from axon.runtime.agents import Agents
@@ -139,20 +139,16 @@ class Project:
         cleanup.callback(hiders.clear)
         # With no project, whatever lies in the caller's folder is nobody's to load.
         home = self.root if self.exists else self.state / "no-project"
-        for name, value in read_env(home / ".env").items():
-            if is_secret_name(name):
-                self.secrets.add(name, os.environ.get(name, value))
-                self.secrets.add(name, value)
+        dotenv = read_env(home / ".env")
+        for name, value in dotenv.items():
             if name.encode() not in os.environb:  # As bytes, since cron's locale may not hold the text.
                 os.environb[name.encode()] = value.encode()
                 cleanup.callback(os.environb.pop, name.encode(), None)
         self._url = os.environ.get("AXON_DATABASE_URL", "").strip() if self._may_share else ""
-        if password := self._url and re.search(r"://[^/:]*:(.+)@|password=([^&\s]+)", self._url):
-            self.secrets.add("AXON_DATABASE_URL", self._url)
-            if (password[1] or password[2]) not in ("postgres", "password"):  # Those would match ordinary text.
-                self.secrets.add("AXON_DATABASE_PASSWORD", password[1] or password[2])
         self.settings, where = read_settings(home / "axon.toml", Settings) if self.exists else (Settings(), str)
         self.where = where
+        self.secrets.load(self.settings.secrets, os.environ, dotenv)
+        self.secrets.scan(_written_for_servers(self.settings))
         if not self._code:
             return
         self.globals = Globals()
@@ -277,6 +273,16 @@ class Project:
         if asyncio._get_running_loop() is not self.loop:
             raise ConfigError("Axon cannot be used from a thread or in asyncio.run(). Use `async def` and await.")
         return self
+
+
+def _written_for_servers(settings: Settings) -> dict[str, str]:
+    """The values that the settings give to MCP servers as they stand, and not through a variable."""
+    return {
+        f"mcp_servers.{server.name}.{key}": text
+        for server in settings.mcp_servers
+        for key, text in (server.env | server.headers | {"url": server.url}).items()
+        if not VARIABLE.search(text)
+    }
 
 
 def _connect(url: str) -> Database:

@@ -12,6 +12,7 @@ from axon.capsule.tool import Contract, Tool
 from axon.core.data import to_json
 from axon.core.errors import ConfigError, ToolError, clip
 from axon.core.messages import Offer
+from axon.core.secrets import Secrets
 from axon.runtime import signatures
 
 MOST_OFFERED = 40
@@ -27,19 +28,23 @@ class Toolset:
         self.tools = by_alias([*chosen, self._search()] if many else chosen, in_code)
         self._offers = {alias: _offer(alias, tool) for alias, tool in self.tools.items()}
         self._hidden = {alias for alias, tool in self.tools.items() if many and not tool.id.startswith("builtin.")}
-        self._last: tuple[tuple[str, ...], tuple[Offer, ...]] | None = None
+        self._last: tuple[object, tuple[Offer, ...]] | None = None
         self.size = 0  # The bytes of the last offers.
         # What a reply may call by itself, and not from code.
         self.direct = ["run_code", *[SEARCH] * many] if in_code else self.tools
 
-    def offers(self, found: tuple[str, ...] = ()) -> tuple[Offer, ...]:
-        if self._last is None or self._last[0] != found:
+    def offers(self, secrets: Secrets, found: tuple[str, ...] = ()) -> tuple[Offer, ...]:
+        """The tools for a model request, masked. `found` names those that a search has turned up."""
+        key = found, secrets.version
+        if self._last is None or self._last[0] != key:
             shown = [alias for alias in self.tools if alias not in self._hidden]
-            offers = tuple(self._offers[alias] for alias in (*shown, *filter(self._hidden.__contains__, found)))
+            shown += filter(self._hidden.__contains__, found)
+            offers = tuple(_masked(self._offers[alias], secrets) for alias in shown)
             if self.in_code:
                 beside = tuple(offer for offer in offers if offer.name == SEARCH and self._hidden)
-                offers = (signatures.offer(self.tools, tuple(o for o in offers if o not in beside)), *beside)
-            self._last, self.size = (found, offers), len(to_json(offers))
+                run_code = signatures.offer(self.tools, tuple(offer for offer in offers if offer not in beside))
+                offers = (_masked(run_code, secrets), *beside)  # It adds the types that the tools return.
+            self._last, self.size = (key, offers), len(to_json(offers))
         return self._last[1]
 
     def _search(self) -> Tool:
@@ -60,6 +65,13 @@ class Toolset:
             f"Search more tools by keywords or by name. Those found can then be called. Groups: {listed}"
         )
         return Tool(f"builtin.{SEARCH}", SEARCH, find_tools, find_tools, Contract("read-local"))
+
+
+def _masked(offer: Offer, secrets: Secrets) -> Offer:
+    description, schema = secrets.hide(offer.description), secrets.hide_schema(offer.schema)
+    if description == offer.description and schema is offer.schema:
+        return offer  # Engines keep an offer's encoding by its identity.
+    return Offer(offer.name, description, schema)
 
 
 def _words(text: str) -> set[str]:

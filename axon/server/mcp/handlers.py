@@ -71,7 +71,7 @@ class Handlers:
                 tools=[types.Tool(name=router.NAME, description=router.DESCRIPTION, input_schema=schema)]
             )
         async with self._project() as project:
-            usable = [_tool(name, item) for name, item in _by_alias(project).items() if item.is_usable]
+            usable = [_tool(project, name, item) for name, item in _by_alias(project).items() if item.is_usable]
             return _hidden(project, types.ListToolsResult(tools=[*usable, _STATUS]))
 
     async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -139,7 +139,7 @@ def _by_alias(project: Project, wanted: str | None = None) -> dict[str, Item]:
     return found
 
 
-def _tool(name: str, item: Item) -> types.Tool:
+def _tool(project: Project, name: str, item: Item) -> types.Tool:
     """With no hints, a client takes a tool for one that may do anything."""
     hints, about = None, item.description or f"The {item.kind} {item.name}."
     if item.effect and item.effect != "undeclared":
@@ -150,7 +150,8 @@ def _tool(name: str, item: Item) -> types.Tool:
             open_world_hint=item.effect.endswith("external"),
         )
     about += " It needs a person's approval." * (item.verdict == "ask")
-    return types.Tool(name=name, description=about, input_schema=offers.schema_of(item), annotations=hints)
+    schema = project.secrets.hide_schema(offers.schema_of(item))
+    return types.Tool(name=name, description=about, input_schema=schema, annotations=hints)
 
 
 def _result(summary: Summary) -> types.CallToolResult:
