@@ -61,7 +61,7 @@ async def test_only_a_model_gets_a_file_in_pieces(project, model, work):
 
 
 async def test_a_secrets_mark_is_never_written_over_the_real_text(project, work):
-    project.write(".env", "DB_PASSWORD=postgres")
+    project.write(".env", "DB_PASSWORD=hunter22")
     async with project.open(workdir=work):
         with pytest.raises(axon.ToolError, match="only stands for hidden text"):
             await axon.tools.builtin.write_file("a.txt", "image: [secret:DB_PASSWORD]")

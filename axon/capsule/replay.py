@@ -94,11 +94,11 @@ class Replay:
     def claim(self, what: str, args: object) -> Op:
         branch = _branch.get()
         branch.asked += 1
-        text = self.run.log.secrets.hide(f"{what} {canonical(args)}")  # A secret may have been renewed since.
-        mark = Mark(f"{branch.path}{branch.asked}", sha256(text.encode(errors="replace")).hexdigest()[:16])
+        text, secrets = f"{what} {canonical(args)}", self.run.log.secrets
+        mark = Mark(f"{branch.path}{branch.asked}", _digest(secrets.hide(text)))  # A secret may be renewed meanwhile.
         op = Op(self, mark, self._unclaimed.pop(mark.key, None))
         if op.record:
-            if op.record.mark != mark:
+            if all(op.record.mark != Mark(mark.key, _digest(masked)) for masked in secrets.maskings(text)):
                 where = innermost(sys._getframe()) or f"step {mark.key}"
                 now = describe(what, plain(args))
                 self._diverge(f"At {where} it asks for\n  {now}\nwhere before it asked for\n  {op.record.describe()}")
@@ -258,6 +258,10 @@ class Replay:
                 f"Once that is as it was: axon resume {self.run.root.id}"
             )
         )
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def _waits_on_the_world(branch: Branch) -> bool:

@@ -69,7 +69,7 @@ async def _serve(root: Path, options: Namespace, output: Output) -> None:
             try:
                 stubs.prepare(root, project.tools)
             except ConfigError as error:
-                print(inert(f"axon: {error}"), file=sys.stderr)
+                print(inert(output.hide(f"axon: {error}")), file=sys.stderr)
         host = options.host or (LOOPBACK[0] if dev else settings.host)
         await serve(project, host, settings.port if options.port is None else options.port, dev, ready)
 

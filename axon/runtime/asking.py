@@ -11,6 +11,7 @@ from axon.capsule.run import Run
 from axon.core import entries
 from axon.core.data import to_json
 from axon.core.entries import Reply, Text, Usage
+from axon.core.secrets import Redactor
 from axon.core.settings import Retry
 from axon.engines.base import Completion, Turn
 from axon.engines.models import Model
@@ -22,6 +23,7 @@ async def ask(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int
     """`size` is about how many bytes the messages hold."""
     deltas, began = _Deltas(run), time.monotonic()
     got = await _metered(run, models, turn, retry, size, deltas)
+    deltas.flush()
     calls = tuple(read_call(run.new_id(), call, got) for call in got.calls)
     if got.thinking:
         run.emit(Thinking(got.thinking), deltas.thinking_id)
@@ -98,11 +100,31 @@ class _Deltas(_Listener):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.thinking_id, self.message_id = run.new_id(), run.new_id()
+        self._thinking, self._message = Redactor(run.log.secrets), Redactor(run.log.secrets)
 
     def text(self, piece: str) -> None:
         self.length += len(piece)
-        self._run.emit_delta("axon:agent:message:delta", self.message_id, piece)
+        if self._thinking.held:
+            self._flush_thinking()
+        if shown := self._message.feed(piece):
+            self._run.emit_delta("axon:agent:message:delta", self.message_id, shown)
 
     def thinking(self, piece: str) -> None:
         self.length += len(piece)
-        self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, piece)
+        if shown := self._thinking.feed(piece):
+            self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, shown)
+
+    def retrying(self, notice: entries.Retrying) -> None:
+        self._thinking.flush()  # What was held back of a broken attempt is dropped.
+        self._message.flush()
+        super().retrying(notice)
+
+    def flush(self) -> None:
+        """Sends what was held back as the possible start of a secret, now that the reply is complete."""
+        self._flush_thinking()
+        if rest := self._message.flush():
+            self._run.emit_delta("axon:agent:message:delta", self.message_id, rest)
+
+    def _flush_thinking(self) -> None:
+        if rest := self._thinking.flush():
+            self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, rest)

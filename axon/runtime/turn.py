@@ -207,8 +207,8 @@ class TurnLoop(Struct):
     async def _ask_model(self, run: Run, history: History, toolset: Toolset, repairing: bool) -> tuple[str, Reply]:
         await run.scope.proceed()
         await run.stored()
-        settings, offers = self.agent.settings, toolset.offers(history.found)
-        schema = self.message.schema if repairing or not offers else None
+        settings, offers = self.agent.settings, toolset.offers(run.log.secrets, history.found)
+        schema = run.log.secrets.hide_data(self.message.schema) if repairing or not offers else None
         beside = len(history.instructions.content) + toolset.size
 
         async def attempt() -> tuple[str, Reply]:

@@ -8,7 +8,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from axon.core import faults
-from axon.core.data import to_json
 from axon.core.errors import Busy, Cancelled, Conflict, InputError, NotFound, Parked, PolicyDenied, StoreError
 from axon.runtime.complaints import complain
 from axon.runtime.project import Project
@@ -35,7 +34,7 @@ class Failure(Struct):
 
 
 def json(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(to_json(data), status, headers, "application/json")
+    return Response(Project.current().secrets.to_json(data), status, headers, "application/json")
 
 
 def respond(value: object) -> Response:
@@ -68,7 +67,7 @@ def failure(request: Request, error: BaseException, operator: bool) -> Response:
     if status in (204, 304):
         return Response(status_code=status, headers=headers)
     code = CODES.get(status, CODES[500 if status >= 500 else 400])
-    message = Project.current().secrets.hide(str(message))
+    message = str(message)
     if request.scope["path"].startswith("/v1/"):
         return json(openai_error(message, code), status, headers)
     return json(Failure(message, code), status, headers)

@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from axon.catalog.config import read_env
 from axon.core.errors import ConfigError
-from axon.core.secrets import is_secret_name
 from axon.core.threads import invoke
 from axon.runtime.project import Project
 
@@ -59,9 +59,11 @@ class ProjectCopy(Project):
             (root / ".env").symlink_to(path / env)
         super().__init__(root, **options)
         self.faults: list[str] = []
-        for name, value in read_env(path / ".env").items():  # A file may quote one, and a recording must not.
-            if is_secret_name(name):
-                self.secrets.add(name, value)
+        self._real_dotenv = read_env(path / ".env")
+
+    def _load(self, cleanup: AsyncExitStack) -> None:
+        super()._load(cleanup)
+        self.secrets.scan(self._real_dotenv)  # A file may quote one of its secrets, and a recording must not.
 
     def verify(self) -> None:
         __tracebackhide__ = True

@@ -18,7 +18,7 @@ from axon.capsule.tool import Contract, Effect, Lifecycle, Tool
 from axon.core.errors import ConfigError, ToolError, clip
 from axon.core.faults import shorten
 from axon.core.parsing import Keys
-from axon.core.secrets import Secrets, is_secret_name
+from axon.core.secrets import Secrets
 from axon.core.shapes import Mismatch
 from axon.core.variables import VARIABLE, expand
 from axon.toolbox import disk, process
@@ -164,7 +164,5 @@ async def _run(id: str, line: list[str], stdin: str, command: Command, place: st
 
 def _environment(written: dict[str, str], place: str, secrets: Secrets) -> dict[str, str]:
     """Ours, without any secret that the file does not ask for."""
-    for name in filter(is_secret_name, VARIABLE.findall(" ".join(written.values()))):
-        secrets.add(name, os.environ.get(name, ""))
-    kept = {name: text for name, text in os.environ.items() if not is_secret_name(name) and secrets.hide(text) == text}
+    kept = {name: text for name, text in os.environ.items() if not secrets.is_private(name, text)}
     return kept | {name: expand(text, f"{place}: env.{name}") for name, text in written.items()}

@@ -66,7 +66,7 @@ class Link:
 
         def fill(text: str, secret: bool = False) -> str:
             for name in VARIABLE.findall(text):
-                if secret or is_secret_name(name):
+                if secret:
                     secrets.add(name, os.environ.get(name, ""))
             return expand(text, self._title)
 

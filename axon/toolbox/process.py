@@ -11,6 +11,7 @@ from typing import Any
 from axon.capsule.run import Run
 from axon.core.entries import CallOutput
 from axon.core.errors import ToolError
+from axon.core.secrets import Redactor
 from axon.toolbox.disk import scope
 
 KEPT_CHARACTERS = 10_000  # Of each stream's start, and of its end.
@@ -54,12 +55,13 @@ async def run(
 
 
 class Output:
-    """One of a command's streams. It goes to the log line by line, so that no secret is split between entries."""
+    """One of a command's streams. It goes to the log line by line, masked."""
 
     def __init__(self, run: Run, call_id: str, type: str) -> None:
         self.ended = run.loop.create_future()
         self._run, self._call_id, self._type = run, call_id, type
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._redactor = Redactor(run.log.secrets)
         self._head = self._tail = self._line = ""
         self._length = 0
 
@@ -68,7 +70,7 @@ class Output:
         text += newline
         if last or len(self._line) > 1 << 16:
             text, self._line = text + self._line, ""
-        text = self._run.log.secrets.hide(text)
+        text = self._redactor.feed(text) + (self._redactor.flush() if last else "")
         if text and self._length < STREAMED_CHARACTERS:
             self._run.emit(self._type, CallOutput(self._call_id, text))
         room = KEPT_CHARACTERS - len(self._head)
