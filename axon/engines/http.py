@@ -7,10 +7,10 @@ from io import BytesIO
 from typing import Protocol
 from urllib.request import getproxies, proxy_bypass
 
+import aiohttp
 import msgspec
 from yarl import URL
 
-from axon.core.client import aiohttp
 from axon.core.errors import ProviderError, clip
 from axon.core.settings import LOOPBACK
 from axon.engines.base import Completion

@@ -3,6 +3,7 @@
 import socket
 from typing import Any
 
+import aiohttp
 from aiohttp.abc import ResolveResult
 from yarl import URL
 
@@ -10,7 +11,6 @@ from axon import __version__
 from axon.capsule import network
 from axon.capsule.policy import Layer, Objection
 from axon.capsule.scope import current_scope
-from axon.core.client import aiohttp
 from axon.core.errors import PolicyDenied, ToolError, clip
 
 LARGEST_BODY = 5 << 20
