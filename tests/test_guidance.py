@@ -2,7 +2,6 @@
 
 import pytest
 
-import axon
 from tests.conftest import payloads
 from tests.provider import call
 
@@ -84,19 +83,3 @@ async def test_skills_are_listed_and_loaded_on_demand(project, model, tmp_path):
     assert review.startswith("The steps of review.") and review.endswith(": notes/a.md") and "user's" not in review
     assert note == "A note." and all(text.startswith("Error") for text in (deploy, *refused))
     assert "The steps of deploy" in project.axon("call", "load_skill", "--name", "deploy").stdout
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("---\nname: s\ndescription: Use when: x\n---\n", r"src/skills/s/SKILL\.md:3: .*not valid YAML"),
-        ("Just text.", "needs front matter with a `description`"),
-        ("---\nname: other\ndescription: x\n---\n", "Make them agree"),
-    ],
-)
-async def test_a_broken_skill_is_reported_to_the_agents_that_have_it(project, text, said):
-    project.write("src/skills/s/SKILL.md", text)
-    with pytest.raises(axon.ConfigError, match=said):
-        await project.request()
-    project.settings("skills = []", model="mock")
-    assert (await project.request()).text == "Go"

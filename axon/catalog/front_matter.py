@@ -1,9 +1,11 @@
 """The YAML at the head of a prompt or a skill."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from textwrap import dedent
+from typing import Any, NamedTuple
 
 from axon.core.errors import ConfigError
 from axon.core.faults import shorten
@@ -11,6 +13,9 @@ from axon.core.faults import shorten
 LARGEST = 64 << 10
 _FENCED = re.compile(r"\s*?^---[^\S\n]*\n(.*?)^---[^\S\n]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"^[ \t]*(description|vars|name)[ \t]*:", re.MULTILINE)
+_COMMENTS = re.compile(r"(?:\s*<!--.*?-->)*+", re.DOTALL)
+# A key at the start of a line, and all that comes before the next such key.
+_FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?!["']?[\w-]+["']?[ \t]*:|#).*)*)""", re.MULTILINE)
 # Only what is written back the same is a number or a truth value. YAML would make 750 of 12:30, and False of no.
 _SCALARS = {
     "bool": "true|True|TRUE|false|False|FALSE",
@@ -20,22 +25,24 @@ _SCALARS = {
 }
 
 
+class _Header(NamedTuple):
+    """The text between the rules, the line on which it starts, and where the body starts."""
+
+    text: str = ""
+    line: int = 1
+    body_start: int = 0
+
+
 def front_matter(path: Path, source: str) -> tuple[dict[str, Any], int]:
-    """The header, and where the body starts. Prose between two rules is body: it is not a YAML mapping."""
-    fenced = _FENCED.match(source)
-    if not fenced:
-        if (opening := re.match(r"\s*---[^\S\n]*\n", source)) and _KEY.match(source, opening.end()):
-            raise ConfigError(f"{shorten(path)}:1: the front matter is never closed. End it with a line of ---.")
-        return {}, 0
-    if not re.search(r"^[ \t]*[\w\"'-]+[ \t]*:(\s|$)", fenced[1], re.MULTILINE) and not _KEY.search(fenced[1]):
-        return {}, 0 if fenced[1].strip() else fenced.end()
-    if len(fenced[1]) > LARGEST:
-        raise ConfigError(f"{shorten(path)}:1: the front matter is over {LARGEST >> 10} KiB. Move text to the body.")
+    """The header, and where the body starts."""
+    header = _find_header(path, source)
+    if not header.text:
+        return {}, header.body_start
     import yaml
 
-    line = source.count("\n", 0, fenced.start(1)) + 1
+    line = header.line
     try:
-        data = yaml.load(fenced[1], _loader())
+        data = yaml.load(header.text, _loader())
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         line += getattr(getattr(error, "problem_mark", None), "line", 0)
         reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -47,7 +54,50 @@ def front_matter(path: Path, source: str) -> tuple[dict[str, Any], int]:
         raise ConfigError(
             f"{shorten(path)}:1: the front matter must be lines of `key: value`, with a space after the colon."
         )
-    return data, fenced.end()
+    return data, header.body_start
+
+
+def lenient_front_matter(path: Path, source: str) -> tuple[dict[str, str], int]:
+    """The header's fields as text, and where the body starts, for a file that was written for another program.
+
+    Many such headers are not valid YAML. A value that YAML does not read as a scalar is taken as it is written.
+    """
+    comments = _COMMENTS.match(source)
+    skipped = comments.end() if comments else 0
+    header = _find_header(path, source[skipped:])
+    if not header.text:
+        return {}, header.body_start
+    fields = {}
+    for field in _FIELD.finditer(dedent(header.text)):
+        key, written = field.groups()
+        fields[key] = _scalars(field[0]).get(key, written.strip())
+    return fields | _scalars(header.text), skipped + header.body_start
+
+
+def _scalars(text: str) -> dict[str, str]:
+    """The scalar fields of a YAML mapping, as text. There are none if it is not valid."""
+    import yaml
+
+    with suppress(yaml.YAMLError, ValueError, RecursionError):
+        if isinstance(data := yaml.load(text, _loader()), dict):
+            scalars = {key: value for key, value in data.items() if not isinstance(value, list | dict)}
+            return {key: "" if value is None else str(value) for key, value in scalars.items()}
+    return {}
+
+
+def _find_header(path: Path, source: str) -> _Header:
+    """Prose between two rules is body: it is not a YAML mapping."""
+    fenced = _FENCED.match(source)
+    if not fenced:
+        if (opening := re.match(r"\s*---[^\S\n]*\n", source)) and _KEY.match(source, opening.end()):
+            raise ConfigError(f"{shorten(path)}:1: the front matter is never closed. End it with a line of ---.")
+        return _Header()
+    text = fenced[1]
+    if not re.search(r"^[ \t]*[\w\"'-]+[ \t]*:(\s|$)", text, re.MULTILINE) and not _KEY.search(text):
+        return _Header(body_start=0 if text.strip() else fenced.end())
+    if len(text) > LARGEST:
+        raise ConfigError(f"{shorten(path)}:1: the front matter is over {LARGEST >> 10} KiB. Move text to the body.")
+    return _Header(text, line=source.count("\n", 0, fenced.start(1)) + 1, body_start=fenced.end())
 
 
 @cache

@@ -1,7 +1,10 @@
 """Agent Skills: folders with a SKILL.md, which a model loads when it needs one."""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -10,29 +13,40 @@ from axon.capsule.reach import inside
 from axon.capsule.scope import current_scope
 from axon.capsule.tool import Contract, Tool
 from axon.catalog.files import read_text
-from axon.catalog.front_matter import front_matter
+from axon.catalog.front_matter import lenient_front_matter
 from axon.catalog.modules import Module, Modules
 from axon.core.accents import composed
-from axon.core.errors import ConfigError, ToolError, suggest
+from axon.core.errors import ConfigError, ToolError, clip, suggest
 from axon.core.faults import shorten
+from axon.core.terminal import inert
 from axon.core.threads import in_thread
 
 MOST_LISTED = 100
+DEEPEST = 5  # How many folders down a skill may be.
+LONGEST_OPENING = 300  # Characters of the body that stand in for a missing description.
 
 
 class Skill(NamedTuple):
+    """A skill as read from its SKILL.md, which is at `path`."""
+
     name: str
     description: str
-    folder: Path
+    path: Path
     body: str
     for_models: bool
 
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
 
 class Skills:
+    """The skills of a project, its user and its modules."""
+
     def __init__(self, folders: Sequence[Path], modules: Modules) -> None:
         """An earlier folder's skill shadows a later one's of the same name."""
         self.folders, self._modules = folders, modules
-        modules.checks.append(lambda module: [read(*item) for item in _of(module).items()])
+        self._reported: set[Path] = set()
 
     def paths(self, modules: Iterable[Module] | None = None) -> dict[str, Path]:
         found = {name: path for at in reversed(self.folders) for name, path in in_folder(at).items()}
@@ -41,7 +55,10 @@ class Skills:
         return found
 
     def offered(self, rules: Sequence[str]) -> list[Skill]:
-        """A module of the user's own gives only the skills that are asked for by its name."""
+        """The skills that the rules choose for a model. One that cannot load is an error, unless only "*" chose it.
+
+        A module of the user's own gives only the skills that are asked for by its name.
+        """
         heads, off = {rule.partition("/")[0] for rule in rules}, self._modules.disabled()
         modules = [
             self._modules.open(name)
@@ -53,15 +70,29 @@ class Skills:
         for rule in rules:
             if rule != "*" and rule.partition("/")[0] not in off and not any(fnmatchcase(name, rule) for name in paths):
                 raise ConfigError(f"{rule!r} in skills matches no skill. {suggest(rule, self.paths())}")
-        chosen = [read(name, path) for name, path in sorted(paths.items()) if any(fnmatchcase(name, r) for r in rules)]
+        chosen = []
+        for name, path in sorted(paths.items()):
+            if not (matching := {rule for rule in rules if fnmatchcase(name, rule)}):
+                continue
+            try:
+                chosen.append(read(name, path))
+            except ConfigError as error:
+                if matching != {"*"}:
+                    raise
+                self._report(name, path, error)
         return [skill for skill in chosen if skill.for_models]
+
+    def _report(self, name: str, path: Path, error: ConfigError) -> None:
+        if path not in self._reported:
+            self._reported.add(path)
+            sys.stderr.write(inert(f"axon: The skill {name!r} is left out. {error}\n"))
 
     def tool(self, offered: Sequence[Skill] | None = None) -> Tool:
         """A model's can load only what it was offered. A script's can load any."""
 
         async def load_skill(name: str, file: str | None = None) -> str:
             """Load a skill's instructions or, with `file`, one of the files that they mention."""
-            paths = self.paths() if offered is None else {skill.name: skill.folder / "SKILL.md" for skill in offered}
+            paths = self.paths() if offered is None else {skill.name: skill.path for skill in offered}
             if name not in paths:
                 raise ToolError(f"There is no skill {name!r}. {suggest(name, paths)}")
             return await in_thread(_load, name, paths[name], file)
@@ -74,8 +105,12 @@ def _load(name: str, path: Path, file: str | None) -> str:
     if file is not None:
         return read_text(_resource(skill, file) or _refuse(skill, file))
     others = [str(path.relative_to(skill.folder)) for path in sorted(skill.folder.rglob("*"))]
-    others = [other for other in others if other != "SKILL.md" and _resource(skill, other)][:MOST_LISTED]
-    return skill.body + f"\n\nIts files, in {skill.folder}: {', '.join(others)}" * bool(others)
+    others = [other for other in others if other != path.name and _resource(skill, other)]
+    if not others:
+        return skill.body
+    if len(others) > MOST_LISTED:
+        others[MOST_LISTED:] = [f"and {len(others) - MOST_LISTED:,} more"]
+    return f"{skill.body}\n\nIts files, in {skill.folder}: {', '.join(others)}"
 
 
 def summary(skills: Sequence[Skill]) -> str:
@@ -84,8 +119,34 @@ def summary(skills: Sequence[Skill]) -> str:
     return f"When a task fits one of these skills, call load_skill first, and follow it:{lines}" if skills else ""
 
 
+def is_skill_file(name: str) -> bool:
+    return name.lower() == "skill.md"
+
+
 def in_folder(folder: Path) -> dict[str, Path]:
-    return {composed(path.parent.name): path for path in sorted(folder.glob("[!.]*/SKILL.md"))}
+    """Each skill's file, by the name of its folder. A nested one whose name is taken is called GROUP.NAME."""
+    paths = list(_find(folder, above=()))
+    uses = Counter(path.parent.name for path in paths)
+    found = {}
+    for path in paths:
+        parts = path.parent.relative_to(folder).parts
+        name = parts[-1] if uses[parts[-1]] == 1 else ".".join(parts)
+        found[composed(name)] = path
+    return found
+
+
+def _find(folder: Path, above: tuple[str, ...]) -> Iterator[Path]:
+    """The skill files below a folder. `above` holds the real paths that led here, since links can form a loop."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:  # It is a file, or is not there.
+        return
+    if above and (file := next(filter(is_skill_file, names), None)):
+        yield folder / file
+    elif len(above) < DEEPEST and (real := os.path.realpath(folder)) not in above:
+        for name in names:
+            if not name.startswith(".") and name != "node_modules":
+                yield from _find(folder / name, (*above, real))
 
 
 def _of(module: Module) -> dict[str, Path]:
@@ -93,20 +154,24 @@ def _of(module: Module) -> dict[str, Path]:
 
 
 def read(full_name: str, path: Path) -> Skill:
+    """Reads a skill. Of its front matter, only the description and the switch for models matter."""
     source = read_text(path)
-    header, start = front_matter(path, source)
-    description, name = header.get("description"), path.parent.name
-    if not isinstance(description, str) or not description.strip():
-        raise ConfigError(
-            f"{shorten(path)}:1: a skill needs front matter with a `description` that says when to use it."
-        )
-    if composed(str(header.get("name", name))) != composed(name):
-        raise ConfigError(
-            f"{shorten(path)}:1: its name is {header['name']!r}, and its folder's {name!r}. Make them agree."
-        )
-    disabled = header.get("disable-model-invocation", header.get("disable_model_invocation"))
-    hidden = str(disabled).lower() not in ("false", "no", "none")
-    return Skill(full_name, description, path.parent, source[start:].strip(), not hidden)
+    header, start = lenient_front_matter(path, source)
+    body = source[start:].strip()
+    description = header.get("description", "").strip() or _opening(body)
+    if not description:
+        raise ConfigError(f"{shorten(path)}:1: the skill is empty. Write its instructions there, or remove it.")
+    disabled = header.get("disable-model-invocation") or header.get("disable_model_invocation") or "false"
+    return Skill(full_name, description, path, body, for_models=disabled.lower() in ("false", "no", "none"))
+
+
+def _opening(body: str) -> str:
+    """The first heading and the first paragraph, on one line."""
+    prose = re.sub(r"<!--.*?(-->|\Z)", "", body, flags=re.DOTALL).strip()
+    title = re.match(r"#+ +(.*)", prose)
+    paragraph = re.sub(r"(?m)^#+ .*", "", prose).strip().partition("\n\n")[0]
+    parts = [title[1], paragraph] if title else [paragraph]
+    return clip(" ".join(": ".join(filter(None, parts)).split()), LONGEST_OPENING)
 
 
 def _resource(skill: Skill, file: str) -> Path | None:

@@ -15,7 +15,7 @@ from axon.catalog import agents, rules
 from axon.catalog.config import Where, expand_path, read_settings
 from axon.catalog.modules import Modules
 from axon.catalog.prompts import Prompts
-from axon.catalog.skills import Skill, Skills
+from axon.catalog.skills import Skill, Skills, is_skill_file
 from axon.catalog.tools import Tools
 from axon.core.entries import Setup
 from axon.core.errors import ConfigError
@@ -118,7 +118,7 @@ class Profile:
                 raise ConfigError(f"{place} does nothing by itself. Add enabled = true, or remove it.")
             artifacts = os.path.realpath(os.path.join(workdir, expand_path(self.settings.artifacts.dir, place)))
         files = [skill, *(member.skill for member in self.team)]
-        folders = [file.parent for file in files if file and file.name == "SKILL.md"]
+        folders = [file.parent for file in files if file and is_skill_file(file.name)]
         folders += [each.folder.resolve() for member in self.team for each in member.skills]
         return Site(workdir, artifacts, tuple(map(str, folders)))
 
