@@ -1,4 +1,4 @@
-"""The system prompt: the persona, the skill, the context files, and then memory."""
+"""The system prompt: the persona, the MCP servers' instructions, the skill, the context files, and then memory."""
 
 import os
 import re
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from axon.runtime.slates import Slate
 
 LARGEST_FILES = 1 << 20
+LONGEST_SERVER_INSTRUCTIONS = 20_000
 
 
 async def instructions(
@@ -39,6 +40,7 @@ async def instructions(
     """
     notes: list[str] = []
     parts, boot, prompts = [summary(agent.skills)], _boot(agent), agent.of.prompts
+    parts += _server_instructions(agent, notes)
     if skill:
         parts.append(f"## Skill\n\nThis is {skill}.\n\n{read_text(skill).strip()}")
     if agent.settings.files:
@@ -59,6 +61,17 @@ async def instructions(
 def _boot(agent: Profile) -> Prompt | None:
     path = agent.of.boot
     return agent.of.prompts.at(path) if path and not agent.path and path.exists() else None
+
+
+def _server_instructions(agent: Profile, notes: list[str]) -> Iterator[str]:
+    """A section for each of the agent's MCP servers that has instructions. The turn has connected to them by now."""
+    most = LONGEST_SERVER_INSTRUCTIONS
+    for server in agent.servers:
+        if len(server.instructions) > most:
+            notes.append(f"The instructions of the MCP server {server.name!r} were cut to {most:,} characters.")
+        if server.instructions:
+            said = cut(server.instructions, most)
+            yield f"## The MCP server {server.name}\n\nIt says this about its tools:\n\n{said}"
 
 
 def _files(agent: Profile, reach: Reach, notes: list[str]) -> str:

@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from axon.capsule.policy import Layer, matches
 from axon.capsule.scope import current_scope
@@ -14,12 +14,19 @@ from axon.core.entries import CallOutput
 from axon.core.errors import ConfigError, ProviderError, ToolError, suggest
 from axon.core.secrets import Secrets
 from axon.core.settings import McpServer
+from axon.core.shapes import Mismatch
 from axon.core.threads import in_thread
 from axon.core.variables import expand, require_program
 
 if TYPE_CHECKING:
     from axon.capsule.run import Run
     from axon.toolbox.mcp_link import Link, Listed
+
+T = TypeVar("T")
+
+
+class StaleConnection(ToolError):
+    """The connection is of no more use, and the request is safe to send again on a new one."""
 
 
 def concerns(rule: str, server: str) -> bool:
@@ -49,6 +56,8 @@ async def close_all(servers: Sequence["Server"]) -> None:
 
 
 class Server:
+    """An MCP server from the settings, which is connected to when it is first needed."""
+
     def __init__(self, settings: McpServer, place: str, cwd: str, secrets: Secrets) -> None:
         self.name, self.settings, self.place, self._secrets = settings.name, settings, place, secrets
         needed = "command" if settings.transport == "stdio" or not (settings.transport or settings.url) else "url"
@@ -62,9 +71,11 @@ class Server:
                 )
         self._cwd = cwd
         self.links: list[Link] = []
+        self.instructions = ""  # For a model. They are known once it has been connected to.
         self._connecting = asyncio.Lock()
         self._by_name: dict[str, Tool] = {}
-        self._described: tuple[object, list[Tool]] = None, []
+        self._listed: dict[str, Listed] = {}
+        self._tools: list[Tool] = []  # Made from `_listed`.
 
     def check(self) -> None:
         """Raises for what would keep it from starting, as far as that can be told without trying."""
@@ -80,10 +91,11 @@ class Server:
 
     async def tools(self, layers: Sequence[Layer] = ()) -> list[Tool]:
         """What it has now, with their schemas. Raises for a rule of `layers` that misspells one."""
-        listed = await (await self._link()).listing()
-        if self._described[0] is not listed:
-            self._described = listed, [self._describe(each) for each in listed.values()]
-        tools = self._described[1]
+        listed = await self._request(lambda link: link.listing())
+        if self._listed is not listed:
+            self._listed = listed
+            self._tools = [self._describe(each) for each in listed.values()]
+        tools = self._tools
         for layer, policy in layers:
             for rule in (*policy.deny, *policy.ask, *policy.rate):
                 if rule.startswith(f"{self.name}.") and not any(matches(rule, tool) for tool in tools):
@@ -93,9 +105,19 @@ class Server:
 
     async def find(self, id: str, layers: Sequence[Layer] = ()) -> Tool:
         tools = {tool.id: tool for tool in await self.tools(layers)}
+        if id not in tools:  # It may be new, and the news of that may be late or never come.
+            self.links[-1].forget_listing()
+            tools = {tool.id: tool for tool in await self.tools(layers)}
         if id not in tools:
             raise ConfigError(f"The MCP server {self.name!r} has no tool {id!r}. {suggest(id, tools)}")
         return tools[id]
+
+    async def _request(self, send: Callable[["Link"], Awaitable[T]]) -> T:
+        """Sends a request, and sends it once more on a new connection if that is safe."""
+        try:
+            return await send(await self._link())
+        except StaleConnection:
+            return await send(await self._link())
 
     async def _link(self) -> "Link":
         """A server that has gone is started again."""
@@ -105,6 +127,7 @@ class Server:
                 link = module.Link(self.settings, self.place, self._cwd, self._secrets)
                 self.links = [*(old for old in self.links if not old.owner.done()), link]
         await (link := self.links[-1]).opened()
+        self.instructions = link.instructions
         return link
 
     def _describe(self, listed: "Listed") -> Tool:
@@ -121,14 +144,25 @@ class Server:
             scope = current_scope.get()
             assert scope and scope.call_id
             run, call_id = scope.run, scope.call_id
-            link = await self._link()
-            return await link.call(name, arguments, lambda data: run.emit(CallStdout(call_id, data)))
+            # A model's code is included: it has no other way to read the text.
+            for_model = run.kind == "turn" and scope.parent is run.scope
+
+            def report(progress: Any) -> None:
+                run.emit("capsule:stdout", CallOutput(call_id, progress))
+
+            async def send(link: "Link") -> Any:
+                await link.listing()  # Otherwise the SDK lists the tools after the call, which could then fail.
+                return await link.call(name, arguments, report, for_model=for_model)
+
+            return await self._request(send)
 
         async def assess(run: "Run", arguments: dict[str, Any]) -> Assessment:
             tool = await self.find(id, run.layers)
-            if fault := (await (await self._link()).listing())[name].fault(arguments):
-                raise ToolError(f"Bad call to {id}: {fault}")
-            return Assessment(tool.contract.effect)
+            try:
+                converted = self._listed[name].validator.validate(arguments)
+            except Mismatch as error:
+                raise ToolError(f"Bad call to {id}: {error}") from None
+            return Assessment(tool.contract.effect, arguments=converted)
 
         vars(call)["__axon_assess__"] = assess
         return Tool(id, id, call, call, Contract(effect))

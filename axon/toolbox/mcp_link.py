@@ -3,9 +3,7 @@
 import asyncio
 import logging
 import os
-import re
 import shutil
-from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
@@ -13,54 +11,50 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import mcp
-from jsonschema import Draft202012Validator, validators
-from jsonschema.exceptions import best_match
 from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import create_mcp_http_client, streamable_http_client  # type: ignore[attr-defined]
-from referencing import Registry
+from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError
 
 from axon.core.data import plain
-from axon.core.entries import Attachment
 from axon.core.errors import ConfigError, ToolError, clip
-from axon.core.media import media_type
 from axon.core.secrets import Secrets, is_secret_name
 from axon.core.settings import McpServer
 from axon.core.variables import VARIABLE, expand
+from axon.toolbox.mcp import StaleConnection
+from axon.toolbox.mcp_arguments import Validator
+from axon.toolbox.mcp_http import HttpError, http_client
+from axon.toolbox.mcp_result import LARGEST_RESULT, read_result
 
 T = TypeVar("T")
 START_SECONDS = 60
 MOST_TOOLS = 10_000
+# A transport stops reading here. The margin lets a result that is a little too large get the clearer error.
+_LARGEST_EVENT = 2 * LARGEST_RESULT
+_LONGEST_PAUSE = 60  # Seconds between attempts to subscribe.
 # The SDK makes the shell a group's leader. However the server ends, what it has started ends with it.
 _KEEPER = '"$@"; kill -s KILL -- -$$'
-# In the words of the SDKs. The code of such an error is also what many servers give for any failure.
-_LOST = (
-    r"Connection closed|HTTP request failed|SSE stream ended"
-    r"|Session (terminated|not found)|Bad Request: No valid session"
-)
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its failures reach the caller, without a traceback.
 
 
 class Listed:
+    """A tool as its server lists it."""
+
     def __init__(self, tool: types.Tool) -> None:
         self.name, self.description, self.schema = tool.name, tool.description or "", tool.input_schema
         self.reads_only = bool(tool.annotations and tool.annotations.read_only_hint)
 
     @cached_property
-    def _validator(self) -> Any:
-        # With a registry of its own, it fetches no address that a schema names.
-        return validators.validator_for(self.schema, Draft202012Validator)(self.schema, registry=Registry())
-
-    def fault(self, arguments: dict[str, Any]) -> str | None:
-        with suppress(Exception):  # A schema that we cannot read is left to its server.
-            if error := best_match(self._validator.iter_errors(plain(arguments))):
-                return clip(f"{error.json_path[2:]}: {error.message}".removeprefix(": "), 400)
-        return None
+    def validator(self) -> Validator:
+        return Validator(self.schema)
 
 
 class Link:
+    """A connection to a server. Constructing it starts to connect."""
+
     def __init__(self, settings: McpServer, place: str, cwd: str, secrets: Secrets) -> None:
         self._settings, self._title = settings, f"The MCP server {settings.name!r} ({place})"
 
@@ -81,11 +75,16 @@ class Link:
         self._client: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
         self._closing, self._said, self._why = asyncio.Event(), b"", "it closed the connection"
         self._listed: dict[str, Listed] | None = None
+        self._changes = 0  # How often the server's tools may have changed.
+        self._in_flight = 0
+        self._expired = False
+        self.instructions = ""  # What the server tells a model about its tools.
         self.owner = asyncio.create_task(self._hold(), context=Context())
 
     @property
     def is_closed(self) -> bool:
-        return self._closing.is_set()
+        """Whether the next request needs a new connection."""
+        return self._closing.is_set() or self._expired
 
     def stop(self) -> asyncio.Task[None]:
         if not self._client.done() and not self.is_closed:
@@ -101,35 +100,49 @@ class Link:
             raise ToolError(f"{self._title} could not be reached: {self._reason()}")
 
     async def listing(self) -> dict[str, Listed]:
-        while self._listed is None:
-            found: list[types.Tool] = []
-            cursor = None
-            for _ in range(MOST_TOOLS):
-                page = await self._ask(self._client.result().list_tools(cursor=cursor, cache_mode="bypass"))
-                found, cursor = found + page.tools, page.next_cursor
-                if not cursor or len(found) > MOST_TOOLS:
-                    break
-            if cursor or len(found) > MOST_TOOLS:
-                raise ToolError(f"{self._title} lists over {MOST_TOOLS:,} tools or pages.")
-            self._listed = {tool.name: Listed(tool) for tool in found}
-        return self._listed
+        """The server's tools by name. They are kept until it says that they have changed."""
+        if self._listed is not None:
+            return self._listed
+        changes = self._changes
+        listed = {tool.name: Listed(tool) for tool in await self._read_pages()}
+        if changes == self._changes:
+            self._listed = listed
+        return listed
 
-    async def call(self, name: str, arguments: dict[str, Any], report: Callable[[Any], object]) -> Any:
+    def forget_listing(self) -> None:
+        self._listed = None
+        self._changes += 1
+
+    async def _read_pages(self) -> list[types.Tool]:
+        found: list[types.Tool] = []
+        cursor: str | None = None
+        seen: set[str | None] = set()
+        while len(seen) < MOST_TOOLS:
+            seen.add(cursor)
+            page = await self._ask(self._client.result().list_tools(cursor=cursor, cache_mode="bypass"))
+            found += page.tools
+            cursor = page.next_cursor
+            if len(found) > MOST_TOOLS:
+                break
+            if not cursor or cursor in seen:
+                return found
+        raise ToolError(f"{self._title} lists over {MOST_TOOLS:,} tools or pages.")
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], report: Callable[[Any], object], *, for_model: bool
+    ) -> Any:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             report({"progress": progress, "total": total, "message": message})
 
         call = self._client.result().call_tool(name, plain(arguments), progress_callback=on_progress)
-        result = await self._ask(call, " The call's outcome is unknown.")
-        parts = [_part(block, f"{name}-{number}") for number, block in enumerate(result.content, 1)]
-        text = "\n".join(part for part in parts if isinstance(part, str))
-        if result.is_error:
-            raise ToolError(f"{self._settings.name}.{name} failed: {text}")
-        if files := [part for part in parts if isinstance(part, Attachment)]:
-            return [text, *files] if text else files
-        return text if result.structured_content is None else result.structured_content
+        result = await self._ask(call, has_effect=True)
+        return read_result(result, self._settings.name, name, for_model=for_model)
 
-    async def _ask(self, request: Awaitable[T], doubt: str = "") -> T:
+    async def _ask(self, request: Awaitable[T], *, has_effect: bool = False) -> T:
+        """Waits for a request's answer, and turns each kind of failure into a `ToolError`."""
+        doubt = " The call's outcome is unknown." if has_effect else ""
         task, seconds = asyncio.ensure_future(request), self._settings.timeout
+        self._in_flight += 1
         try:
             await asyncio.wait([task, self.owner], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if not task.done() and not self.owner.done():
@@ -137,12 +150,27 @@ class Link:
             error = task.exception() if task.done() else None
             if task.done() and not error:
                 return task.result()
+            if isinstance(error, HttpError):
+                raise self._refused(error, doubt)
             if error and not _is_loss(error):
                 raise ToolError(f"{self._title} failed: {clip(str(error), 1000)}")
             self.stop()
-            raise ToolError(f"{self._title} was lost: {self._reason()}{doubt}")
+            message = f"{self._title} was lost: {self._reason()}"
+            raise ToolError(message + doubt) if has_effect else StaleConnection(message)
         finally:
             task.cancel()
+            self._in_flight -= 1
+            if self._expired and not self._in_flight:  # Each request has had its own answer first.
+                self.stop()
+
+    def _refused(self, error: HttpError, doubt: str) -> ToolError:
+        message = f"{self._title} answered {error}."
+        # Some servers answer 400 for a session that they do not know. Only a 404 promises that nothing ran.
+        if error.in_session and error.status in (400, 404):
+            self._expired = True
+            if error.status == 404:
+                return StaleConnection(message)
+        return ToolError(message + doubt if error.status >= 500 else message)
 
     def _reason(self) -> str:
         said = self._said.decode(errors="replace").strip()
@@ -155,6 +183,10 @@ class Link:
                 client = mcp.Client(await self._transport(stack), message_handler=self._hear)
                 await stack.enter_async_context(client)
                 deadline.reschedule(None)
+                if (tools := client.server_capabilities.tools) and tools.list_changed:
+                    group = await stack.enter_async_context(asyncio.TaskGroup())
+                    stack.callback(group.create_task(self._subscribe(client)).cancel)
+                self.instructions = (client.instructions or "").strip()
                 self._client.set_result(client)
                 await self._closing.wait()
         except Exception as raised:
@@ -162,21 +194,36 @@ class Link:
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             late = isinstance(error, TimeoutError)
-            self._why = f"it gave no answer in {seconds:g} s" if late else clip(str(error) or repr(error), 300)
+            self._why = f"it gave no answer in {seconds:g} s" if late else clip(str(error) or repr(error), 500)
         finally:
             self._closing.set()
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self._listed = None
+            self.forget_listing()
+
+    async def _subscribe(self, client: mcp.Client) -> None:
+        """Listens for changes to the tools. The older protocols have no subscriptions, and send those to `_hear`."""
+        pause = 1
+        with suppress(ListenNotSupportedError):
+            while True:
+                with suppress(mcp.MCPError, SubscriptionLost, HttpError):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self.forget_listing()  # A change from before this moment is not sent.
+                        async for _ in changes:
+                            self.forget_listing()
+                self.forget_listing()
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         if self._settings.transport == "sse":
-            return sse_client(self._url, self._headers, sse_read_timeout=86_400)
+            return sse_client(
+                self._url, self._headers, httpx_client_factory=http_client, max_sse_event_size=_LARGEST_EVENT
+            )
         if self._url:
-            http = await stack.enter_async_context(create_mcp_http_client(self._headers))
-            http.timeout.read = None
-            return streamable_http_client(self._url, http_client=http)
+            http = await stack.enter_async_context(http_client(self._headers))
+            return streamable_http_client(self._url, http_client=http, max_sse_event_size=_LARGEST_EVENT)
         loop, (reader, writer) = asyncio.get_running_loop(), os.pipe()
         stack.callback(os.close, reader)
         stack.callback(loop.remove_reader, reader)
@@ -191,19 +238,7 @@ class Link:
 
 
 def _is_loss(error: BaseException) -> bool:
-    if isinstance(error, mcp.MCPError):
-        return bool(re.match(_LOST, error.message))
-    return not isinstance(error, ValueError | RuntimeError)  # Those are about what it answered.
-
-
-def _part(block: Any, name: str) -> str | Attachment:
-    if isinstance(block, types.ResourceLink):
-        return f"[{block.name}]({block.uri})"
-    block = getattr(block, "resource", block)
-    if isinstance(text := getattr(block, "text", None), str):
-        return text
-    with suppress(ValueError):
-        data = b64decode(getattr(block, "data", None) or getattr(block, "blob", ""))
-        if kind := media_type(data):
-            return Attachment(name, kind, data)
-    return f"[{getattr(block, 'mime_type', None) or 'binary'} data, which a model cannot be shown]"
+    """Whether the connection is gone, as opposed to the server having answered something wrong."""
+    if isinstance(error, ConnectionClosedError):
+        return True
+    return not isinstance(error, mcp.MCPError | ValueError | RuntimeError)
