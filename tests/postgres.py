@@ -10,11 +10,13 @@ import tempfile
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 
 _FOUND = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")), *filter(None, [shutil.which("initdb")])]
 PROGRAMS = Path(_FOUND[-1]).parent if _FOUND else None
+PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 USER = "nobody" if os.geteuid() == 0 else None  # Postgres will not run as root.
 
 
@@ -26,8 +28,7 @@ class Cluster:
         self._folder = tempfile.mkdtemp(prefix="axon-postgres-")
         if USER:
             shutil.chown(self._folder, USER)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self._run("initdb", "--no-sync", "--auth=trust", "--username=axon", "--encoding=UTF8", "--locale=C")
         self.start()
         return self
@@ -54,6 +55,31 @@ class Cluster:
         sql(f"{home}/postgres", f"CREATE DATABASE {name}")
         yield f"{home}/{name}"
         sql(f"{home}/postgres", f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def pooled(url, mode):
+    """A real PgBouncer on loopback, in front of the database at `url`. It gives the URL that leads through it."""
+    target = urlsplit(url)
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="axon-pgbouncer-") as folder:
+        os.chmod(folder, 0o755)
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={target.port} user=axon\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = {mode}\nlog_connections = 0\nlog_disconnections = 0\n"
+        )
+        with subprocess.Popen([PGBOUNCER, "pgbouncer.ini"], cwd=folder, user=USER, stderr=subprocess.PIPE) as process:
+            try:
+                assert any(b"process up" in line for line in process.stderr)
+                yield f"postgresql://axon@127.0.0.1:{port}{target.path}"
+            finally:
+                process.kill()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def sql(url, query, values=()):

@@ -112,7 +112,7 @@ def test_doctor_finds_every_fault_at_once(project):
     broken = ["src/tools/bad.py", "src/scripts/bad.py", "src/policy.py", "server/api/a.py", "server/api/b.py"]
     broken += ["server/auth.py", "src/prompts/bad.md", "src/boot.md", "src/skills/s/SKILL.md", "src/agents/bad.toml"]
     for name in broken:
-        project.write(name, "{% (")
+        project.write(name, "" if name.endswith("SKILL.md") else "{% (")
     faults = findings(project, "fault", 1)
     for said in [
         *(f"{name}:1" for name in broken),

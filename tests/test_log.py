@@ -102,7 +102,7 @@ def test_the_log_is_private_and_has_a_format_version(project):
     project.axon("run", "-p", "Hi", "--model", "mock")
     state = project.root / ".agent"
     assert (stat.S_IMODE(state.stat().st_mode), (state / ".gitignore").read_text()) == (0o700, "*\n")
-    assert project.sql("PRAGMA user_version") == [(1,)]
+    assert project.sql("PRAGMA user_version") == [(2,)]
     project.sql("PRAGMA user_version = 99")
     assert "Upgrade Axon" in project.axon("run", "-p", "Hi", "--model", "mock", code=1).stderr
 

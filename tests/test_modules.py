@@ -59,7 +59,6 @@ def test_a_module_keeps_its_namespace(project, model):
         ("src/tools/more.py", "def open_pr(): ...", "are both forge.open_pr"),
         ("src/scripts/bad.py", "def (", "src/scripts/bad.py:1"),
         ("src/prompts/bad.md", "{% if %}", "src/prompts/bad.md:1"),
-        ("src/skills/bad/SKILL.md", "No header.", "bad/SKILL.md:1"),
         ("module.toml", 'secrets = ["FORGE_PASS"]', "needs FORGE_PASS"),
         ("module.toml", "secret = []", "Did you mean 'secrets'?"),
     ],

@@ -34,7 +34,9 @@ async def obtain(
     asked = record.asked if record else None
     if asked:
         objection = Objection("ask", asked.layer, asked.rule, "repeat" if asked.repeat else "rule")
-    question = entries.Escalating(None, call_id, tool, args, objection.layer, objection.rule, None, diff, lasts, objection.cause == "repeat")
+    question = entries.Escalating(
+        None, call_id, tool, args, objection.layer, objection.rule, None, diff, lasts, objection.cause == "repeat"
+    )
     if not lasts and not tree.host:
         run.emit(question)
         await _halt(scope, question, objection)

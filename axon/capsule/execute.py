@@ -42,8 +42,7 @@ class Execution:
                 if not tool.contract.repeatable or self.attempts > retry.max_retries:
                     raise ToolError(str(error)) from error.__cause__
                 delay = retry.delay(self.attempts - 1)
-                run.emit(entries.CallRetry(self._call_id, self.attempts, round(delay * 1000), str(error))
-                )
+                run.emit(entries.CallRetry(self._call_id, self.attempts, round(delay * 1000), str(error)))
             with run.tree.work(self):
                 await asyncio.sleep(delay)
         try:
@@ -94,7 +93,9 @@ class Execution:
     async def _body(self, values: dict[str, Any]) -> Any:
         tool = self._tool
         args, kwargs = tool.parameters.spread(values)
-        value = tool.body(*args, **kwargs) if tool.is_async else await self._in_thread(partial(tool.body, *args, **kwargs))
+        value = (
+            tool.body(*args, **kwargs) if tool.is_async else await self._in_thread(partial(tool.body, *args, **kwargs))
+        )
         if inspect.isawaitable(value):
             value = await value
         if inspect.isasyncgen(value):

@@ -103,7 +103,8 @@ class Gate(Struct):
 
         def close(**outcome: Any) -> None:
             took = round((time.monotonic() - began) * 1000)
-            run.emit(entries.CallResult(call.call_id, duration_ms=took, attempts=execution.attempts, **outcome),
+            run.emit(
+                entries.CallResult(call.call_id, duration_ms=took, attempts=execution.attempts, **outcome),
             )
 
         try:
@@ -225,7 +226,8 @@ async def _examine(
     token = current_scope.set(Scope(run, scope, (), call_id))  # What it waits for is no step of a durable script.
     try:
         with run.tree.work(object()):
-            return args, await tool.assess(run, args)
+            assessment = await tool.assess(run, args)
+        return args if assessment.arguments is None else assessment.arguments, assessment
     finally:
         current_scope.reset(token)
 

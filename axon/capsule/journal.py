@@ -16,7 +16,6 @@ from axon.core.ids import lineage
 UNKNOWN_OUTCOME = "Interrupted, outcome unknown: the call may or may not have taken effect."
 
 
-
 class Record(Struct, eq=False):
     """A call, a child run or a step. It has an `outcome` once it has one that a replay can give again."""
 

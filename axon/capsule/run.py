@@ -20,7 +20,16 @@ from axon.capsule.tree import Tree
 from axon.core import entries
 from axon.core.data import plain
 from axon.core.entries import DeltaType, End, Entry, Event, Fault, RunKind, Stored, Text, Time, Usage
-from axon.core.errors import AxonError, BudgetExceeded, Cancelled, Interrupted, Parked, ProviderError, StoreError, is_resumable
+from axon.core.errors import (
+    AxonError,
+    BudgetExceeded,
+    Cancelled,
+    Interrupted,
+    Parked,
+    ProviderError,
+    StoreError,
+    is_resumable,
+)
 from axon.core.faults import located
 from axon.core.ids import now_ms, sequence
 from axon.core.recorded import as_recorded, freeze
@@ -315,7 +324,9 @@ class Run(BaseRun):
         self.delivered.set_result(None)
 
 
-def failure(error: BaseException, usage: Usage, duration_ms: int, *, fault: Fault | None = None, cut: bool) -> entries.Error:
+def failure(
+    error: BaseException, usage: Usage, duration_ms: int, *, fault: Fault | None = None, cut: bool
+) -> entries.Error:
     """The entry that closes a run which has raised `error`."""
     return entries.Error(
         usage=usage,
@@ -323,7 +334,7 @@ def failure(error: BaseException, usage: Usage, duration_ms: int, *, fault: Faul
         error=located(error),
         error_type=type(error).__name__,
         fault=fault,
-        code=error.code if isinstance(error, AxonError) else "error",
+        error_code=error.code if isinstance(error, AxonError) else "error",
         resumable=is_resumable(error),
         model=error.model if isinstance(error, ProviderError) else None,
         cut=cut,

@@ -47,6 +47,7 @@ class Assessment(NamedTuple):
     effect: Effect
     reason: str = ""
     objection: "Objection | None" = None
+    arguments: dict[str, Any] | None = None  # If the tool has converted them, by a schema that only it knows.
 
 
 DECLARED: dict[tuple[str, str], Contract] = {}  # By module and qualified name.

@@ -29,10 +29,14 @@ GRACE_SECONDS = 2  # How long other branches may start new work while a call wai
 class Tree:
     root: "Run"
 
-    def __init__(self, log: Log, setup: entries.Setup, pasts: dict[str, Past], places: Places, sync_calls: SyncCalls) -> None:
+    def __init__(
+        self, log: Log, setup: entries.Setup, pasts: dict[str, Past], places: Places, sync_calls: SyncCalls
+    ) -> None:
         self.sync_calls = sync_calls
         self.take_locks: Callable[[Run], Awaitable[None]] | None = None
-        self.closing: dict[Run, Callable[[], None]] = {}  # Cancelled runs that wait for a sync call, and how to close each.
+        self.closing: dict[
+            Run, Callable[[], None]
+        ] = {}  # Cancelled runs that wait for a sync call, and how to close each.
         self.log, self.setup, self.pasts, self.places = log, setup, pasts, places
         self.echo: Callable[[str], object] | None = None
         self.host: Host | None = None

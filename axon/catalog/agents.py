@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from axon.catalog import skills
 from axon.catalog.config import expand_path, user_folder
 from axon.catalog.files import Shelf
 from axon.core.errors import ConfigError, NotFound, clip, suggest
@@ -38,7 +39,8 @@ def find_skill(text: str, bases: Sequence[Path], where: str) -> Path:
     """By its path from one of `bases`, or by its name in their `skills` folders."""
     written, bases = expand_path(text, where), [*dict.fromkeys([*bases, user_folder("CONFIG")])]
     for base in bases:
-        for path in (base / written, base / written / "SKILL.md", base / "skills" / written / "SKILL.md"):
+        named = skills.in_folder(base / "skills").get(written, base / "skills" / written / "SKILL.md")
+        for path in (base / written, base / written / "SKILL.md", named):
             with suppress(ValueError):
                 if os.path.isfile(path):
                     return path.resolve()

@@ -81,9 +81,7 @@ def _read_flag(name: str, path: Path, tree: ast.Module) -> bool:
     for node in reversed(tree.body):
         if isinstance(node, ast.Assign | ast.AnnAssign) and re.match(rf"{name}\b", ast.unparse(node)):
             if not isinstance(node.value, ast.Constant) or not isinstance(node.value.value, bool):
-                raise ConfigError(
-                    f"{shorten(path)}:{node.lineno}: write {name} = True, as it is read without running."
-                )
+                raise ConfigError(f"{shorten(path)}:{node.lineno}: write {name} = True, as it is read without running.")
             return node.value.value
     return False
 

@@ -10,7 +10,7 @@ _NAMES = {
     r"(src/)?policy\.py": "src/policy.py",
     r"agents\.md": "AGENTS.md",
     r"(modules/[^/]+)/module\.toml": r"\1/module.toml",
-    rf"{_HOME}/skills/(?!readme\.md)([^/]+?)(/skill)?\.md": r"\1/skills/\2/SKILL.md",
+    rf"{_HOME}/skills/(?!readme\.md)([^/]+?)(/skill(?=\.md\.txt))?\.md": r"\1/skills/\2/SKILL.md",
     rf"({_HOME}/(tools|scripts)/.+|server/.+)\.py": r"\1.py",
     rf"({_HOME}/(tools|agents)/[^/]+)\.toml": r"\1.toml",
     rf"({_HOME}/prompts/.+)\.md": r"\1.md",

@@ -3,6 +3,7 @@
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from axon.cli.answers import Answer, answer, table
 from axon.cli.host import user
@@ -11,6 +12,7 @@ from axon.cli.target import choose
 from axon.core.data import as_text
 from axon.core.errors import ConfigError, clip
 from axon.core.ids import now_ms, root_of
+from axon.core.secrets import Secrets
 from axon.core.settings import Duration, read_duration
 from axon.core.shapes import Mismatch, Shape
 from axon.core.terminal import one_line, visible
@@ -22,8 +24,6 @@ from axon.runtime.trace import Span, trace
 from axon.store import approvals, audit, index
 from axon.store.connect import open_existing
 from axon.store.log import Log
-from axon.core.secrets import Secrets
-from pathlib import Path
 
 
 def main(options: Namespace) -> int:

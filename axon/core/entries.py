@@ -382,15 +382,15 @@ class Abort(End, frozen=True):
 
 class Error(End, frozen=True):
     error: str
-    error_type: str  # For people. Behaviour goes by `code` and `resumable`.
+    error_type: str  # For people. Behaviour goes by `error_code` and `resumable`.
     fault: Fault | None = None
-    code: ErrorCode = "error"
+    error_code: ErrorCode = "error"
     resumable: bool = False
     model: str | None = None  # The model that was given up on, if that ended the run.
 
     @property
     def status(self) -> str:
-        return "rejected" if self.code == "rejected" else "failed"
+        return "rejected" if self.error_code == "rejected" else "failed"
 
 
 class Time(Struct, frozen=True, gc=False):

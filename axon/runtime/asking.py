@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from axon.capsule.run import Run
 from axon.core import entries
 from axon.core.data import to_json
-from axon.core.entries import Reply, Text, Usage
+from axon.core.entries import AgentMessage, Reply, Thinking, Usage
 from axon.core.secrets import Redactor
 from axon.core.settings import Retry
 from axon.engines.base import Completion, Turn

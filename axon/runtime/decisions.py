@@ -16,8 +16,8 @@ from axon.core.settings import Budget
 from axon.core.terminal import inert
 from axon.runtime import resume
 from axon.runtime.complaints import complain, report_failure
-from axon.runtime.runs import Origin, origin
 from axon.runtime.project import Project
+from axon.runtime.runs import Origin, origin
 from axon.runtime.script import plan_script
 from axon.store import approvals
 from axon.store.log import Log

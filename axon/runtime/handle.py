@@ -71,7 +71,10 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
     return await once(
-        name, [args, kwargs] if args or kwargs else None, partial(call_step, name, partial(function, *args, **kwargs)), decode
+        name,
+        [args, kwargs] if args or kwargs else None,
+        partial(call_step, name, partial(function, *args, **kwargs)),
+        decode,
     )
 
 

@@ -40,9 +40,8 @@ from axon.runtime.history import Histories
 from axon.runtime.runs import OPERATOR, Runs, origin
 from axon.runtime.stream import Result, drain
 from axon.store import switches
-from axon.store.database import Database
+from axon.store.connect import connect
 from axon.store.log import Log
-from axon.store.sqlite import Sqlite
 from axon.toolbox.mcp import close_all
 
 Place = str | os.PathLike[str]
@@ -91,7 +90,7 @@ class Project:
         places = folders(Path(agents).resolve() if agents else None, found, None if alone else cwd)
         workdir = str(Path(workdir).resolve()) if workdir else None
         self.setup = Setup(workdir, named, any_lifecycle, cwd=str(cwd), agents=places, root=str(found or ""))
-        self._url, self._may_share = "", self.exists and not state
+        self.database_url, self._may_share = "", self.exists and not state
         self.errands: set[asyncio.Future[None]] = set()  # Runs that must end before the project closes.
         self._code = code
         self.owns_process = False
@@ -144,7 +143,7 @@ class Project:
             if name.encode() not in os.environb:  # As bytes, since cron's locale may not hold the text.
                 os.environb[name.encode()] = value.encode()
                 cleanup.callback(os.environb.pop, name.encode(), None)
-        self._url = os.environ.get("AXON_DATABASE_URL", "").strip() if self._may_share else ""
+        self.database_url = os.environ.get("AXON_DATABASE_URL", "").strip() if self._may_share else ""
         self.settings, where = read_settings(home / "axon.toml", Settings) if self.exists else (Settings(), str)
         self.where = where
         self.secrets.load(self.settings.secrets, os.environ, dotenv)
@@ -185,11 +184,11 @@ class Project:
     @property
     def is_shared(self) -> bool:
         """Whether the log is in Postgres, where other machines may use it too."""
-        return bool(self._url)
+        return bool(self.database_url)
 
     @cached_property
     def log(self) -> Log:
-        log = Log(_connect(self._url) if self._url else Sqlite(self.state), self.secrets)
+        log = Log(connect(self.database_url, self.state), self.secrets)
         self._cleanup.callback(vars(self).pop, "log")
         self._cleanup.callback(log.close)
         return log
@@ -220,7 +219,7 @@ class Project:
 
     @cached_property
     def runs(self) -> Runs:
-        runs = Runs(self.log, self.settings, self.places, self.stack, self._notify)
+        runs = Runs(self.log, self.settings, self.places, self.stack, self._notify, self._settle)
         self._cleanup.callback(vars(self).pop, "runs", None)
         runs.host = self.host
         if self.settings.otel.enabled or (self.settings.otel.enabled is None and any(map(os.getenv, _COLLECTORS))):
@@ -264,6 +263,11 @@ class Project:
 
         return await drain(await decide(self, [id], approved, by, reason, force))
 
+    async def _settle(self, root_id: str) -> None:
+        from axon.runtime.decisions import settle
+
+        await settle(self, root_id)
+
     def _notify(self, run: Run, asked: Escalating) -> None:
         from axon.runtime.decisions import notify
 
@@ -283,18 +287,6 @@ def _written_for_servers(settings: Settings) -> dict[str, str]:
         for key, text in (server.env | server.headers | {"url": server.url}).items()
         if not VARIABLE.search(text)
     }
-
-
-def _connect(url: str) -> Database:
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise ConfigError("AXON_DATABASE_URL must start with postgresql://. For SQLite, leave it unset.")
-    try:
-        from axon.store.postgres import Postgres
-    except ImportError:
-        raise ConfigError(
-            "AXON_DATABASE_URL is set, and psycopg is not installed. Install axon-runtime[postgres]."
-        ) from None
-    return Postgres(url)
 
 
 def _late(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -47,5 +47,7 @@ def _close(log: Log, root_id: str, states: tuple[str, ...], reason: Cancelled) -
         for call in past.records.values():
             if call.open and call.started:
                 scribe.emit(CallResult(call.id, False, None, journal.UNKNOWN_OUTCOME, cut=True, outcome_unknown=True))
-        scribe.emit(Abort(past.usage, past.duration_ms, str(reason), isinstance(reason, Interrupted), reason.by, cut=True))
+        scribe.emit(
+            Abort(past.usage, past.duration_ms, str(reason), isinstance(reason, Interrupted), reason.by, cut=True)
+        )
     scribe.store()

@@ -120,7 +120,12 @@ class Runs:
         tree.host = origin.get().host or self.host
         tree.expires = read_duration(settings.approvals.expires) if settings.approvals.expires else 0
         budget = settings.budget.tightened(plan.budget).overridden(setup.limits)
-        plan = replace(plan, layers=self._stack(plan.layers), budget=budget, locks=exclusive.lock_names(plan, thread.principal, setup))
+        plan = replace(
+            plan,
+            layers=self._stack(plan.layers),
+            budget=budget,
+            locks=exclusive.lock_names(plan, thread.principal, setup),
+        )
         if pasts:
             try:
                 exclusive.check_free(self.log, id, plan, setup)

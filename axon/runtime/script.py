@@ -41,7 +41,14 @@ def plan_script(project: Project, name: str, args: Mapping[str, Any] | None, thr
     if script.durable:  # A resume has only the JSON form, so the first run gets that too.
         _validate(script, project.scripts.parameters(script), given := plain(given))
     return Plan(
-        "script", script.name, _Body(project, script, given), given, thread, resumable=script.durable, source=source, exclusive=script.exclusive
+        "script",
+        script.name,
+        _Body(project, script, given),
+        given,
+        thread,
+        resumable=script.durable,
+        source=source,
+        exclusive=script.exclusive,
     )
 
 
@@ -115,7 +122,11 @@ class _Body:
         args, kwargs = parameters.spread(_validate(self.script, parameters, given))
         # Where nothing else needs the loop, a sync main stays on it, so that Ctrl-C can unwind it.
         inline = inspect.iscoroutinefunction(main) or (self.project.owns_process and run.parent is None)
-        value = main(*args, **kwargs) if inline else await run.call_sync(f"the script {run.name}", partial(main, *args, **kwargs))
+        value = (
+            main(*args, **kwargs)
+            if inline
+            else await run.call_sync(f"the script {run.name}", partial(main, *args, **kwargs))
+        )
         if inspect.isasyncgen(value) or inspect.isgenerator(value):
             raise ConfigError(f"{shorten(self.script.path)}: main cannot yield. Print, or return a value.")
         while inspect.isawaitable(value):

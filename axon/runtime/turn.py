@@ -14,7 +14,7 @@ from axon.capsule.run import Plan, Run
 from axon.capsule.scope import Scope, current_scope
 from axon.catalog.config import user_folder
 from axon.core import entries
-from axon.core.entries import Entry, Reply, Text, UserMessage
+from axon.core.entries import AgentMessage, Entry, Reply, UserMessage
 from axon.core.errors import (
     Conflict,
     ContextOverflow,
@@ -148,8 +148,7 @@ class TurnLoop(Struct):
             except Mismatch as fault:
                 if (repairs := repairs + 1) > REPAIRS:
                     raise InvalidOutput(f"After {REPAIRS} repairs, the reply does not fit output=: {fault}") from None
-                run.emit(UserMessage(f"That does not fit the schema: {fault}\nSend corrected JSON only.")
-                )
+                run.emit(UserMessage(f"That does not fit the schema: {fault}\nSend corrected JSON only."))
         raise TurnLimitError(f"The model was still calling tools after {asked} replies. Raise max_turns for more.")
 
     async def _take_thread(self, run: Run, toolset: Toolset) -> History:

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from axon.capsule.exits import unwrap
 from axon.capsule.run import Run
-from axon.core.errors import ConfigError
+from axon.core.errors import ConfigError, StoreError
 from axon.core.ids import root_of
 from axon.core.threads import invoke
 from axon.runtime.complaints import complain, report_failure
@@ -28,7 +28,7 @@ from axon.server.endpoint import Endpoint
 from axon.server.events import read_body, send_stream
 from axon.server.mcp import http
 from axon.server.openapi import document
-from axon.server.responses import failure, json, respond
+from axon.server.responses import CODES, Failure, failure, json, respond
 
 
 def build(project: Project, dev: bool) -> ASGIApp:
@@ -84,7 +84,7 @@ class App:
         self._auth.check_host(request)
         path = request.scope["path"].removesuffix("/" if request.scope["raw_path"].endswith(b"/") else "")
         if path == "/health" and request.method in ("GET", "HEAD"):
-            return json({"status": "ok"})
+            return self._health()
         matches = [(endpoint, found) for endpoint in self._endpoints if (found := endpoint.pattern.match(path))]
         endpoint, found = next((match for match in matches if match[0].takes(request.method)), (None, None))
         request.scope["path_params"] = found.groupdict() if found else {}
@@ -104,6 +104,13 @@ class App:
                 raise HTTPException(400, "A path may not lead upwards or out.")
         origin.set(Origin(caller.principal, self._project.log.thread(caller.principal), partial(_started, caller)))
         return await self._pass(endpoint, 0, request)
+
+    def _health(self) -> Response:
+        try:
+            self._project.log.check_health()
+        except StoreError:  # The request that met the failure has reported it.
+            return json(Failure("The log cannot be used.", CODES[503]), 503)
+        return json({"status": "ok"})
 
     async def _pass(self, endpoint: Endpoint, depth: int, request: Request) -> object:
         if depth < len(self._middleware):

@@ -76,7 +76,7 @@ def _error(data: Data) -> Data:
     code = _ERROR_CODES.get(data["error_type"], "error")
     model, _, rest = data["error"].partition(" ")
     names_model = code in ("provider", "context_overflow") and rest.startswith("failed")
-    return {"code": code, "resumable": code in _RESUMABLE_CODES, "model": model if names_model else None}
+    return {"error_code": code, "resumable": code in _RESUMABLE_CODES, "model": model if names_model else None}
 
 
 _ADDED_FIELDS: dict[str, Callable[[Data], Data]] = {

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from math import inf
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
-import msgspec
 from msgspec import Struct
 
 from axon.core.data import to_json

@@ -67,7 +67,9 @@ def export(log: Log, thread_ids: Sequence[str]) -> Iterator[bytes]:
             raise NotFound(f"There is no thread {clip(id, 80)!r}.")
         yield _encode(Export(log.database.format, len(rows)))
         yield from (_encode(Thread(*row[:6], hash=row[6].hex())) for row in rows)  # type: ignore[misc]
-        select = "SELECT position, id, type, thread_id, run_id, ms, seq, payload, hidden, hash, format FROM entries WHERE"
+        select = (
+            "SELECT position, id, type, thread_id, run_id, ms, seq, payload, hidden, hash, format FROM entries WHERE"
+        )
         found: Iterable[Any] = log.scan(f"{select} position > ? ORDER BY position", (), 0, at=0)
         if wanted:
             each = (log.scan(f"{select} thread_id = ? AND seq > ? ORDER BY seq", (id,), 0, at=6) for id in wanted)
@@ -125,7 +127,9 @@ class _Loader:
             raise ValueError(f"the thread {self._threads[thread].name or thread} is here already, with another history")
         if seq > stored:
             entry = Event(id, type, thread, run, line.time, read_payload(id, type, json, line.format))
-            self._batch.append((entry, (id, type, thread, run, root_of(id), ms, seq, json.decode(), line.hidden, link, line.format)))
+            self._batch.append(
+                (entry, (id, type, thread, run, root_of(id), ms, seq, json.decode(), line.hidden, link, line.format))
+            )
             if len(self._batch) >= BATCH:
                 self._store()
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from axon.capsule.policy import Layer, matches
 from axon.capsule.scope import current_scope
 from axon.capsule.tool import Assessment, Contract, Effect, Tool
-from axon.core.entries import CallOutput
+from axon.core.entries import CallStdout
 from axon.core.errors import ConfigError, ProviderError, ToolError, suggest
 from axon.core.secrets import Secrets
 from axon.core.settings import McpServer
@@ -148,7 +148,7 @@ class Server:
             for_model = run.kind == "turn" and scope.parent is run.scope
 
             def report(progress: Any) -> None:
-                run.emit("capsule:stdout", CallOutput(call_id, progress))
+                run.emit(CallStdout(call_id, progress))
 
             async def send(link: "Link") -> Any:
                 await link.listing()  # Otherwise the SDK lists the tools after the call, which could then fail.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from axon.capsule.run import Run
-from axon.core.entries import CallOutput
+from axon.core.entries import CallStderr, CallStdout
 from axon.core.errors import ToolError
 from axon.core.secrets import Redactor
 from axon.toolbox.disk import scope
@@ -57,9 +57,9 @@ async def run(
 class Output:
     """One of a command's streams. It goes to the log line by line, masked."""
 
-    def __init__(self, run: Run, call_id: str, type: str) -> None:
+    def __init__(self, run: Run, call_id: str, stream: type[CallStdout | CallStderr]) -> None:
         self.ended = run.loop.create_future()
-        self._run, self._call_id, self._type = run, call_id, type
+        self._run, self._call_id, self._stream = run, call_id, stream
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._redactor = Redactor(run.log.secrets)
         self._head = self._tail = self._line = ""
@@ -72,7 +72,7 @@ class Output:
             text, self._line = text + self._line, ""
         text = self._redactor.feed(text) + (self._redactor.flush() if last else "")
         if text and self._length < STREAMED_CHARACTERS:
-            self._run.emit(self._type, CallOutput(self._call_id, text))
+            self._run.emit(self._stream(self._call_id, text))
         room = KEPT_CHARACTERS - len(self._head)
         self._head, self._tail = self._head + text[:room], (self._tail + text[room:])[-KEPT_CHARACTERS:]
         self._length += len(text)
@@ -88,7 +88,7 @@ class Process(asyncio.SubprocessProtocol):
 
     def __init__(self, run: Run, call_id: str, whole: int) -> None:
         self.exited, self.overflowed = run.loop.create_future(), run.loop.create_future()
-        self.streams = [Output(run, call_id, "capsule:stdout"), Output(run, call_id, "capsule:stderr")]
+        self.streams = [Output(run, call_id, CallStdout), Output(run, call_id, CallStderr)]
         self.code: int | None = None
         self.stdout = self.stderr = ""
         self.raw, self._whole = bytearray(), whole

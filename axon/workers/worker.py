@@ -60,7 +60,12 @@ class Worker:
         """procrastinate gives up when the database goes away, so it is started again."""
         while self._concurrency:
             connector = procrastinate.PsycopgConnector(
-                conninfo=self._queue.database.conninfo, configure=_configure, min_size=1, max_size=3, timeout=5, reconnect_timeout=5
+                conninfo=self._queue.database.conninfo,
+                configure=_configure,
+                min_size=1,
+                max_size=3,
+                timeout=5,
+                reconnect_timeout=5,
             )
             app = procrastinate.App(connector=connector)
             app.task(name=TASK)(self._take)
