@@ -1,5 +1,7 @@
 """The handle. Scripts get this package as the global `axon`; any other module may import it."""
 
+import sys
+
 TYPE_CHECKING = False  # Importing `typing` would be most of the time that `axon --help` takes.
 
 __version__ = "0.1.0"
@@ -67,10 +69,22 @@ else:
         for name in names.split()
     }
 
+    _CONTEXTUAL = ("root", "workdir", "principal")  # These depend on who asks, so they are never stored.
+
+    class _Handle(type(sys)):
+        """This module's class. A value assigned to a contextual name would hold for every caller in the process."""
+
+        def __setattr__(self, name, value):
+            if name in _CONTEXTUAL:
+                raise AttributeError(f"axon.{name} is read-only: each run has its own. Use a variable of your own.")
+            super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Handle
+
     def __getattr__(name):
         from importlib import import_module
 
-        if name in ("root", "workdir", "principal"):  # These depend on who asks, so they are never cached.
+        if name in _CONTEXTUAL:
             return getattr(import_module("axon.runtime.handle"), name)()
         if name not in _HOMES:
             raise AttributeError(f"module 'axon' has no attribute {name!r}", name=name)
@@ -78,4 +92,4 @@ else:
         return value
 
     def __dir__():
-        return [*_HOMES, "root", "workdir", "principal"]
+        return [*_HOMES, *_CONTEXTUAL]

@@ -81,7 +81,7 @@ def test_a_principal_is_sent_only_messages_and_pathways(users, model):
     model.replies(call("lookup"), error(400, "private failure"))
     server = users.serve()
     entries = server.entries("/api/go", headers=ANN)
-    assert set(kinds(entries)) == {"pathway:start", "user:message", "pathway:error"}
+    assert set(kinds(entries)) == {"pathway:start", "pathway:error"}
     run = f"/_axon/runs/{entries[0]['run_id']}"
     seen = [entries, server.entries(f"{run}/entries", headers=ANN), server.get(run, headers=ANN).text]
     assert "private" not in str([*seen, server.get(f"/_axon/threads/{entries[0]['thread_id']}", headers=ANN).text])

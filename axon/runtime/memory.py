@@ -10,6 +10,7 @@ from urllib.parse import quote
 from axon.catalog.config import expand_path, user_folder
 from axon.core.errors import ConfigError
 from axon.runtime.agents import Profile
+from axon.runtime.privacy import ANONYMOUS
 from axon.runtime.project import Project
 from axon.runtime.runs import OPERATOR
 from axon.runtime.slates import SharedSlate, Slate
@@ -19,11 +20,18 @@ MOST_RECALLED = 100_000
 _HEAD = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
-def slate_for(project: Project, agent: Profile, principal: str) -> Slate:
-    """Only the operator's can lie outside the state folder, where another principal's model might read it."""
-    if principal != OPERATOR:
-        name = f"{sha256(principal.encode(errors='surrogatepass')).hexdigest()[:32]}.md"
-        return _slate(project, _others(agent, project.state) / name)
+def slate_for(project: Project, agent: Profile, principal: str) -> Slate | None:
+    """A principal's memory. Anonymous callers have none, since they cannot be told apart."""
+    if principal == ANONYMOUS:
+        return None
+    if principal == OPERATOR:
+        return _operator_slate(project, agent)
+    name = f"{sha256(principal.encode(errors='surrogatepass')).hexdigest()[:32]}.md"
+    return _slate(project, _others(agent, project.state) / name)
+
+
+def _operator_slate(project: Project, agent: Profile) -> Slate:
+    """Only this one can lie outside the state folder, where another principal's model might read it."""
     if written := agent.settings.memory.path:
         return Slate(agent.home / expand_path(written, f"{agent.where(('memory', 'path'))}: memory.path"))
     return _slate(project, project.state / "memory" / f"{_name(agent)}.md")
@@ -35,7 +43,7 @@ def slates(project: Project, agent: Profile) -> list[Slate]:
     if project.is_shared:
         stored = (project.state / name for (name,) in project.log.query("SELECT name FROM memories"))
         paths |= {path for path in stored if path.parent == folder}
-    return [slate_for(project, agent, OPERATOR), *(_slate(project, path) for path in sorted(paths))]
+    return [_operator_slate(project, agent), *(_slate(project, path) for path in sorted(paths))]
 
 
 def _slate(project: Project, path: Path) -> Slate:

@@ -22,8 +22,9 @@ from axon.core.shapes import Shape, shape_of
 from axon.engines.models import Model
 from axon.runtime.agents import Profile
 from axon.runtime.attachments import Source, attach
+from axon.runtime.privacy import is_own
 from axon.runtime.project import Project
-from axon.runtime.runs import MAX_DEPTH
+from axon.runtime.runs import MAX_DEPTH, origin
 from axon.runtime.turn import TurnLoop
 
 Text = str | Sequence[str]
@@ -33,6 +34,7 @@ DEFAULT_DEPTH = 3
 class Options(TypedDict, total=False):
     thread: str | None
     fresh: bool
+    from_user: bool
     agent: str | None
     model: str | None
     skill: str | None
@@ -49,9 +51,18 @@ def prepare_turn(project: Project, prompt: Text, output: Any, options: Options) 
     if isinstance(output, dict | list | str):
         raise ConfigError(f"output= takes a type, such as a dataclass, and not {clip(repr(output), 60)}.")
     shape = None if output is None else shape_of(output)
-    return _loop(
-        project, project.current_setup(), _message(prompt, options.get("attachments") or (), shape), shape, options
-    )
+    setup = project.current_setup()
+    message = _message(prompt, options.get("attachments") or (), shape)
+    return _loop(project, setup, _attributed(message, options.get("from_user"), setup), shape, options)
+
+
+def _attributed(message: UserMessage, from_user: bool | None, setup: Setup) -> UserMessage:
+    """Marks what the principal wrote. Files count as its own only if the request says so."""
+    if from_user is None:
+        return replace(message, from_user=is_own(message.content, setup, origin.get().sender))
+    if not isinstance(from_user, bool):
+        raise ConfigError(f"from_user= takes True or False, and not {clip(repr(from_user), 60)}.")
+    return replace(message, from_user=from_user, files_from_user=from_user)
 
 
 def plan_resumed_turn(project: Project, past: Past, setup: Setup) -> Plan:

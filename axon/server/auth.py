@@ -1,9 +1,7 @@
 """Decides who a request is from, and whether it may go on."""
 
-import math
 import os
 import secrets
-import time
 from collections.abc import Callable
 from hmac import compare_digest, digest
 from typing import Any
@@ -15,10 +13,11 @@ from starlette.requests import Request
 from axon.core.errors import ConfigError, clip
 from axon.core.settings import LOOPBACK, read_rate
 from axon.core.threads import invoke
+from axon.runtime.privacy import ANONYMOUS
 from axon.runtime.project import Project
 from axon.runtime.runs import OPERATOR
-from axon.server.caller import ANONYMOUS
 from axon.server.endpoint import Access
+from axon.server.throttle import Guesses, Rates
 from axon.store.sqlite import make_private
 
 
@@ -45,7 +44,8 @@ class Auth:
         self._tokens = [token.encode() for token in (operator_token(project), *[dev_token(project)] * dev)]
         self._authenticate, self._dev = authenticate, dev
         self._origins = project.settings.server.cors_origins
-        self._rates, self._failures = (Rates(*read_rate(project.settings.server.rate)) for _ in range(2))
+        rate = read_rate(project.settings.server.rate)
+        self._rates, self._guesses = Rates(*rate), Guesses(*rate)
 
     async def admit(self, request: Request, access: Access) -> str:
         """The caller's principal."""
@@ -54,9 +54,15 @@ class Auth:
         if access == "anyone":
             self._rates.spend(f"{ANONYMOUS} {address}")
             return ANONYMOUS
-        principal = await self._identify(request, address)
-        if not principal and self._dev and not foreign and "authorization" not in request.headers:
-            principal = OPERATOR if f"{request.scope['path']}/".startswith("/api/") else None
+
+        async def identify() -> str | None:
+            principal = await self._identify(request)
+            if not principal and self._dev and not foreign and "authorization" not in request.headers:
+                return OPERATOR if f"{request.scope['path']}/".startswith("/api/") else None
+            return principal
+
+        credentials = request.headers.get("authorization", "") + request.headers.get("cookie", "")
+        principal = await self._guesses.check(address, credentials, identify)
         if not principal:
             message = "Send a valid token, as `Authorization: Bearer TOKEN`."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
@@ -89,41 +95,17 @@ class Auth:
                 raise HTTPException(403, "Requests from other origins are refused. See [server] cors_origins.")
         return foreign
 
-    async def _identify(self, request: Request, address: str) -> str | None:
+    async def _identify(self, request: Request) -> str | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and any(
             compare_digest(token.strip().encode("latin-1"), own) for own in self._tokens
         ):
             return OPERATOR
-        self._failures.spend(address, 0)
         name = await invoke(self._authenticate, request) if self._authenticate else None
         if name is None or name is False or name == "":
-            self._failures.spend(address)
             return None
         if not isinstance(name, str) or not name.isprintable():
             raise ConfigError(f"server/auth.py: authenticate returned {clip(repr(name), 80)}. Return a name, or None.")
         if name in (OPERATOR, ANONYMOUS):  # Or else a user who signs up under that name would have those threads.
             raise HTTPException(403, f"The name {name!r} is reserved.")
         return name
-
-
-class Rates:
-    """A bucket of tokens for each key, kept as the time at which it is full again."""
-
-    def __init__(self, count: int, seconds: float) -> None:
-        self._count, self._seconds, self._cost = count, seconds, seconds / count
-        self._full_at: dict[str, float] = {}
-        self._sweep_at = 1024
-
-    def spend(self, key: str, count: int = 1) -> None:
-        """With a `count` of 0, it only checks that there is a token left."""
-        now = time.monotonic()
-        full_at = max(self._full_at.get(key, now), now) + self._cost
-        if (wait := full_at - now - self._seconds) > 1e-6:
-            said = f"That is over {self._count:,} requests in {self._seconds} s (server.rate). Slow down."
-            raise HTTPException(429, said, {"Retry-After": str(math.ceil(wait))})
-        if count:
-            self._full_at[key] = full_at
-        if len(self._full_at) > self._sweep_at:
-            self._full_at = {key: at for key, at in self._full_at.items() if at > now}
-            self._sweep_at = 1024 + 2 * len(self._full_at)

@@ -17,7 +17,7 @@ class Chat(Struct, forbid_unknown_fields=True):
 async def chat(request: Request) -> Response:
     """Send a message to the default agent, and stream the turn."""
     body = await read_body(request, Chat)
-    return send_stream(request, handle.stream(body.message, thread=body.thread))
+    return send_stream(request, handle.stream(body.message, thread=body.thread, from_user=True))
 
 
 CHAT = Endpoint("POST", "/api/chat", chat, "principal", body=Chat, returns="entries")

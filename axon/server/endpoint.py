@@ -9,7 +9,10 @@ Access = Literal["anyone", "principal", "operator"]
 
 
 class Endpoint:
-    """With no `method`, it takes any. `returns` is a type, or "entries" for a stream."""
+    """One route. With no `method`, it takes any. `returns` is a type, or "entries" for a stream.
+
+    With `shared_threads`, a thread's name means the same thread for all of its anonymous callers.
+    """
 
     def __init__(
         self,
@@ -21,9 +24,11 @@ class Endpoint:
         body: Any = None,
         returns: Any = None,
         query: tuple[str, ...] = (),
+        shared_threads: bool = False,
     ) -> None:
         self.method, self.handler, self.access = method, handler, access
         self.body, self.returns, self.query = body, returns, query
+        self.shared_threads = shared_threads
         self.pattern, self.path, converters = compile_path(path)
         self.parameters = tuple(converters)
         # A fixed segment beats a parameter, which beats a catch-all; and a named method beats any.

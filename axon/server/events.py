@@ -21,12 +21,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 @overload
 def define_event_handler(function: F, /) -> F: ...
 @overload
-def define_event_handler(*, auth: bool = True) -> Callable[[F], F]: ...
-def define_event_handler(function: Any = None, /, *, auth: bool = True) -> Any:
-    """Marks a route file's handler. With `auth=False` anyone may call it, so it must check the caller itself."""
+def define_event_handler(*, auth: bool = True, shared_threads: bool = False) -> Callable[[F], F]: ...
+def define_event_handler(function: Any = None, /, *, auth: bool = True, shared_threads: bool = False) -> Any:
+    """Marks a route file's handler. With `auth=False` anyone may call it, so it must check the caller itself.
+
+    A thread's name then lasts for one HTTP request, unless `shared_threads` lets all callers share it.
+    """
 
     def mark(function: Any) -> Any:
         function.__axon_auth__ = auth is not False
+        function.__axon_shared__ = shared_threads is True
         return function
 
     return mark if function is None else mark(function)
@@ -67,7 +71,7 @@ async def read_body(event: Request, kind: Any = None) -> Any:
 def send_stream(event: Request, entries: AsyncIterable[Entry]) -> Response:
     """Server-sent events, one for each entry. The run goes on if the client leaves."""
     if isinstance(entries, Stream):
-        entries.run.streamed = True
+        caller_of(event).note_streamed(entries.run_id, output=True)
         return EntryStream(caller_of(event), entries.feed)
     if not isinstance(entries, AsyncIterable):
         raise ConfigError(

@@ -84,7 +84,8 @@ def _endpoint(project: Project, path: Path, method: str | None, url: str) -> End
     called = {ast.unparse(call.func).removeprefix("axon."): call.args for call in calls}
     body = names.get(ast.unparse(kinds[0])) if (kinds := called.get("read_body", [])[1:]) else None
     access: Any = "principal" if handler.__axon_auth__ else "anyone"
-    return Endpoint(method, url, handler, access, body=body, returns="entries" if "send_stream" in called else None)
+    returns = "entries" if "send_stream" in called else None
+    return Endpoint(method, url, handler, access, body=body, returns=returns, shared_threads=handler.__axon_shared__)
 
 
 def _broken(message: str) -> Callable[..., Any]:

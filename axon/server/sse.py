@@ -23,6 +23,7 @@ from axon.runtime.log_feed import LogFeed
 from axon.runtime.project import Project
 from axon.server.caller import Caller, caller_of
 from axon.store import index
+from axon.store.log import Log
 
 SEND_SECONDS = 60
 WRITE_BYTES = 1 << 16
@@ -145,7 +146,7 @@ class IterableFeed:
             self.run_id = root_of(self.ready[0].run_id)
         elif self._pump.done():
             self._pump.result()
-        elif runs := [run for run in self._caller.runs if run not in self._earlier]:
+        elif runs := [run for run in self._caller.runs if run not in self._earlier and self._caller.sees_run(run.id)]:
             self.run_id = runs[-1].id
 
     async def fill(self) -> bool:
@@ -178,6 +179,7 @@ class IterableFeed:
             async for entry in entries:
                 if not isinstance(entry, Event):
                     raise ConfigError(f"send_stream got {clip(repr(entry), 80)}, which is not an entry.")
+                self._caller.note_streamed(root_of(entry.run_id), output=False)
                 self.ready.append(entry)
                 self._news.set()
                 last = entry.type
@@ -196,14 +198,19 @@ def follow(request: Request, run_id: str) -> Response:
     """A run's entries, from its start or from after `Last-Event-ID`."""
     project, caller = Project.current(), caller_of(request)
     log, last = project.log, request.headers.get("last-event-id")
-    log.flush()
-    row = index.run(log, run_id, caller.only)
+    row = caller.find_run(run_id)
     if last and not last.startswith(f"{run_id}."):
         raise NotFound(f"Last-Event-ID {clip(last, 80)!r} is not an entry of the run {run_id}.")
     after = index.position(log, last) if last else 0
-    if row.status not in GOING and not log.read_run(run_id, after)[0]:
+    if row.status not in GOING and not _has_more(log, run_id, after):
         return Response(status_code=204, headers={"X-Axon-Run": run_id})  # This stops a browser's reconnecting.
     if not (run := project.runs.live.get(run_id)):
         return EntryStream(caller, LogFeed(project.runs, run_id, after, deltas=row.status in GOING))
     so_far = not last or "so_far" in request.query_params  # One who rejoins may have a message's start already.
     return EntryStream(caller, Feed(run, after=after, so_far=so_far))
+
+
+def _has_more(log: Log, run_id: str, after: int) -> bool:
+    """A run that had ended before it was streamed has `stream:opened` after its end, which is nothing to rejoin for."""
+    page, _ = log.read_run(run_id, after)
+    return any(entry.type != "stream:opened" for entry in page)

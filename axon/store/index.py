@@ -1,13 +1,14 @@
 """Looks up runs and threads in the tables that index the log."""
 
 from collections.abc import Iterator
+from itertools import islice
 from math import inf
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from axon.core.entries import PAYLOADS, Call, Setup
+from axon.core.entries import PAYLOADS, Call, Setup, Start, Streamed
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.store.log import Log
@@ -63,8 +64,29 @@ def run(log: Log, id: str, principal: str | None = None) -> RunRow:
 
 def setup(log: Log, root_id: str) -> Setup:
     """How a run was started. An unknown one, or one that is below another, has the defaults."""
-    first = next(log.read_tree(root_id), None)
-    return getattr(first and first.payload, "setup", None) or Setup()
+    first = start(log, root_id)
+    return first.setup if first and first.setup else Setup()
+
+
+def start(log: Log, run_id: str) -> Start | None:
+    """The payload that opened a run."""
+    first = next(log.read_tree(run_id), None)
+    return first.payload if first and isinstance(first.payload, Start) else None
+
+
+def streamed(log: Log, run_id: str) -> Streamed | None:
+    """How a route sent the run to its principal, if one did. Only a root run can have been sent."""
+    sql = "SELECT payload FROM entries WHERE root_id = ? AND type = 'stream:opened' ORDER BY position LIMIT 1"
+    for (payload,) in log.query(sql, run_id):
+        return msgspec.json.decode(payload, type=Streamed)
+    return None
+
+
+def run_ids(log: Log, thread_id: str, most: int | None = None) -> Iterator[str]:
+    """The ids of a thread's turns and root runs, the newest first."""
+    condition = "thread_id = ? AND (kind = 'turn' OR parent_id IS NULL) AND id < ? ORDER BY id DESC"
+    rows = log.scan(f"SELECT id FROM runs WHERE {condition}", (thread_id,), "~", at=0)
+    return (id for (id,) in islice(rows, most))
 
 
 def tree(log: Log, id: str) -> list[RunRow]:
@@ -101,12 +123,17 @@ def runs(log: Log, limit: int, cursor: str | None = None, **equal: str | None) -
     return Page(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
 
 
-def threads(log: Log, limit: int, cursor: str | None = None, **equal: str | None) -> Page[ThreadRow]:
-    """The newest first."""
+def threads(
+    log: Log, limit: int, cursor: str | None = None, *, nested: bool = True, **equal: str | None
+) -> Page[ThreadRow]:
+    """The newest first. Without `nested`, it leaves out the fresh threads that runs made for the runs below them."""
     ms, _, id = (cursor or f"{10**17}:").partition(":")
     if not (ms.isascii() and ms.isdigit() and len(ms) <= 18):
         raise _bad_cursor(str(cursor))
     condition, values = _matching(equal)
+    if not nested:
+        has_root_run = "EXISTS (SELECT 1 FROM runs WHERE thread_id = threads.id AND parent_id IS NULL)"
+        condition += f" AND (name IS NOT NULL OR {has_root_run})"
     condition += " AND (created_ms, id) < (?, ?) ORDER BY created_ms DESC, id DESC LIMIT ?"
     rows = select(log, ThreadRow, _THREADS, condition, *values, int(ms), id, limit + 1)
     return Page(rows[:limit], f"{rows[limit - 1].created_ms}:{rows[limit - 1].id}" if len(rows) > limit else None)

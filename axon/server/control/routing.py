@@ -1,13 +1,16 @@
 """How a route of the control API is declared, and how it reads its query."""
 
+import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 
 from axon.core.errors import InputError, clip
 from axon.server.endpoint import Access, Endpoint
+from axon.store.index import Page
 
+T = TypeVar("T")
 LONGEST_PAGE = 1000
 ENDPOINTS: list[Endpoint] = []
 PAGING = ("limit", "cursor")
@@ -33,3 +36,18 @@ def number(request: Request, name: str, default: int, least: int, most: int) -> 
 
 def page_size(request: Request, usual: int = 50) -> int:
     return number(request, "limit", usual, 1, LONGEST_PAGE)
+
+
+async def filtered_page(
+    request: Request, read: Callable[[int, str | None], Page[T]], keep: Callable[[T], bool]
+) -> Page[T]:
+    """The page that the request asks for, of the rows that `keep` accepts. `read` takes a limit and a cursor."""
+    limit, cursor = page_size(request), request.query_params.get("cursor")
+    items: list[T] = []
+    while True:
+        page = read(limit - len(items), cursor)
+        items += filter(keep, page.items)
+        cursor = page.next_cursor
+        if cursor is None or len(items) == limit:
+            return Page(items, cursor)
+        await asyncio.sleep(0)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -26,7 +27,7 @@ from axon.runtime.script import plan_script
 from axon.runtime.trace import Span, trace
 from axon.server import attending, sse
 from axon.server.caller import Caller, caller_of
-from axon.server.control.routing import PAGING, choice, page_size, route
+from axon.server.control.routing import PAGING, choice, filtered_page, route
 from axon.server.control.threads import title
 from axon.server.events import read_body
 from axon.server.responses import json
@@ -115,8 +116,7 @@ def _once(project: Project, key: str, body: NewRun) -> str:
 
 async def summarize(caller: Caller, run_id: str) -> Summary:
     log, report, after = Project.current().log, Report(), 0
-    log.flush()
-    status = Project.current().runs.status(index.run(log, run_id, caller.only).id)
+    status = Project.current().runs.status(caller.find_run(run_id).id)
     while True:
         page, after = log.read_run(run_id, after)
         if not page:
@@ -138,9 +138,11 @@ async def list_runs(request: Request) -> object:
     """List runs that no other run started, the newest first."""
     log, query = Project.current().log, request.query_params.get
     recover(log)
-    principal = caller_of(request).only or query("principal")
-    filters = {"principal": principal, "status": choice(request, "status", STATES), "thread_id": query("thread_id")}
-    page = index.runs(log, page_size(request), query("cursor"), **filters)
+    caller = caller_of(request)
+    principal = caller.only or query("principal")
+    status = choice(request, "status", STATES)
+    read = partial(index.runs, log, principal=principal, status=status, thread_id=query("thread_id"))
+    page = await filtered_page(request, read, lambda row: caller.sees_run(row.id))
     rows = [TitledRun(**asdict(row), title=title(request, log.read_tree(row.id))) for row in page.items]
     return Page(rows, page.next_cursor)
 
@@ -181,7 +183,6 @@ async def answer_question(request: Request) -> object:
 async def cancel_run(request: Request) -> object:
     """Cancel a run, whichever process has it."""
     project, caller = Project.current(), caller_of(request)
-    project.log.flush()
-    row = index.run(project.log, request.path_params["id"], caller.only)
+    row = caller.find_run(request.path_params["id"])
     await project.runs.cancel(row.id, caller.principal)
     return await summarize(caller, row.id)

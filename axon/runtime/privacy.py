@@ -1,0 +1,99 @@
+"""Decides, as a run starts, what of it is its principal's business. The answers are stored in its entries."""
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from hashlib import sha256
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from axon.capsule.run import Plan
+from axon.capsule.scope import Scope
+from axon.core.data import plain
+from axon.core.entries import Setup
+from axon.store import index
+from axon.store.log import Log, Thread
+
+ANONYMOUS = "anonymous"
+
+
+class Sender(Protocol):
+    """The HTTP request that a run is started for."""
+
+    def wrote(self, text: str) -> bool:
+        """Whether the text is one of the request's strings."""
+
+
+def strings_in(data: object) -> Iterator[str]:
+    """Every string value in JSON data, at any depth."""
+    pending = [data]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict):
+            pending += value.values()
+        elif isinstance(value, list | tuple):
+            pending += value
+
+
+def normalize(text: str) -> str:
+    """The form in which texts are compared, so that a route may trim a message or change its line ends."""
+    return " ".join(text.split())
+
+
+def remember_own_words(setup: Setup, plan: Plan, sender: Sender | None) -> Setup:
+    """Notes which of a script's arguments its principal wrote, since a resume no longer has the HTTP request."""
+    if sender is None or plan.kind != "script":
+        return setup
+    digests = {_digest(text) for text in strings_in(plain(plan.args)) if sender.wrote(text)}
+    return replace(setup, own_words=tuple(sorted(digests)))
+
+
+def is_own(text: str, setup: Setup, sender: Sender | None) -> bool:
+    """Whether the principal wrote the text."""
+    if setup.own_words and _digest(text) in setup.own_words:
+        return True
+    return sender is not None and sender.wrote(text)
+
+
+def is_concealed(plan: Plan, thread: Thread, above: Scope | None, setup: Setup, sender: Sender | None) -> bool:
+    """Whether a run is the project's own business. All that is below such a run is hidden with it."""
+    if plan.fresh:
+        return True
+    if above and (above.call_id or above.run.kind != "script"):
+        return True
+    if plan.message is None or plan.message.from_user:
+        return False
+    # The reply to a prompt of the project's is meant for the principal, unless it is given in a side thread.
+    is_aside = thread.id != above.run.root.thread.id if above else plan.thread is not None
+    name = plan.thread or thread.name or thread.id
+    return is_aside and not is_own(name, setup, sender)
+
+
+def visitor_thread(log: Log, visit: str, name: str) -> Thread:
+    """The thread that a name means for one anonymous HTTP request.
+
+    All such callers are one principal, so a name holds only within the request. The id of a thread that has no name
+    cannot be guessed, so it holds for whoever was told it.
+    """
+    thread = log.thread(ANONYMOUS, name)
+    row = index.thread(log, thread.id)
+    if row and row.name is None:
+        return thread
+    _explain_visitor_threads()
+    return Thread(f"th_{sha256(f'{visit} {name}'.encode()).hexdigest()[:32]}", ANONYMOUS)
+
+
+@cache
+def _explain_visitor_threads() -> None:
+    """Says once in a process why a webhook's thread starts empty each time."""
+    sys.stderr.write(
+        "axon: In a route with auth=False, a thread's name lasts for one request. If all of the route's callers "
+        "may share its threads, use @define_event_handler(auth=False, shared_threads=True).\n"
+    )
+
+
+def _digest(text: str) -> str:
+    return sha256(normalize(text).encode(errors="surrogatepass")).hexdigest()[:32]
