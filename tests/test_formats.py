@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from axon.store.database import FORMAT
+from tests.conftest import bearer
 
 pytestmark = pytest.mark.stores
 FORMATS = Path(__file__).with_name("formats")
@@ -213,3 +214,16 @@ def test_an_exception_of_the_authors_own_decides_nothing_by_its_name(project):
         raise Rejected("by me")
     """)
     assert project.json("run", "-s", "main", code=1)["status"] == "failed"
+
+
+def test_a_principal_still_reads_an_old_chat_but_not_the_prompts_of_a_script(project, store):
+    install(project, store, FORMATS / "1")
+    project.sql("UPDATE threads SET principal = 'ann'")
+    project.sql("UPDATE runs SET principal = 'ann'")
+    project.write("server/auth.py", "def authenticate(request): return 'ann'")
+    server = project.serve()
+    server.headers.update(bearer("ann"))
+    threads = server.get("/_axon/threads").json()["items"]
+    seen = "".join(server.get(f"/_axon/threads/{thread['id']}").text for thread in threads)
+    assert seen.count("Hello, wörld") >= 2
+    assert "Say parked" not in seen

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from axon.capsule import exits
 from axon.capsule.budget import Meter
@@ -61,6 +62,7 @@ class Plan(Struct):
     message: entries.UserMessage | None = None  # A turn's.
     exclusive: bool = False  # A script's EXCLUSIVE.
     locks: tuple[str, ...] = ()
+    concealed: bool = False
 
     def start(
         self, kind: type[S], principal: str, setup: entries.Setup | None, parent_id: str | None, **more: Any
@@ -81,7 +83,6 @@ class BaseRun:
         self.streaming: dict[str, tuple[Any, list[str]]] = {}
         self.usage = Usage()
         self.text = ""
-        self.streamed = False
         self.value: Any = None
         self.error: BaseException | None = None
         self.stopped: AxonError | None = None
@@ -92,6 +93,11 @@ class BaseRun:
     @property
     def can_resume(self) -> bool:
         return False
+
+    @property
+    def store_error(self) -> AxonError | None:
+        """Why its entries stop short of a closing one, if the log has failed."""
+        return None
 
     def stop(self, reason: AxonError) -> None:
         raise NotImplementedError
@@ -192,6 +198,10 @@ class Run(BaseRun):
         return self.plan.resumable and bool(self.stopped or is_resumable(self.error))
 
     @property
+    def store_error(self) -> AxonError | None:
+        return self.tree.lost
+
+    @property
     def seconds_left(self) -> float | None:
         limit = self.plan.budget.max_seconds
         return limit - (time.monotonic() - self._began) if limit else None
@@ -235,6 +245,8 @@ class Run(BaseRun):
         above, mark = self.scope.parent, self.op.mark if self.op else None
         setup, parent_id, within = (None, above.run.id, above.within) if above else (self.tree.setup, None, None)
         start = self.plan.start(entries.Start, self.thread.principal, setup, parent_id, within=within, mark=mark)
+        if (self.past.start or self.plan).concealed:
+            start = replace(start, concealed=True)
         self.emit(start)
 
     async def _execute(self) -> Any:
@@ -306,7 +318,7 @@ class Run(BaseRun):
     def _closing(self, error: BaseException | None, cut: bool, output: Any) -> Stored:
         spent = self.usage, round((time.monotonic() - self._began) * 1000)
         if error is None:
-            return entries.Complete(*spent, output, self.text if self.op else None, self.streamed)
+            return entries.Complete(*spent, output, self.text if self.op else None)
         if isinstance(error, Parked):
             said = (str(error), tuple(error.approvals)) if self is self.root else ("Its run is parked.", ())
             return entries.Paused(*spent, *said, cut=True)

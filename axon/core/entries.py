@@ -98,6 +98,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     tick: Tick | None = None
     once: tuple[str, str] | None = None  # Digests of the Idempotency-Key that it came with, and of the request.
     root: str = ""  # The project's folder, which may be elsewhere for whoever carries the run on.
+    own_words: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal wrote.
+    visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
 
 
 class Payload(Struct, frozen=True):
@@ -105,7 +107,7 @@ class Payload(Struct, frozen=True):
 
 
 class Start(Payload, frozen=True):
-    """`within` is the call or step whose body started it."""
+    """`within` is the call or step whose body started it. A `concealed` run is hidden from its principal."""
 
     kind: RunKind
     name: str
@@ -119,12 +121,17 @@ class Start(Payload, frozen=True):
     setup: Setup | None = None
     principal: str | None = None
     locks: tuple[str, ...] = ()  # No other run with one of these names goes on until this one has ended.
+    concealed: bool = False
 
 
 class UserMessage(Payload, frozen=True):
+    """A prompt. Its text and its attachments are the project's, unless they are marked as the principal's own."""
+
     content: str
     attachments: tuple[Attachment, ...] = ()
     schema: dict[str, Any] | None = None
+    from_user: bool = False
+    files_from_user: bool = False
 
 
 class Queued(Start, frozen=True):
@@ -333,6 +340,12 @@ class Printed(Payload, frozen=True):
     aside: bool = False
 
 
+class Streamed(Payload, frozen=True):
+    """A route has sent the run to its principal. With `output`, that includes what the run returns."""
+
+    output: bool
+
+
 class Closed(Payload, frozen=True):
     reason: str
 
@@ -354,7 +367,7 @@ class End(_Ending, frozen=True):
 
 
 class Complete(End, frozen=True):
-    """It is `streamed` if a route sent the run to its caller, who may then see the output."""
+    """Only format 1 sets `streamed`, which stands for a `stream:opened` entry with `output`."""
 
     output: Any
     text: str | None = None
@@ -445,6 +458,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["pathway:paused"], Paused],
     Event[Literal["pathway:abort"], Abort],
     Event[Literal["pathway:error"], Error],
+    Event[Literal["stream:opened"], Streamed],
     Event[Literal["stream:closed"], Closed],
 ]
 
@@ -456,6 +470,6 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 Stored = Union[  # noqa: UP007
     Start, Instructions, Guidance, Compacted, Artifacts, UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, Escalating, Decision,
-    Question, Answer, Printed, Step, Complete, Paused, Abort, Error,
+    Question, Answer, Printed, Step, Streamed, Complete, Paused, Abort, Error,
 ]  # fmt: skip
 TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}

@@ -54,6 +54,8 @@ class Feed:
                         if first.id.startswith(f"{self.run_id}."):
                             self.ready.append(replace(first, payload=Text("".join(pieces))))
             elif self._run.delivered.done():
+                if self._run.store_error:
+                    raise self._run.store_error
                 return False
             else:
                 self._news.clear()

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 
 from axon.core.data import as_text
-from axon.core.entries import Artifact, End, Entry, Start, Usage
+from axon.core.entries import Artifact, End, Entry, Error, Start, Usage
 
 DETAIL_BYTES = 1024
 _DECLINES = r"\bI(?: cannot| can't|(?:'m| am) (?:unable|not able) to| must decline| (?:don't|do not) have the ability)"
@@ -85,7 +85,7 @@ class Report:
             summary.status, summary.duration_ms, self._usage = end.status, end.duration_ms, end.usage
             summary.error = getattr(end, "error", None) or getattr(end, "reason", None)
             summary.approvals = list(getattr(end, "approvals", ()))
-            if getattr(end, "error_type", None) == "BudgetExceeded":
+            if isinstance(end, Error) and end.error_code == "budget_exceeded":
                 summary.budget_exceeded = True
             summary.output = getattr(end, "output", summary.output)
 

@@ -26,7 +26,7 @@ from axon.core.errors import AxonError, Busy, Cancelled, ConfigError, Conflict, 
 from axon.core.ids import new_id, root_of
 from axon.core.settings import Settings, read_duration
 from axon.core.states import UNFINISHED
-from axon.runtime import exclusive
+from axon.runtime import exclusive, privacy
 from axon.runtime.recovery import close_abandoned, close_cancelled, recover_run
 from axon.store import approvals, index
 from axon.store.locks import Release
@@ -50,9 +50,16 @@ class Origin(Struct, frozen=True):
     setup: Setup | None = None
     echo: Callable[[str], object] | None = None
     host: Host | None = None
+    sender: privacy.Sender | None = None
 
 
 origin: ContextVar[Origin] = ContextVar("axon.origin", default=Origin())  # noqa: B039 - It is frozen.
+
+
+def _with_privacy(plan: Plan, thread: Thread, above: Scope | None, setup: Setup) -> Plan:
+    if thread.principal == OPERATOR:
+        return plan
+    return replace(plan, concealed=privacy.is_concealed(plan, thread, above, setup, origin.get().sender))
 
 
 class Runs:
@@ -95,6 +102,8 @@ class Runs:
         thread, id = self._thread(plan), new_id("run")
         if plan.kind == "turn" and (plan.thread or origin.get().thread):
             self.check_not_parked(thread, id)
+        setup = privacy.remember_own_words(setup, plan, origin.get().sender)
+        plan = _with_privacy(plan, thread, None, setup)
         release = self.log.locks.attempt(id)
         assert release, "nobody else knows a new run's id"
         return self.own(id, plan, thread, setup, {}, release)
@@ -166,6 +175,7 @@ class Runs:
             thread = Thread(parent.tree.pasts[id].thread_id, parent.thread.principal)
         else:
             id, thread = parent.new_id(), self._thread(plan)
+            plan = _with_privacy(plan, thread, above, parent.tree.setup)
         if plan.exclusive:
             plan = replace(plan, locks=exclusive.lock_names(plan, thread.principal, None))
         return self._register(Run(parent.tree, id, plan, thread, above, op))
@@ -182,7 +192,11 @@ class Runs:
             return self.log.thread(principal)
         if name is None:
             return above.run.thread if above else origin.get().thread or self.log.thread(principal)
-        thread = self.log.thread(principal, name)
+        setup = above.run.tree.setup if above else origin.get().setup
+        if setup and setup.visit and principal == privacy.ANONYMOUS:
+            thread = privacy.visitor_thread(self.log, setup.visit, name)
+        else:
+            thread = self.log.thread(principal, name)
         if above and any(run.kind == "turn" and run.thread.id == thread.id for run in above.run.lineage):
             raise ConfigError(f"The thread {name!r} is busy with the turn that led here. Use another, or fresh=True.")
         return thread

@@ -19,16 +19,17 @@ from axon.core.ids import root_of
 from axon.core.threads import invoke
 from axon.runtime.complaints import complain, report_failure
 from axon.runtime.project import Project
-from axon.runtime.runs import Origin, origin
+from axon.runtime.runs import origin
 from axon.runtime.stream import Stream
 from axon.server import chat, console, control, files, openai, sse
 from axon.server.auth import Auth
-from axon.server.caller import ANONYMOUS, Caller, caller_of
+from axon.server.caller import Caller, caller_of
 from axon.server.endpoint import Endpoint
 from axon.server.events import read_body, send_stream
 from axon.server.mcp import http
 from axon.server.openapi import document
-from axon.server.responses import CODES, Failure, failure, json, respond
+from axon.server.responses import CODES, LOG_FAILURE, Failure, failure, json, respond
+from axon.server.words import Words
 
 
 def build(project: Project, dev: bool) -> ASGIApp:
@@ -63,8 +64,9 @@ class App:
         return document(self._documented)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = _Request(scope, self._limited(receive))
-        scope["axon.caller"] = Caller(ANONYMOUS, self._settings.principal_entries)
+        words = Words(scope)
+        request = _Request(scope, self._limited(receive, words))
+        scope["axon.caller"] = Caller(self._project, words=words)
         response = await self._guarded(self._answer, request)
         try:
             await response(scope, receive, send)
@@ -102,14 +104,14 @@ class App:
         for value in request.path_params.values() if endpoint.path.startswith("/api") else ():
             if value.startswith("/") or "\0" in value or ".." in re.split(r"[/\\]", value):  # It may name a file.
                 raise HTTPException(400, "A path may not lead upwards or out.")
-        origin.set(Origin(caller.principal, self._project.log.thread(caller.principal), partial(_started, caller)))
+        origin.set(caller.origin(endpoint, partial(_started, caller)))
         return await self._pass(endpoint, 0, request)
 
     def _health(self) -> Response:
         try:
             self._project.log.check_health()
         except StoreError:  # The request that met the failure has reported it.
-            return json(Failure("The log cannot be used.", CODES[503]), 503)
+            return json(Failure(LOG_FAILURE, CODES[503]), 503)
         return json({"status": "ok"})
 
     async def _pass(self, endpoint: Endpoint, depth: int, request: Request) -> object:
@@ -124,6 +126,20 @@ class App:
             if endpoint.access == "anyone":
                 raise HTTPException(403, "A stream of a route without auth cannot be rejoined.")
             return sse.follow(request, root_of(last))
+        try:
+            return await self._handle(endpoint, request)
+        finally:
+            await self._check_stored(caller_of(request))
+
+    async def _check_stored(self, caller: Caller) -> None:
+        """No answer may acknowledge a run that is not in the log, whatever the handler has made of that."""
+        if any(run.tree.unstored for run in caller.runs):
+            await asyncio.sleep(0)  # The log's flush is due, and other requests may share it.
+        for run in caller.runs:
+            if run.store_error:
+                raise run.store_error
+
+    async def _handle(self, endpoint: Endpoint, request: Request) -> object:
         answer = await invoke(endpoint.handler, request)
         if isinstance(answer, Stream):
             answer = send_stream(request, answer)
@@ -131,7 +147,7 @@ class App:
             await answer.begin()
         return answer
 
-    def _limited(self, receive: Receive) -> Receive:
+    def _limited(self, receive: Receive, words: Words) -> Receive:
         size = 0
 
         async def limited() -> Message:
@@ -140,6 +156,7 @@ class App:
             size += len(message.get("body", b""))
             if size > self._settings.max_body_bytes:
                 raise self._too_large()
+            words.add(message.get("body", b""))
             return message
 
         return limited

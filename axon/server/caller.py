@@ -19,7 +19,7 @@ from axon.store import index
 from axon.store.index import RunRow
 from axon.store.scribe import Scribe
 
-_OPEN_ERRORS = ("ApprovalRequired", "BudgetExceeded", "Conflict", "ContextOverflow", "Rejected")
+_OPEN_ERRORS = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
 _ALWAYS_SHOWN = ("pathway:*", "engine:retry", "stream:closed")
 
 
@@ -74,8 +74,10 @@ class Caller:
         if isinstance(payload, Paused):
             return replace(entry, payload=replace(payload, reason="The run waits for approval."))
         if isinstance(payload, Error):
-            kind = payload.error_type if payload.error_type in _OPEN_ERRORS else "Error"
-            return replace(entry, payload=Error(payload.usage, payload.duration_ms, "The run failed.", kind))
+            shown = Error(payload.usage, payload.duration_ms, "The run failed.", "Error")
+            if payload.error_code in _OPEN_ERRORS:
+                shown = replace(shown, error_type=payload.error_type, error_code=payload.error_code)
+            return replace(entry, payload=shown)
         return entry
 
     def sees_run(self, run_id: str, start: Start | None = None) -> bool:
@@ -107,12 +109,12 @@ class Caller:
         log = self._project.log
         run = self._project.runs.live.get(run_id)
         if run and run.thread.principal == self.principal and not run.task.done():
-            run.emit("stream:opened", streamed)
+            run.emit(streamed)
             return
         log.flush()
         for row in index.select(log, RunRow, "runs", "id = ? AND principal = ?", run_id, self.principal):
             scribe = Scribe.of(log, row)
-            scribe.emit("stream:opened", streamed)
+            scribe.emit(streamed)
             scribe.store()
 
     def _is_visible(self, run_id: str, start: Start | None) -> bool:

@@ -170,7 +170,7 @@ class _Chunks(EntryStream):
         return self._chunk({"content": piece})
 
     def _ending(self, end: End) -> bytes:
-        if end.status != "succeeded" and not (isinstance(end, Error) and end.error_type == "IncompleteReply"):
+        if end.status != "succeeded" and not (isinstance(end, Error) and end.error_code == "incomplete_reply"):
             return self._error(getattr(end, "error", None) or getattr(end, "reason", end.status))
         usage = _data(self._head | {"choices": [], "usage": _usage(end.usage)}) if self._with_usage else b""
         return self._chunk({}, self._finish) + usage + b"data: [DONE]\n\n"

@@ -25,6 +25,7 @@ CODES = {
     500: "internal_error",
     503: "unavailable",
 }
+LOG_FAILURE = "The log cannot be used just now. The server's standard error has the details."
 _STATUSES = {InputError: 400, PolicyDenied: 403, NotFound: 404, Conflict: 409, Cancelled: 409, Busy: 429}
 
 
@@ -62,7 +63,7 @@ def failure(request: Request, error: BaseException, operator: bool) -> Response:
     else:
         complain(f"{request.method} {request.url.path}", error)
         if isinstance(error, StoreError):
-            status, message = 503, "The log cannot be used just now. The server's standard error has the details."
+            status, message = 503, LOG_FAILURE
             headers = {"X-Axon-Run": runs[-1].id} if (runs := caller_of(request).runs) else {}
     if status in (204, 304):
         return Response(status_code=status, headers=headers)

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from axon.capsule.exits import TaskExit
 from axon.core.data import to_json
 from axon.core.entries import Closed, Entry, Event, Time
-from axon.core.errors import ConfigError, NotFound, clip
+from axon.core.errors import ConfigError, NotFound, StoreError, clip
 from axon.core.ids import now_ms, root_of
 from axon.core.states import GOING
 from axon.runtime.complaints import complain
@@ -22,6 +22,7 @@ from axon.runtime.feed import Feed
 from axon.runtime.log_feed import LogFeed
 from axon.runtime.project import Project
 from axon.server.caller import Caller, caller_of
+from axon.server.responses import LOG_FAILURE
 from axon.store import index
 from axon.store.log import Log
 
@@ -94,6 +95,9 @@ class EntryStream(EventSourceResponse):
             return
         except Closing as closing:
             reason = str(closing)
+        except StoreError as error:
+            complain("A stream", error)
+            reason = LOG_FAILURE
         except (Exception, SystemExit, TaskExit) as error:
             complain("A stream", error)
             reason = "The stream failed. The server's log has the details."
@@ -190,7 +194,8 @@ class IterableFeed:
                     await asyncio.sleep(0)
         except Exception as error:
             # A run's failure is raised after its entry, which has told the client all that it may know.
-            if not (any(run.error is error for run in self._caller.runs) and last.startswith("pathway:")):
+            is_told = any(run.error is error for run in self._caller.runs) and last.startswith("pathway:")
+            if isinstance(error, StoreError) or not is_told:
                 raise
 
 

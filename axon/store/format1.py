@@ -27,8 +27,14 @@ _ERROR_CODES = {
 _RESUMABLE_CODES = ("budget_exceeded", "config", "provider", "turn_limit")
 
 
-def upgrade_payload(type: str, data: Data) -> Data:
+def upgrade_payload(type: str, run_id: str, seq: int, data: Data) -> Data:
     """A format 1 payload, with the fields that the present format adds."""
+    if type == "pathway:start":
+        # A run in a tool, a sub-agent or a template, or the first of a fresh thread, was never the principal's.
+        data = data | {"concealed": "." in run_id and (data["within"] is not None or seq == 1)}
+    elif type == "user:message":
+        is_repair = data["content"].startswith("That does not fit the schema: ")
+        data = data | {"from_user": "." not in run_id and not is_repair}
     added_fields = _ADDED_FIELDS.get(type)
     return data | added_fields(data) if added_fields else data
 

@@ -28,10 +28,12 @@ def chain(
 def read_entry(row: Sequence[Any]) -> Entry:
     """The entry in a row of `COLUMNS`."""
     id, type, thread_id, run_id, ms, seq, json, _, _, format = row
-    return cast(Entry, Event(id, type, thread_id, run_id, Time(ms, seq), read_payload(id, type, json, format)))
+    return cast(
+        Entry, Event(id, type, thread_id, run_id, Time(ms, seq), _read_payload(id, type, run_id, seq, json, format))
+    )
 
 
-def read_payload(id: str, type: str, json: str | bytes, format: int) -> Payload:
+def _read_payload(id: str, type: str, run_id: str, seq: int, json: str | bytes, format: int) -> Payload:
     """A stored payload in the present format, whichever format it was written in."""
     payload_class = PAYLOADS.get(type)
     if payload_class is None or format > FORMAT:
@@ -39,6 +41,6 @@ def read_payload(id: str, type: str, json: str | bytes, format: int) -> Payload:
     try:
         if format == FORMAT:
             return msgspec.json.decode(json, type=payload_class)
-        return msgspec.convert(format1.upgrade_payload(type, msgspec.json.decode(json)), payload_class)
+        return msgspec.convert(format1.upgrade_payload(type, run_id, seq, msgspec.json.decode(json)), payload_class)
     except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
         raise StoreError(f"The log's entry {id} is damaged. Run `axon verify`, and restore a backup.") from None

@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from axon.core.entries import Event, Time
+from axon.core.entries import Time
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.store import audit, views
 from axon.store.database import check_format
 from axon.store.log import HEADS, SET_HEAD, Log
-from axon.store.rows import chain, read_payload
+from axon.store.rows import chain, read_entry
 
 BATCH = 500
 
@@ -126,7 +126,7 @@ class _Loader:
         if seq == stored and link != stored_link:
             raise ValueError(f"the thread {self._threads[thread].name or thread} is here already, with another history")
         if seq > stored:
-            entry = Event(id, type, thread, run, line.time, read_payload(id, type, json, line.format))
+            entry = read_entry((id, type, thread, run, ms, seq, json, 0, line.hidden, line.format))
             self._batch.append(
                 (entry, (id, type, thread, run, root_of(id), ms, seq, json.decode(), line.hidden, link, line.format))
             )

@@ -90,7 +90,7 @@ async def status(run_id: str) -> Summary:
     log.flush()
     if index.setup(log, run_id).caller != "mcp":
         raise NotFound(f"No run {clip(run_id, 80)!r} was started over MCP. Give the run_id of an earlier result.")
-    summary = await runs.summarize(Caller(OPERATOR, ()), run_id)
+    summary = await runs.summarize(Caller(Project.current(), OPERATOR), run_id)
     if summary.approvals:  # The usual text gives the command that approves, which is not for an agent to run.
         summary.error = (
             f"Not done yet: it waits for a person to decide on the approval {', '.join(summary.approvals)}. "
