@@ -76,7 +76,7 @@ _SETUP = (
 )
 _UNATTENDED = (
     _switch("--queue", "hand it to the workers, and print its id"),
-    _switch("--exclusive", "exit 6 if another --exclusive run of it is going on"),
+    _switch("--exclusive", "exit 6 if another --exclusive run of it is going on or parked"),
     _word("--lock", "NAME", "exit 6 if another run with that lock is going on"),
 )
 _WATCHING = (

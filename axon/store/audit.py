@@ -27,8 +27,8 @@ def verify(log: Log) -> list[Verdict]:
         heads = {id: rest for id, *rest in log.query("SELECT id, name, seq, hash FROM threads")}
         ids = heads.keys() | {id for (id,) in log.query("SELECT DISTINCT thread_id FROM entries")}
         sql = (
-            "SELECT thread_id, id, type, run_id, ms, seq, CAST(payload AS BLOB), hidden, hash, root_id, position, format"
-            " FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
+            "SELECT thread_id, id, type, run_id, ms, seq, CAST(payload AS BLOB), hidden, hash, root_id, position,"
+            " format FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
         )
         going = {id for (id,) in log.query("SELECT thread_id FROM runs WHERE ended_ms IS NULL AND status = 'running'")}
         rows = ((id, log.scan(sql, (id,), -1 << 62, at=5)) for id in sorted(ids, key=str))

@@ -152,6 +152,7 @@ class Log:
             rows, made = _chained(batch, heads)
             positions = database.try_entries(rows, _keys(batch))
         if positions is None:
+            database.check_attached()  # If this process has lost its locks, another may own these runs by now.
             with database.transaction(_keys(batch)):
                 named = {thread.id: thread for thread in threads}
                 found = database.query(f"{HEADS} WHERE t.id IN (?{',?' * (len(named) - 1)})", list(named))
