@@ -150,7 +150,7 @@ async def test_a_script_passes_and_gets_real_values(project):
         db.close()
     """)
     moved, kept = payloads((await project.run()).entries, "capsule:result")
-    assert moved.data == {"x": 10} and "sqlite3.Connection" in kept.data
+    assert moved.data == {"x": 10} and "sqlite3.Connection" in kept.data["[1,2]"]
     with pytest.raises(axon.ConfigError, match=r"src/tools/kit.py:5: kit.keep cannot be offered.*'db'"):
         await project.request()
 

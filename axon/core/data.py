@@ -1,17 +1,19 @@
-"""The JSON form of any value, as the model and the log get it."""
+"""The JSON form of any value. A tool's result has a fuller one, in `results`."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CoroutineType
 from typing import Any
 
 import msgspec
 
+from axon.core import tables
 from axon.core.errors import ConfigError
 
 
-def _describe(value: Any) -> Any:
+def simplify(value: Any, otherwise: Callable[[Any], str] = str) -> Any:
+    """A built-in value that stands for one that msgspec cannot encode. Replay digests rest on it, so it is fixed."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, CoroutineType):
@@ -26,24 +28,53 @@ def _describe(value: Any) -> Any:
             return builtin(value)
     if hasattr(type(value), "items"):
         return dict(value.items())
-    return list(value) if hasattr(value, "__len__") and hasattr(value, "__iter__") else str(value)
+    return list(value) if hasattr(value, "__len__") and hasattr(value, "__iter__") else otherwise(value)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_describe).encode
+def _simplify_with_labels(value: Any) -> Any:
+    """As `simplify`, but a table keeps the names of its columns and its rows."""
+    if tables.is_instance(value, "pandas", "Series"):
+        return with_unique_keys(list(value.items())) if tables.row_labels(value) else simplify(value)
+    if (columns := tables.columns_of(value)) is not None:
+        return with_unique_keys(columns)
+    return simplify(value)
 
 
-def to_json(value: object) -> bytes:
+def with_unique_keys(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    """A JSON object with every pair. A key whose text is taken gets a number, as in `id (2)`."""
+    names = [as_text(plain(key)) if type(key) is not str else key for key, _ in pairs]
+    taken = set(names)
+    last_numbers: dict[str, int] = {}
+    result: dict[str, Any] = {}
+    for name, (_, value) in zip(names, pairs, strict=True):
+        key = name
+        while key in result or (key != name and key in taken):
+            last_numbers[name] = last_numbers.get(name, 1) + 1
+            key = f"{name} ({last_numbers[name]})"
+        result[key] = value
+    return result
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=simplify)
+_LABELLING_ENCODER = msgspec.json.Encoder(enc_hook=_simplify_with_labels)
+
+
+def to_json(value: object, *, labels: bool = False) -> bytes:
+    encoder = _LABELLING_ENCODER if labels else _ENCODER
     try:
-        return _encode(value)
+        return encoder.encode(value)
     except UnicodeEncodeError:  # Lone surrogates, as in a file name that is not UTF-8.
-        builtins = msgspec.to_builtins(value, enc_hook=_describe)
-        return _encode(map_text(builtins, lambda text: text.encode(errors="replace").decode()))
+        builtins = msgspec.to_builtins(value, enc_hook=encoder.enc_hook)
+        return encoder.encode(map_text(builtins, lambda text: text.encode(errors="replace").decode()))
 
 
-def plain(value: object) -> Any:
-    """A copy of `value` made of dicts, lists and scalars. What JSON cannot hold, such as a cycle, is text."""
+def plain(value: object, *, labels: bool = False) -> Any:
+    """A copy of `value` made of dicts, lists and scalars. What JSON cannot hold, such as a cycle, is text.
+
+    With `labels`, a table keeps its row labels and column names. That is for a result that no declared type shapes.
+    """
     try:
-        return msgspec.json.decode(to_json(value))
+        return msgspec.json.decode(to_json(value, labels=labels))
     except (TypeError, ValueError, RecursionError):
         from pprint import pformat
 
@@ -54,7 +85,7 @@ def canonical(value: object) -> str:
     """The same text for equal values, wherever this process keeps them and however it orders a set."""
 
     def describe(part: Any) -> Any:
-        described = _describe(part)
+        described = simplify(part)
         is_repr = not isinstance(part, str) and isinstance(described, str) and described == repr(part)
         return re.sub(r" at 0x[0-9a-f]+>", ">", described) if is_repr else described
 

@@ -1,0 +1,64 @@
+"""Reads the tables of pandas, polars, pyarrow and NumPy. A library is only looked at once a project has imported it."""
+
+import sys
+from typing import Any, NamedTuple
+
+
+class Column(NamedTuple):
+    """A column of a table. Its name may be any value, and need not be unique."""
+
+    name: Any
+    values: list[Any]
+
+
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` for the classes of a module that may not be imported, or even installed."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
+
+
+def columns_of(value: Any) -> list[Column] | None:
+    """A table's columns, its row labels first. None if the value is not a table."""
+    if is_instance(value, "pandas", "DataFrame"):
+        return [*row_labels(value), *(Column(name, _cells(series)) for name, series in value.items())]
+    if is_instance(value, "pandas", "Series") and (value.name is not None or row_labels(value)):
+        return [*row_labels(value), Column("value" if value.name is None else value.name, _cells(value))]
+    if is_instance(value, "pandas", "MultiIndex"):
+        return _levels(value)
+    if is_instance(value, "polars", "DataFrame"):
+        return [Column(series.name, series.to_list()) for series in value.get_columns()]
+    if is_instance(value, "pyarrow", "Table", "RecordBatch"):
+        return [Column(name, cells.to_pylist()) for name, cells in zip(value.column_names, value.columns, strict=True)]
+    if is_instance(value, "numpy", "ndarray") and value.dtype.names and value.ndim == 1:
+        return [Column(name, array_values(value[name])) for name in value.dtype.names]
+    return None
+
+
+def row_labels(table: Any) -> list[Column]:
+    """The index of a pandas table, as columns. There are none if it only counts the rows from 0."""
+    index = table.index
+    only_counts = index.names == [None] and index.dtype.kind in "iu" and index.tolist() == list(range(len(index)))
+    return [] if only_counts else _levels(index)
+
+
+def array_values(array: Any) -> Any:
+    """A NumPy array or scalar as Python's own values."""
+    if array.dtype.names:
+        return list(array) if array.ndim else {name: array[name] for name in array.dtype.names}
+    if array.dtype.kind in "mM" or array.dtype.char in "gG":  # `tolist` gives a time as a bare count of nanoseconds.
+        return [array_values(part) for part in array] if array.ndim else str(array)
+    return array.tolist()
+
+
+def _levels(index: Any) -> list[Column]:
+    columns = []
+    for level, name in enumerate(index.names):
+        if name is None:
+            name = "index" if index.nlevels == 1 else f"level_{level}"
+        columns.append(Column(name, _cells(index.get_level_values(level))))
+    return columns
+
+
+def _cells(series: Any) -> list[Any]:
+    """pandas writes a missing value as NaN, NaT or NA, by the column's type. Each becomes None."""
+    return [None if missing else cell for cell, missing in zip(series.tolist(), series.isna(), strict=True)]
