@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 
 import pytest
 
@@ -91,14 +90,13 @@ async def test_a_patch_needs_a_read_that_the_model_has_seen_and_that_still_holds
     read, patch = call("read_file", path="a.txt"), call("patch_file", path="a.txt", from_line=1, to_line=1, content="")
 
     def after_an_outside_edit(_):
-        time.sleep(0.03)
         (work / "a.txt").write_text("new\n")
         return patch
 
     model.replies([patch, read, patch], after_an_outside_edit, "Done.")
     async with project.open(workdir=work):
         await axon.request("Go")
-    assert ["lines have moved" in said for said in model.said("tool")] == [False, False, True, True]
+    assert [said.startswith("Error") for said in model.said("tool")] == [False, False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Answers the calls of a model's reply: side by side, and each through the gate."""
+"""Answers the calls of a model's reply: each through the gate, and side by side unless they share a file."""
 
 import asyncio
 import os
@@ -7,6 +7,9 @@ from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
+from axon.capsule.file_guard import FileGuard
 from axon.capsule.gate import Gate
 from axon.capsule.policy import Objection
 from axon.capsule.run import Run
@@ -16,6 +19,7 @@ from axon.core.errors import AxonError, BudgetExceeded, ConfigError, ToolError, 
 from axon.core.settings import Agent
 from axon.runtime import guidance
 from axon.runtime.history import History
+from axon.runtime.ordering import CallOrder, claims_of
 from axon.runtime.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -23,11 +27,16 @@ if TYPE_CHECKING:
 
 
 class Answerer:
+    """Makes the calls of one turn's model, and records an answer to each."""
+
     def __init__(
         self, run: Run, gate: Gate, settings: Agent, toolset: Toolset, history: History, cleanup: AsyncExitStack
     ) -> None:
         self._run, self._gate, self._history, self._cleanup = run, gate, history, cleanup
         self._settings, self._toolset = settings, toolset
+        self._order = CallOrder()
+        if toolset.touches_files:
+            self._gate = replace(gate, files=FileGuard(run, toolset.chosen))
 
     async def answer(self, calls: Sequence[ModelCall], text: str) -> None:
         """A reply that passed the budget ends the turn, as does a call past it. `text` is what the reply said."""
@@ -86,7 +95,7 @@ class Answerer:
             elif in_code:
                 await self._interpreter.answer(call.call_id, call.args["code"])
             else:
-                await gate.call(run.scope, self._toolset.tools[call.name], call.args, "model", call.call_id)
+                await self._call(self._toolset.tools[call.name], call.args, call.call_id)
         except BudgetExceeded as error:
             return error if any(meter.is_out for meter in run.meters) else None
         except AxonError:  # The gate has recorded it, and that is what the model reads.
@@ -97,12 +106,17 @@ class Answerer:
     def _interpreter(self) -> "Interpreter":
         from axon.runtime.code import Interpreter
 
-        return Interpreter(self._run, self._toolset.tools, self._settings.code, self._from_code, self._cleanup)
+        return Interpreter(self._run, self._toolset.tools, self._settings.code, self._call, self._cleanup)
 
-    async def _from_code(self, tool: Tool, given: dict[str, Any], call_id: str, within: str) -> Any:
+    async def _call(self, tool: Tool, given: dict[str, Any], call_id: str, within: str | None = None) -> Any:
+        """Makes a call when its turn comes. `within` is the id of the code that made it, if any."""
         run = self._run
-        if call_id not in run.past.records:
-            if guidance.show(run, self._history, (path for _, path in guidance.touched(run, tool, given))):
+        if not tool.contract.access:
+            return await self._gate.call(run.scope, tool, given, "model", call_id, within)
+        touched = guidance.touched(run, tool, given)
+        async with self._order.hold(claims_of(tool, touched, run.reach.workdir)):
+            is_new_from_code = within is not None and call_id not in run.past.records
+            if is_new_from_code and guidance.show(run, self._history, (path for _, path in touched)):
                 self._gate.refuse(run, ModelCall(call_id, tool.id, given), guidance.WAIT)
                 raise ToolError(guidance.WAIT)
-        return await self._gate.call(run.scope, tool, given, "model", call_id, within)
+            return await self._gate.call(run.scope, tool, given, "model", call_id, within)

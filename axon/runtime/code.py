@@ -148,7 +148,7 @@ class _Step:
             record = run.past.records.get(id)
             if (record and (record.what, record.args) != (f"call {tool.id}", given)) or (self._finished and not record):
                 raise ToolError("Not run: on its resume, this code took another path than before.")
-            async with self._of._slots:
+            async with self._of._slots:  # First come, first served, so the calls reach the gate in their order.
                 value = await self._of._call(tool, given, id, self._call_id)
         except (AxonError, ValueError) as error:
             if isinstance(error, BudgetExceeded) and any(meter.is_out for meter in run.meters):

@@ -21,11 +21,14 @@ WAIT = "Not run: instructions that apply to it follow. Read them, then make the 
 
 
 def touched(run: Run, tool: Tool, given: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """How the call would touch which paths, leaving out what the gate will refuse anyway."""
+    """How the call would touch which paths, leaving out those that the file rules refuse."""
+    if not tool.contract.access:
+        return []
+    with suppress(Exception):  # It may become valid by its turn, as a path does that an earlier call creates.
+        given = tool.parameters.validate(given)
     with suppress(Exception):
-        if tool.contract.access:
-            found = access.paths(tool, tool.parameters.validate(given), run.reach)
-            return [(kind, path) for kind, path in found if not access.judge_path(run.reach, kind, path)]
+        found = access.paths(tool, given, run.reach)
+        return [(kind, path) for kind, path in found if not access.judge_path(run.reach, kind, path)]
     return []
 
 

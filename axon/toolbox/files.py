@@ -11,6 +11,7 @@ from typing import Annotated, Any, BinaryIO
 
 from msgspec import Meta
 
+from axon.capsule.file_guard import latest_versions
 from axon.capsule.tool import tool
 from axon.core.entries import Attachment
 from axon.core.errors import ToolError
@@ -193,10 +194,13 @@ vars(patch_file)["__axon_preview__"] = partial(_preview, _patched)
 
 
 def _has_moved(path: str) -> bool:
-    """From the log, so that it holds across a resume. A model has seen only the reads of its earlier replies."""
+    """Whether the caller's line numbers are out of date. It asks the log, so that it holds across a resume."""
     scope = disk.scope()
     assert scope.call_id
     run = scope.run
+    by_model = run.kind == "turn" and scope.parent is run.scope
+    if by_model and (versions := latest_versions(run, path)):  # The gate has ruled out a change by anyone else.
+        return versions[-1].wrote and versions[-1].tool != "builtin.write_file"
     run.log.flush()
     for call, ended_ms, replied_to in index.calls_before(run.log, run.thread.id, scope.call_id):
         if call.tool in _TOUCHES and run.reach.resolve(str(call.args.get("path")).replace("\0", "")) == path:
