@@ -78,7 +78,7 @@ class FileGuard:
 
     def _record(self, tool: Tool, path: str, digest: str | None, *, wrote: bool, known_at_once: bool) -> None:
         version = FileVersion(_stored_path(self._run, path), digest, tool.id, wrote, known_at_once)
-        self._run.emit("thread:file", version)
+        self._run.emit(version)
 
 
 def latest_versions(run: Run, path: str) -> list[FileVersion]:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from typing import Any, cast
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from axon.capsule import access, consent, policy
 from axon.capsule.execute import Execution
+from axon.capsule.file_guard import FileGuard
 from axon.capsule.journal import UNKNOWN_OUTCOME, Record
 from axon.capsule.policy import Objection
 from axon.capsule.replay import Op
@@ -26,6 +27,7 @@ from axon.core.entries import Caller
 from axon.core.errors import ToolError, clip, is_resumable
 from axon.core.faults import located
 from axon.core.recorded import freeze, thaw
+from axon.core.results import result_data
 from axon.core.settings import Retry, read_rate
 from axon.core.shapes import Mismatch
 from axon.core.threads import in_thread
@@ -52,6 +54,7 @@ class Gate(Struct):
     load_hook: Callable[[], Hook | None]
     retry: Retry
     disabled: Callable[[], frozenset[str]]
+    files: FileGuard | None = None  # A turn sets it on its own copy, for its model's calls.
 
     async def call(
         self,
@@ -62,7 +65,7 @@ class Gate(Struct):
         call_id: str | None = None,
         within: str | None = None,
     ) -> Any:
-        """The tool's own return value or, for a durable script, what its record gives."""
+        """The tool's own return value or, for a durable script or a model, what its record gives."""
         await scope.proceed()
         run = scope.run
 
@@ -78,10 +81,10 @@ class Gate(Struct):
         if scope.replay:
             with suppress(Exception):  # It may run much later, and must get the arguments that it has now.
                 given = deepcopy(dict(given))
-            return await scope.replay.perform(f"call {tool.id}", given, act, lambda outcome: _recall(tool, outcome))
+            return await scope.replay.perform(f"call {tool.id}", given, act, lambda end: _decode(tool, _recall(end)))
         record = run.past.records.get(call_id or "")
         if record and record.outcome:
-            return _recall(tool, record.outcome)
+            return _recall(record.outcome)
         return await self._pass(scope, tool, given, describe(call_id), record)
 
     async def _pass(
@@ -131,7 +134,9 @@ class Gate(Struct):
                     raise ToolError(f"Not run: the arguments of {tool.name} changed while it waited for approval.")
                 seen = record.asked.diff if record and record.asked else diff
                 if seen and not objection and _changes(seen) != _changes(await _preview(scope, tool, args) or ""):
-                    raise ToolError("Not run: the file has changed, so this is no longer the edit that was approved.")
+                    raise ToolError(
+                        "Not run: the file has changed, so this is no longer the edit that was approved. Read it again."
+                    )
             if not (objection := objection or _count(run, tool)):
                 if asking or record:
                     run.emit(entries.CallStart(call.call_id))
@@ -140,8 +145,9 @@ class Gate(Struct):
                     scope.note_effect()
                 if tool.contract.writes or not tool.contract.repeatable:
                     await run.stored(sync=call.effect == "write-external")
-                data = plain(value := await execution.run(args, self.retry))
-                value = _decode(tool, data) if call.mark else value
+                async with self.files.around(tool, args, call) if self.files else nullcontext():
+                    value = await execution.run(args, self.retry)
+                data, value = _record_and_value(tool, call, value)
                 close(ok=True, data=data)
                 if call.mark and not tool.contract.repeatable:  # The script may now block the loop, and then die.
                     run.log.flush()
@@ -275,6 +281,16 @@ def _count(run: Run, tool: Tool) -> Objection | None:
     return None
 
 
+def _record_and_value(tool: Tool, call: entries.Call, value: Any) -> tuple[Any, Any]:
+    """What the log gets of a result, and what the caller gets."""
+    if call.mark:
+        data = plain(value, labels=tool.returns.kind is Any)
+        return data, _decode(tool, data)
+    by_model = call.caller == "model"
+    data = result_data(value, consume=by_model)
+    return data, data if by_model else value
+
+
 def _decode(tool: Tool, data: Any) -> Any:
     try:
         return tool.returns.decode(data)
@@ -285,9 +301,9 @@ def _decode(tool: Tool, data: Any) -> Any:
         ) from None
 
 
-def _recall(tool: Tool, outcome: Any) -> Any:
+def _recall(outcome: Any) -> Any:
     if isinstance(outcome, entries.Denied):
         raise consent.denied(outcome)
     if not outcome.ok:
         raise thaw(outcome.fault) if outcome.fault else ToolError(str(outcome.error))
-    return _decode(tool, outcome.data)
+    return outcome.data

@@ -264,7 +264,7 @@ class Run(BaseRun):
             if self.plan.locks and self.tree.take_locks:
                 await self.tree.take_locks(self)
             self.value = await self.plan.body(self)
-            output = plain(self.value)
+            output = plain(self.value, labels=not self.op)
             if self.op:
                 self.value = self.plan.decode(output)
             return output

@@ -142,7 +142,7 @@ class Output:
 
     def _print_result(self, value: object) -> None:
         if value is not None and not self.is_json and not self._streamed:
-            text = as_text(plain(value))
+            text = as_text(plain(value, labels=True))
             text = ("\n" if self._mid_line else "") + text + ("" if text.endswith("\n") else "\n")
             self._write(inert(text) if self._on_terminal else text)
 

@@ -190,6 +190,19 @@ class Guidance(Payload, frozen=True):
     content: str
 
 
+class FileVersion(Payload, frozen=True):
+    """A file as a model's call read it or left it. `digest` is None if there was no file.
+
+    It is `known_at_once` if the model's next call can rest on it, with no request in between.
+    """
+
+    path: str
+    digest: str | None
+    tool: str
+    wrote: bool
+    known_at_once: bool
+
+
 class Reply(Payload, frozen=True):
     """Closes one model request. `extra` is what only the provider that sent it can read."""
 
@@ -430,6 +443,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["pathway:start"], Start],
     Event[Literal["thread:instructions"], Instructions],
     Event[Literal["thread:guidance"], Guidance],
+    Event[Literal["thread:file"], FileVersion],
     Event[Literal["thread:compacted"], Compacted],
     Event[Literal["thread:artifacts"], Artifacts],
     Event[Literal["user:message"], UserMessage],
@@ -468,7 +482,7 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 
 # What can be emitted. A payload's class gives its entry's type, so the two cannot disagree.
 Stored = Union[  # noqa: UP007
-    Start, Instructions, Guidance, Compacted, Artifacts, UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
+    Start, Instructions, Guidance, FileVersion, Compacted, Artifacts, UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, Escalating, Decision,
     Question, Answer, Printed, Step, Streamed, Complete, Paused, Abort, Error,
 ]  # fmt: skip

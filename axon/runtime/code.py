@@ -51,13 +51,18 @@ class Interpreter:
             run.emit(entries.Call(call_id, "run_code", "run_code", {"code": code}, "none", "model"))
             run.emit(entries.CallInput(call_id, code, self._clock_ms))
         while self._earlier and (step := self._earlier.pop(0)).call_id != call_id:
-            if _GONE in (getattr(run.past.records[step.call_id].outcome, "error", None) or ""):
+            outcome = run.past.records[step.call_id].outcome
+            if isinstance(outcome, entries.CallResult) and outcome.interpreter_reset:
                 self._session = None
             else:
                 await _Step(self, step.call_id, finished=True).run(step.code)
         ok, text = await (current := _Step(self, call_id, finished=False)).run(code)
         took = round((time.monotonic() - began) * 1000)
-        run.emit(entries.CallResult(call_id, ok, text if ok else None, None if ok else text, took))
+        run.emit(
+            entries.CallResult(
+                call_id, ok, text if ok else None, None if ok else text, took, interpreter_reset=current.was_reset
+            )
+        )
         if current.over_budget:
             raise current.over_budget
 
@@ -82,6 +87,7 @@ class _Step:
         self._awaited: set[int] = set()
         self._printed: list[str] = []
         self._room, self._asks = MOST_PRINTED, 0
+        self.was_reset = False
         self.over_budget: BudgetExceeded | None = None
 
     async def run(self, code: str) -> tuple[bool, str]:
@@ -101,7 +107,8 @@ class _Step:
             while not isinstance(at, monty.MontyComplete):
                 at = await self._resume(at)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            if not (said := error.display()).rpartition("\n")[2].startswith("TimeoutError"):
+            said = error.display()
+            if not isinstance(error.exception(), TimeoutError):
                 return False, said  # Only where the clock stopped it would a resume not get the same variables.
         except (monty.MontyError, ToolError) as error:
             said = str(error)
@@ -111,6 +118,7 @@ class _Step:
             except ValueError as error:
                 return False, f"Its last value cannot be shown: {error}"
         self._of._session = None
+        self.was_reset = True
         return False, f"{said} {_GONE}"
 
     async def _work(self, step: Awaitable[Any]) -> Any:

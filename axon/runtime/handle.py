@@ -75,6 +75,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
         [args, kwargs] if args or kwargs else None,
         partial(call_step, name, partial(function, *args, **kwargs)),
         decode,
+        labels=Returns(function).kind is Any,
     )
 
 

@@ -31,20 +31,22 @@ def _signature(offer: Offer, tool: Tool) -> str:
     notes = [f"{name}: {field['description']}" for name, field in fields.items() if "description" in field]
     doc = "\n".join(filter(None, [offer.description, *notes])).replace("\n", "\n    ")
     body = f'\n    """{doc}"""' if doc else " ..."
-    return f"async def {offer.name}({', '.join(parameters)}) -> {spell(tool.returns.schema)}:{body}"
+    return f"async def {offer.name}({', '.join(parameters)}) -> {spell(tool.returns.schema, result=True)}:{body}"
 
 
-def spell(schema: Any) -> str:
+def spell(schema: Any, result: bool = False) -> str:
     if not isinstance(schema, dict):
         return "Any"
+    if result and "prefixItems" in schema:  # A tuple comes back as a dict if its fields have names.
+        return "list | dict"
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(map(spell, options))
+        return " | ".join(spell(option, result) for option in options)
     if "enum" in schema:
         return f"Literal[{', '.join(map(repr, schema['enum']))}]"
     if schema.get("type") == "array":
-        return f"list[{spell(schema.get('items'))}]"
+        return f"list[{spell(schema.get('items'), result)}]"
     if fields := schema.get("properties"):
-        return "{" + ", ".join(f'"{name}": {spell(field)}' for name, field in fields.items()) + "}"
+        return "{" + ", ".join(f'"{name}": {spell(field, result)}' for name, field in fields.items()) + "}"
     if schema.get("type") == "object":
-        return f"dict[str, {spell(schema.get('additionalProperties'))}]"
+        return f"dict[str, {spell(schema.get('additionalProperties'), result)}]"
     return _TYPES.get(str(schema.get("type")), "Any")

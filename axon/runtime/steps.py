@@ -24,7 +24,9 @@ async def call_step(name: str, function: Callable[[], Any]) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def once(name: str, args: object, compute: Callable[[], Awaitable[Any]], decode: Callable[[Any], Any]) -> Any:
+async def once(
+    name: str, args: object, compute: Callable[[], Awaitable[Any]], decode: Callable[[Any], Any], labels: bool = False
+) -> Any:
     """Outside a durable script it only computes the value, and records it."""
     scope = current_scope.get()
     if scope is None:
@@ -47,7 +49,7 @@ async def once(name: str, args: object, compute: Callable[[], Awaitable[Any]], d
             token = current_scope.set(inner)
             try:
                 with run.tree.work(inner):
-                    data = plain(await compute())
+                    data = plain(await compute(), labels=labels)
             finally:
                 current_scope.reset(token)
                 await inner.close()

@@ -16,7 +16,6 @@ from axon.capsule.tool import tool
 from axon.core.entries import Attachment
 from axon.core.errors import ToolError
 from axon.core.media import media_type
-from axon.core.threads import in_thread
 from axon.store import index
 from axon.toolbox import disk
 
@@ -155,7 +154,7 @@ async def patch_file(path: str, from_line: Line, to_line: Annotated[int, Meta(ge
         with _editing:
             disk.write_text(path, _patched(disk.read_text(path), path, from_line, to_line, content))
 
-    await in_thread(patch)
+    await disk.scope().run.call_sync("builtin.patch_file", patch)
     return f"Patched {disk.reach().show(path)}. Read it again before the next patch."
 
 
