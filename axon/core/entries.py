@@ -482,8 +482,10 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 
 # What can be emitted. A payload's class gives its entry's type, so the two cannot disagree.
 Stored = Union[  # noqa: UP007
-    Start, Instructions, Guidance, FileVersion, Compacted, Artifacts, UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
+    Start, Complete, Paused, Abort, Error,
+    Instructions, Guidance, FileVersion, Compacted, Artifacts,
+    UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, Escalating, Decision,
-    Question, Answer, Printed, Step, Streamed, Complete, Paused, Abort, Error,
+    Question, Answer, Printed, Step, Streamed,
 ]  # fmt: skip
 TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}
