@@ -98,7 +98,7 @@ async def test_the_model_reads_its_newest_result_and_the_summariser_reads_the_re
     assert all(name * 6350 in summarised for name in "wxyz")
 
 
-@pytest.mark.parametrize("summary", [" ", sse(delta(content="Goals:"), delta("length"), "[DONE]")])
+@pytest.mark.parametrize("summary", [sse(delta(content="Goals:"), delta(reason)) for reason in ("length", "safety")])
 async def test_a_summary_that_is_not_whole_loses_nothing(project, model, summary):
     project.settings("context_window = 1000")
     model.replies("a " * 2000, summary)
@@ -106,6 +106,14 @@ async def test_a_summary_that_is_not_whole_loses_nothing(project, model, summary
     with pytest.raises(axon.ProviderError, match="no whole summary"):
         await project.request(thread="t")
     assert "thread:compacted" not in project.types()
+
+
+async def test_an_empty_summary_is_asked_for_again(project, model):
+    project.settings("context_window = 1000")
+    model.replies("a " * 2000, " ", "The notes.", "ok")
+    await project.request(thread="t")
+    result = await project.request(thread="t")
+    assert [entry.summary for entry in payloads(result.entries, "thread:compacted")] == ["The notes."]
 
 
 def test_a_turn_that_was_compacted_can_park_and_go_on(project, model):

@@ -306,9 +306,11 @@ async def test_schemas_are_adapted_and_the_original_validates(project, model):
 
 
 @BOTH
-async def test_an_empty_reply_is_never_sent_back(project, model, name):
-    model.replies(["\n", call("add", a=1, b=1)], "", "ok")
-    assert (await project.request(model=name, thread="t")).text == ""
+async def test_a_blank_message_is_never_sent_back(project, model, name):
+    cut_off = sse(delta("length")) if name == "chat/m" else message(stop="max_tokens")
+    model.replies(["\n", call("add", a=1, b=1)], cut_off, "ok")
+    with pytest.raises(axon.IncompleteReply):
+        await project.request(model=name, thread="t")
     await project.request(model=name, thread="t")
     assert [sent["role"] for sent in model.requests[-1]["messages"]].count("assistant") == 1
 

@@ -37,6 +37,25 @@ async def test_a_sub_agent_has_its_own_settings_and_is_seen_live(project, model)
     assert (live, result.text, result.usage.tokens) == ("From the worker.Done.", "Done.", 45)
 
 
+async def test_an_empty_reply_from_a_sub_agent_is_asked_for_again(project, model):
+    model.replies(hand(), "", "From the worker.", "Done.")
+    await project.request()
+    assert model.said("tool") == ["From the worker."]
+
+
+async def test_a_sub_agent_that_never_answers_is_a_failed_call(project, model):
+    model.replies(hand(), "", " ", "\n", "Done.")
+    await project.request()
+    assert model.said("tool") == ["Error: The agent 'worker' failed: chat/w failed 3 times: its reply was empty"]
+
+
+async def test_a_sub_agent_that_is_cut_off_by_its_own_budget_fails_alone(project, model):
+    project.write("src/agents/worker.toml", "budget.max_tokens = 500")
+    model.replies(hand(), "word " * 2000, "Done.")
+    assert (await project.request()).text == "Done."
+    assert "budget is spent" in model.said("tool")[0]
+
+
 async def test_depth(project, model):
     project.settings('sub_agents = ["worker"]\nsub_agents_config.max_depth = 2\ntools = []')
     project.write("src/agents/worker.toml", 'sub_agents = ["worker"]\nsub_agents_config.max_depth = 5')

@@ -11,8 +11,9 @@ from msgspec import Raw, Struct
 from axon.core.data import as_text, to_json
 from axon.core.entries import Stop, Usage
 from axon.core.messages import Assistant, Message, Offer, User
+from axon.engines.assembler import Assembler
 from axon.engines.base import Completion, Listener, RawCall, Transcript, Turn
-from axon.engines.failures import cut_short, failure
+from axon.engines.failures import failure
 from axon.engines.providers import Endpoint
 
 if TYPE_CHECKING:
@@ -136,12 +137,11 @@ _STOPS: dict[str, Stop] = {
 }
 
 
-class MessagesAssembler:
+class MessagesAssembler(Assembler):
     """Builds one reply from its events."""
 
     def __init__(self, listener: Listener) -> None:
-        self.ended = self.whole = False
-        self._listener = listener
+        super().__init__(listener)
         self._blocks: dict[int, tuple[Block, list[str]]] = {}
         self._counts: dict[str, Any] = {}
         self._stop: Stop = "end"
@@ -159,40 +159,44 @@ class MessagesAssembler:
             if block.get("text") or block.get("thinking"):
                 self._extend(event.index, msgspec.convert(block, _Delta))
         elif event.type == "ping" and monotonic() < self._patient_until:  # An argument is held back until it is whole.
-            self._listener.alive()
+            self.listener.alive()
         elif event.error or event.type == "error":
             raise failure(data)
         elif event.type == "message_stop":
             self.ended = True
         else:
             counts = event.message.usage if isinstance(event.message, _Opening) else event.usage
-            self._counts |= {name: count for name, count in (counts or {}).items() if isinstance(count, int)}
-            if event.delta and event.delta.stop_reason:
+            if counts:
+                self._counts |= {name: count for name, count in counts.items() if isinstance(count, int)}
+                self.listener.counted(self._usage())
+            if event.delta and event.delta.stop_reason and not self.whole:
                 if event.delta.stop_reason not in _STOPS:
                     raise failure(f"it broke off with stop_reason {event.delta.stop_reason!r}")
-                self.whole, self._stop = True, _STOPS[event.delta.stop_reason]
+                self._stop = _STOPS[event.delta.stop_reason]
+                self.listener.finished()
+                self._mark_whole()
 
     def _extend(self, index: int, delta: _Delta) -> None:
         block, pieces = self._blocks[index]
         if delta.text:
             pieces.append(delta.text)
-            self._listener.text(delta.text)
+            self.listener.text(delta.text)
         elif delta.thinking:
             pieces.append(delta.thinking)
-            self._listener.thinking(delta.thinking)
+            self.listener.thinking(delta.thinking)
         elif delta.signature:
             block["signature"] = (block.get("signature") or "") + delta.signature
         elif delta.partial_json:
             pieces.append(delta.partial_json)
-            self._listener.alive()
+            self.listener.unshown(delta.partial_json)
 
-    def finish(self) -> Completion:
-        if not self.whole:
-            raise cut_short()
+    def _usage(self) -> Usage:
         count = self._counts.get
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
-        usage = Usage(count("input_tokens", 0) + read + written, count("output_tokens", 0), read, written, None)
-        reply = Completion(stop=self._stop, usage=usage)
+        return Usage(count("input_tokens", 0) + read + written, count("output_tokens", 0), read, written, None)
+
+    def _build(self) -> Completion:
+        reply = Completion(stop=self._stop, usage=self._usage())
         for block, pieces in self._blocks.values():
             kind, joined = block["type"], "".join(pieces)
             if kind == "text":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from axon.core.entries import Stop, Usage
 from axon.core.messages import Assistant, Message, Offer
@@ -33,6 +34,11 @@ class Turn(Struct):
         self.memo[_FORGOTTEN] = len(self.messages)
         return True
 
+    def followed_by(self, message: Message) -> "Turn":
+        """A copy with one more message, which is no part of the thread, and so stays out of the thread's memo."""
+        memo = {_FORGOTTEN: self.memo.get(_FORGOTTEN, 0)}
+        return replace(self, messages=[*self.messages, message], memo=memo)
+
 
 class RawCall(Struct):
     name: str = ""
@@ -51,12 +57,26 @@ class Completion(Struct):
 
 
 class Listener(Protocol):
+    """What an engine tells of a stream as it comes. A method may raise, which ends the request."""
+
+    def accepted(self) -> None:
+        """The provider has taken the request."""
+
     def text(self, piece: str) -> None: ...
 
     def thinking(self, piece: str) -> None: ...
 
+    def unshown(self, piece: str) -> None:
+        """Output that is neither text nor thinking, such as part of a call's arguments."""
+
     def alive(self) -> None:
-        """Reports a token that is neither, such as part of a call."""
+        """The model is at work, though no output shows it."""
+
+    def counted(self, usage: Usage) -> None:
+        """The provider's own count of the request so far."""
+
+    def finished(self) -> None:
+        """The finish signal has come, so no more tokens are due."""
 
 
 class Engine(Protocol):

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from axon.core.data import to_json
-from axon.core.errors import ConfigError, ProviderError, suggest
+from axon.core.errors import AxonError, ConfigError, suggest
 from axon.engines.base import Completion, Listener, Turn
 from axon.engines.chat import request_body
 from axon.engines.chat_reply import ChatAssembler
-from axon.engines.failures import cut_short, failure
+from axon.engines.failures import failure
 from axon.engines.providers import PROVIDERS, Endpoint
 
 _BUNDLED = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
@@ -46,24 +46,64 @@ class BridgeEngine:
                 raise ConfigError(f"{endpoint.name} needs {', '.join(missing)}. Set it in .env or the environment.")
 
     async def stream(self, turn: Turn, listener: Listener) -> Completion:
-        endpoint, assembler = self._endpoint, ChatAssembler(listener)
+        assembler = ChatAssembler(listener)
+        return await assembler.assemble(self._request(turn, assembler))
+
+    async def _request(self, turn: Turn, assembler: ChatAssembler) -> None:
+        endpoint = self._endpoint
         options: dict[str, Any] = {"api_key": endpoint.key, "api_base": endpoint.base_url or None}
         options |= {"aws_region_name": endpoint.region} if endpoint.region else {}
         options |= msgspec.json.decode(request_body(endpoint, turn))
         try:
             # Ours is the one retry layer.
             chunks = await self._litellm.acompletion(**options, max_retries=0, num_retries=0)
+            assembler.listener.accepted()
             async with aclosing(chunks):
-                async for chunk in chunks:
-                    assembler.feed(to_json(chunk.model_dump(exclude_none=True, warnings=False)))
-        except ProviderError:
+                await _Relay(chunks, assembler).run()
+        except AxonError:
             raise
         except Exception as error:
             headers = getattr(error, "litellm_response_headers", None)
             raise failure(str(error), getattr(error, "status_code", None), headers) from None
-        # litellm makes up a "stop" for a stream that was cut.
-        if not (
-            chunks.received_finish_reason or chunks.intermittent_finish_reason or chunks.received_any_finish_reason
-        ):
-            raise cut_short()
-        return assembler.finish()
+
+
+class _Relay:
+    """Feeds an assembler from a litellm stream, as the provider sent it.
+
+    litellm holds back the usage, and a finish signal that comes with output, until the stream has closed properly.
+    For a stream that was cut, it makes both up.
+    """
+
+    def __init__(self, stream: Any, assembler: ChatAssembler) -> None:
+        self._stream, self._assembler = stream, assembler
+        self._chunks_seen = 0
+
+    async def run(self) -> None:
+        try:
+            async for chunk in self._stream:
+                if chunk.choices and chunk.choices[0].finish_reason and not self._provider_has_finished():
+                    return
+                self._feed(chunk)
+                self._feed_usage()
+        finally:
+            self._feed_usage()
+
+    def _provider_has_finished(self) -> bool:
+        stream = self._stream
+        return bool(
+            stream.received_finish_reason or stream.intermittent_finish_reason or stream.received_any_finish_reason
+        )
+
+    def _feed(self, chunk: Any) -> None:
+        data = chunk.model_dump(exclude_none=True, warnings=False)
+        if (reason := self._stream.received_finish_reason) and data.get("choices"):
+            from litellm.litellm_core_utils.core_helpers import map_finish_reason
+
+            data["choices"][0].setdefault("finish_reason", map_finish_reason(reason))
+        self._assembler.feed(to_json(data))
+
+    def _feed_usage(self) -> None:
+        for chunk in self._stream.chunks[self._chunks_seen :]:
+            self._chunks_seen += 1
+            if usage := getattr(chunk, "usage", None):
+                self._assembler.feed(to_json({"usage": usage.model_dump(exclude_none=True, warnings=False)}))

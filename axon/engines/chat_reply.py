@@ -7,8 +7,9 @@ from msgspec import Raw, Struct
 
 from axon.core.data import as_text
 from axon.core.entries import Stop, Usage
+from axon.engines.assembler import Assembler
 from axon.engines.base import Completion, Listener, RawCall
-from axon.engines.failures import cut_short, failure
+from axon.engines.failures import failure
 
 
 class _Function(Struct, gc=False):
@@ -80,12 +81,12 @@ _STOPS: dict[str, Stop] = {
 }
 
 
-class ChatAssembler:
+class ChatAssembler(Assembler):
     """Builds one reply from its chunks."""
 
     def __init__(self, listener: Listener) -> None:
-        self.ended = self.whole = False
-        self._listener = listener
+        super().__init__(listener)
+        self._size_at_finish = -1
         self._reply = Completion(usage=Usage(cost_usd=None))
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -99,15 +100,33 @@ class ChatAssembler:
             self.ended = True
             return
         chunk = _decode(data)
-        if chunk.error or chunk.object == "error":
-            raise failure(data)
-        if chunk.usage:
-            self._reply.usage = _usage(chunk.usage)
-        if not chunk.choices:
-            return
-        choice = chunk.choices[0]
+        try:
+            if chunk.error or chunk.object == "error":
+                raise failure(data)
+            if chunk.choices:
+                self._add_choice(chunk.choices[0])
+        finally:  # The count covers this chunk's own tokens, and holds even if the chunk is an error.
+            if chunk.usage:
+                self._reply.usage = _usage(chunk.usage)
+                self.listener.counted(self._reply.usage)
+
+    def _add_finish_signal(self, reason: str) -> None:
+        stop = _STOPS.get(reason.lower().partition(":")[0])
+        if stop is None or (reason == "tool_calls" and not self._calls and not self._text):
+            raise failure(f"it broke off with finish_reason {reason!r}")
+        if self._reply.stop == "end":
+            self._reply.stop = stop
+        # Some servers signal a finish after each call. Only one that follows more output renews the wait.
+        size = len(self._text) + len(self._thinking) + len(self._calls)
+        if size > self._size_at_finish:
+            self._size_at_finish = size
+            self._mark_whole()
+
+    def _add_choice(self, choice: _Choice) -> None:
         if choice.error:
             raise failure(as_text({"error": choice.error}))
+        if choice.finish_reason:  # Told first, so that this chunk's own output is not cut off.
+            self.listener.finished()
         if delta := choice.delta:
             if isinstance(delta.content, list):
                 delta.content = "".join(part.text for part in delta.content)
@@ -115,21 +134,14 @@ class ChatAssembler:
                 self._think(delta)
             if delta.content:
                 self._text.append(delta.content)
-                self._listener.text(delta.content)
+                self.listener.text(delta.content)
             blocks = delta.reasoning_details or delta.reasoning_items or delta.thinking_blocks
             if delta.tool_calls or delta.refusal or blocks:
                 self._others(delta)
-        if reason := choice.finish_reason:
-            stop = _STOPS.get(reason.lower().partition(":")[0])
-            if stop is None or (reason == "tool_calls" and not self._calls and not self._text):
-                raise failure(f"it broke off with finish_reason {reason!r}")
-            self.whole = True
-            if self._reply.stop == "end":
-                self._reply.stop = stop
+        if choice.finish_reason:
+            self._add_finish_signal(choice.finish_reason)
 
-    def finish(self) -> Completion:
-        if not self.whole:
-            raise cut_short()
+    def _build(self) -> Completion:
         reply = self._reply
         reply.text, reply.thinking = "".join(self._text), "".join(self._thinking)
         for call, pieces in self._calls:
@@ -145,19 +157,21 @@ class ChatAssembler:
         self._echo_thinking |= delta.reasoning_content is not None
         if piece := delta.reasoning_content or delta.reasoning:
             self._thinking.append(piece)
-            self._listener.thinking(piece)
+            self.listener.thinking(piece)
 
     def _others(self, delta: _Delta) -> None:
-        self._listener.alive()
+        self.listener.alive()
         for piece in delta.tool_calls or ():
             self._add_to_call(piece)
         for field in ("reasoning_details", "reasoning_items", "thinking_blocks"):
             if blocks := getattr(delta, field):
                 self._blocks.setdefault(field, []).extend(blocks)
+                if not (delta.reasoning_content or delta.reasoning):  # Or else the blocks only repeat that.
+                    self.listener.unshown("".join(map(_text_of, blocks)))
         if delta.refusal:
             self._reply.stop = "refused"
             self._text.append(delta.refusal)
-            self._listener.text(delta.refusal)
+            self.listener.text(delta.refusal)
 
     def _add_to_call(self, piece: _CallPiece) -> None:
         function = piece.function or _Function()
@@ -174,6 +188,7 @@ class ChatAssembler:
         call.wire_id, call.name = call.wire_id or piece.id or "", call.name or function.name or ""
         if arguments:
             pieces.append(arguments)
+            self.listener.unshown(arguments)
         for field in ("extra_content", "provider_specific_fields"):
             if extra := getattr(piece, field):
                 call.extra = (call.extra or {}) | {field: extra}
@@ -195,6 +210,11 @@ def _starts_anew(slot: tuple[RawCall, list[str]], name: str | None, arguments: s
     return True
 
 
+def _text_of(block: dict[str, Any]) -> str:
+    field = _TEXT_FIELDS.get(str(block.get("type")))
+    return str(block.get(field) or "") if field else ""
+
+
 def _join(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Reasoning blocks come in pieces, but a signature covers the whole block, and closes it."""
     blocks: list[tuple[dict[str, Any], str | None, list[str]]] = []
@@ -206,7 +226,7 @@ def _join(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
         else:
             blocks.append((dict(piece), field, []))
         if field:
-            blocks[-1][2].append(piece.get(field) or "")
+            blocks[-1][2].append(_text_of(piece))
     return [block | {field: "".join(texts)} if field else block for block, field, texts in blocks]
 
 

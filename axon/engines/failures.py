@@ -8,16 +8,22 @@ from typing import Any
 
 import msgspec
 
-from axon.core.errors import ContextOverflow, ProviderError, clip
+from axon.core.errors import ContextOverflow, ProviderError, ProviderProblem, clip
 
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum context length|(prompt|input) is too long"
     r"|exceed.{0,40}context (length|window|size|limit)|context (length|window|size).{0,40}exceed"
     r"|maximum prompt length|input token count.{0,40}exceeds|reduce the length of the messages"
 )
-_SPENT = (
-    r"insufficient_quota|credit balance is too low|billing_hard_limit|insufficient (credits|balance)|API usage limits"
-)
+# Providers tell these apart only in words. They are read here, once, and all else goes by the field.
+_PROBLEMS: dict[ProviderProblem, str] = {
+    "quota_spent": (
+        r"insufficient_quota|credit balance is too low|billing_hard_limit|insufficient (credits|balance)"
+        r"|API usage limits"
+    ),
+    "stale_reasoning": r"bound to a different conversation",  # Claude's, once anything before it has changed.
+    "needs_responses": r"v1/responses",
+}
 # An error inside a stream has no HTTP status of its own.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -42,11 +48,9 @@ def failure(body: bytes | str, status: int | None = None, headers: Mapping[str, 
     transient = status is None or status in (408, 409, 429) or status >= 500
     delay = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', text)  # Google's way to say it.
     wait = float(delay[1]) if delay else _retry_after(headers or {})
-    return ProviderError(message, status, transient=transient and not is_spent(text), retry_after=wait)
-
-
-def is_spent(text: str) -> bool:
-    return bool(re.search(_SPENT, text, re.IGNORECASE))
+    problem = next((name for name, words in _PROBLEMS.items() if re.search(words, text, re.IGNORECASE)), None)
+    transient = transient and problem != "quota_spent"
+    return ProviderError(message, status, transient=transient, retry_after=wait, problem=problem)
 
 
 def cut_short() -> ProviderError:

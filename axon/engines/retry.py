@@ -1,38 +1,47 @@
-"""The one retry layer: deadlines, backoff and fallback models, around a single model request."""
+"""The one retry layer: backoff and fallback models around a single model request, with each attempt charged."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
-from time import monotonic
+from contextlib import AbstractAsyncContextManager
+from itertools import takewhile
 from typing import Protocol
 
-from msgspec.structs import replace
-
-from axon.core.entries import Retrying
+from axon.core.entries import Lost, Retrying, Usage
 from axon.core.errors import ContextOverflow, ProviderError
+from axon.core.messages import Assistant, Outcomes, User
 from axon.core.settings import Retry
-from axon.engines.base import Completion, Engine, Turn
-from axon.engines.failures import is_spent
+from axon.engines.attempt import Attempt, Audience, BudgetCheck
+from axon.engines.base import Completion, Turn
 from axon.engines.models import Model
 
 LONGEST_RETRY_AFTER = 60  # Seconds. A provider that asks for more, and more than max_delay_ms, is given up on.
+REMINDER = User("You have not replied since the tool results above. Carry on with the task, or give your final answer.")
 
 
-class Audience(Protocol):
-    def text(self, piece: str) -> None: ...
+class Requester(Audience, Protocol):
+    """Whoever makes a request, pays for its attempts and records those that fail."""
 
-    def thinking(self, piece: str) -> None: ...
+    prompt_bytes: int
+
+    def reserve(self, model: Model) -> AbstractAsyncContextManager[BudgetCheck | None]:
+        """Holds room in the budget for one attempt. With no budget, there is no check to give."""
+
+    def check_budget(self) -> None:
+        """Raises `BudgetExceeded` if nothing is left for another attempt."""
+
+    def spend(self, usage: Usage) -> None: ...
+
+    def lost(self, notice: Lost) -> None: ...
 
     def retrying(self, notice: Retrying) -> None: ...
 
 
-async def complete(models: list[Model], turn: Turn, retry: Retry, audience: Audience) -> Completion:
+async def complete(models: list[Model], turn: Turn, retry: Retry, requester: Requester) -> Completion:
     """A priced reply from `models[0]`. A model that is given up on leaves the list."""
     attempts = retries = adapted = 0
     while True:
         model = models[0]
         try:
-            reply = await _Attempt(retry, audience).run(await model.engine(), turn)
+            return await _try_once(model, turn, retry, requester)
         except ProviderError as error:
             attempts += 1
             delay = _delay(retry, retries, error)
@@ -44,15 +53,61 @@ async def complete(models: list[Model], turn: Turn, retry: Retry, audience: Audi
                 del models[0]
                 delay = retries = 0
             else:
+                error.model = model.name
                 error.args = (_final_words(model, error, retries),)
                 raise
-            said = f"{model.name}: {error}"
-            audience.retrying(Retrying(attempts, error.status, round(delay * 1000), models[0].name, said))
-        else:
-            if reply.usage.cost_usd is None:
-                reply.usage = replace(reply.usage, cost_usd=model.price.of(reply.usage))
-            return reply
+            requester.check_budget()
+            if error.problem == "empty_reply":
+                turn = _with_reminder(turn)
+            notice = Retrying(
+                attempt=attempts,
+                status=error.status,
+                delay_ms=round(delay * 1000),
+                model=models[0].name,
+                error=f"{model.name}: {error}",
+                failed_model=model.name,
+            )
+            requester.retrying(notice)
         await asyncio.sleep(delay)
+
+
+async def _try_once(model: Model, turn: Turn, retry: Retry, requester: Requester) -> Completion:
+    """One attempt, which is charged however it ends."""
+    engine = await model.engine()
+    async with requester.reserve(model) as check_budget:
+        attempt = Attempt(retry, requester, model.price, requester.prompt_bytes, check_budget)
+        try:
+            reply = await attempt.run(engine, turn)
+            _check_not_empty(reply, turn)
+        except BaseException as error:
+            if attempt.may_be_billed(error):
+                usage = attempt.usage()
+                requester.spend(usage)
+                requester.lost(Lost(model.name, usage))
+            raise
+        requester.spend(reply.usage)
+        return reply
+
+
+def _check_not_empty(reply: Completion, turn: Turn) -> None:
+    """Raises for a reply that ends the turn with neither text nor a call."""
+    if reply.stop != "end" or reply.calls or reply.text.strip():
+        return
+    for message in reversed(turn.messages):  # A reply that was paused may have said it all before the pause.
+        if not isinstance(message, Assistant):
+            break
+        if message.text.strip():
+            return
+    said = "its reply held thinking but no answer" if reply.thinking.strip() else "its reply was empty"
+    raise ProviderError(said, transient=True, problem="empty_reply")
+
+
+def _with_reminder(turn: Turn) -> Turn:
+    """A model that says nothing after tool results takes its turn to be over, and would do so again."""
+    unanswered = list(takewhile(lambda message: not isinstance(message, Assistant), reversed(turn.messages)))
+    if REMINDER not in unanswered and any(isinstance(message, Outcomes) for message in unanswered):
+        return turn.followed_by(REMINDER)
+    return turn
 
 
 def _delay(retry: Retry, retries: int, error: ProviderError) -> float | None:
@@ -66,14 +121,16 @@ def _delay(retry: Retry, retries: int, error: ProviderError) -> float | None:
 
 def _adapt(model: Model, turn: Turn, error: ProviderError) -> bool:
     """Two refusals say how to ask again."""
-    if "bound to a different conversation" in str(error):  # Claude's reasoning, once anything before it has changed.
+    if error.problem == "stale_reasoning":
         return turn.forget_reasoning()
-    return "v1/responses" in str(error) and model.switch_to_responses()
+    return error.problem == "needs_responses" and model.switch_to_responses()
 
 
 def _another_may_do(error: ProviderError) -> bool:
     """A bad key or a bad request is the author's to fix, and a switch of model would hide it."""
-    return isinstance(error, ContextOverflow) or is_spent(str(error)) or error.status not in (400, 401, 403, 422)
+    return (
+        isinstance(error, ContextOverflow) or error.problem == "quota_spent" or error.status not in (400, 401, 403, 422)
+    )
 
 
 def _final_words(model: Model, error: ProviderError, retries: int) -> str:
@@ -83,45 +140,3 @@ def _final_words(model: Model, error: ProviderError, retries: int) -> str:
     if error.status == 404:
         return f"{message}\nCheck the model's name and the provider's base URL."
     return message
-
-
-class _Attempt:
-    """Passes tokens on, and ends the request when they stop. A server's pings do not count."""
-
-    def __init__(self, retry: Retry, audience: Audience) -> None:
-        self._audience = audience
-        self._first, self._idle = retry.first_token_timeout_ms / 1000, retry.idle_timeout_ms / 1000
-        self._began = monotonic()
-        self._heard = 0.0
-
-    def text(self, piece: str) -> None:
-        self._heard = monotonic()
-        self._audience.text(piece)
-
-    def thinking(self, piece: str) -> None:
-        self._heard = monotonic()
-        self._audience.thinking(piece)
-
-    def alive(self) -> None:
-        self._heard = monotonic()
-
-    async def run(self, engine: Engine, turn: Turn) -> Completion:
-        deadline = asyncio.timeout(None)
-        try:
-            async with deadline:
-                self._watch(lambda: deadline.reschedule(0))
-                try:
-                    return await engine.stream(turn, self)
-                finally:
-                    self._timer.cancel()
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            seconds, key = (self._idle, "idle") if self._heard else (self._first, "first_token")
-            raise ProviderError(f"no token came for {seconds:g} s (retry.{key}_timeout_ms)", transient=True) from None
-
-    def _watch(self, expire: Callable[[], None]) -> None:
-        """Looks at the clock now and then, which is far cheaper than moving a timer for each token."""
-        left = (self._heard + self._idle if self._heard else self._began + self._first) - monotonic()
-        then = partial(self._watch, expire) if left > 0 else expire
-        self._timer = asyncio.get_running_loop().call_later(min(left, self._idle), then)

@@ -1,18 +1,17 @@
 """One model request of a turn: inside the budget, with its deltas, and recorded."""
 
-import asyncio
 import time
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from math import inf
-
-from msgspec.structs import replace
 
 from axon.capsule.run import Run
 from axon.core import entries
-from axon.core.data import to_json
 from axon.core.entries import AgentMessage, Reply, Thinking, Usage
+from axon.core.errors import BudgetExceeded
 from axon.core.secrets import Redactor
 from axon.core.settings import Retry
+from axon.engines.attempt import BudgetCheck
 from axon.engines.base import Completion, Turn
 from axon.engines.models import Model
 from axon.engines.retry import complete
@@ -20,9 +19,13 @@ from axon.runtime.replies import read_call
 
 
 async def ask(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int) -> tuple[str, Reply]:
-    """`size` is about how many bytes the messages hold."""
-    deltas, began = _Deltas(run), time.monotonic()
-    got = await _metered(run, models, turn, retry, size, deltas)
+    """Asks for the conversation's next reply. `size` is about how many bytes the whole prompt holds."""
+    deltas, began = _Deltas(run, turn, size), time.monotonic()
+    try:
+        got = await _metered(run, models, turn, retry, deltas)
+    except BudgetExceeded as error:
+        error.text = deltas.text_so_far()
+        raise
     deltas.flush()
     calls = tuple(read_call(run.new_id(), call, got) for call in got.calls)
     if got.thinking:
@@ -36,81 +39,82 @@ async def ask(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int
 
 async def ask_aside(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int) -> Completion:
     """A request that is no part of the conversation. The caller records it."""
-    return await _metered(run, models, turn, retry, size, _Listener(run))
+    return await _metered(run, models, turn, retry, _Requester(run, turn, size))
 
 
-async def _metered(
-    run: Run, models: list[Model], turn: Turn, retry: Retry, size: int, heard: "_Listener"
-) -> Completion:
+async def _metered(run: Run, models: list[Model], turn: Turn, retry: Retry, requester: "_Requester") -> Completion:
     run.scope.note_effect()
-    with run.tree.work(heard):
-        if not (meters := [meter for meter in run.meters if meter.caps_requests]):
-            got = await complete(models, turn, retry, heard)
-            run.spend(got.usage)
-            return got
-        size += len(turn.system) + len(to_json(turn.tools))
-        async with AsyncExitStack() as stack:
-            for meter in meters:
-                await stack.enter_async_context(meter.reserve(*_at_most(models, turn, size)))
-            try:
-                got = await complete(models, turn, retry, heard)
-            except BaseException as error:
-                if heard.length or isinstance(error, asyncio.CancelledError):  # It is billed all the same.
-                    run.spend(usage := _estimate(models[0], size, heard.length))
-                    run.emit(entries.Lost(models[0].name, usage))
-                raise
-            written = heard.length + sum(len(call.arguments) for call in got.calls)
-            got.usage = got.usage if got.usage.tokens else _estimate(models[0], size, written)
-            run.spend(got.usage)
-            return got
+    with run.tree.work(requester):
+        return await complete(models, turn, retry, requester)
 
 
-def _at_most(models: list[Model], turn: Turn, size: int) -> tuple[float, float]:
-    """The tokens and dollars that the request could use. With no known cap on its reply, that is all there is."""
-    caps = [turn.params.max_tokens or model.longest_reply for model in models]
-    if not all(caps):
-        return inf, inf
-    usage = Usage(size // 2, max(caps), cache_write_tokens=size // 2)
-    return usage.tokens, max(model.price.of(usage) or 0 for model in models)
+class _Requester:
+    """A run as the retry layer sees it: it pays for each attempt, and records those that fail."""
 
-
-def _estimate(model: Model, size: int, written: int) -> Usage:
-    """A provider that reports no usage must not make a budget endless."""
-    usage = Usage(size // 4 + 1, written // 4 + 1)
-    return replace(usage, cost_usd=model.price.of(usage))
-
-
-class _Listener:
-    def __init__(self, run: Run) -> None:
-        self._run, self.length = run, 0
+    def __init__(self, run: Run, turn: Turn, prompt_bytes: int) -> None:
+        self.prompt_bytes = prompt_bytes
+        self._run, self._max_tokens = run, turn.params.max_tokens
+        self._meters = [meter for meter in run.meters if meter.caps_requests]
 
     def text(self, piece: str) -> None:
-        self.length += len(piece)
+        pass
 
     def thinking(self, piece: str) -> None:
-        self.length += len(piece)
+        pass
+
+    @asynccontextmanager
+    async def reserve(self, model: Model) -> AsyncIterator[BudgetCheck | None]:
+        if not self._meters:
+            yield None
+            return
+        async with AsyncExitStack() as stack:
+            most = self._at_most(model)
+            checks = [await stack.enter_async_context(meter.reserve(*most)) for meter in self._meters]
+
+            def check_all(usage: Usage) -> None:
+                for check in checks:
+                    check(usage)
+
+            yield check_all
+
+    def _at_most(self, model: Model) -> tuple[float, float]:
+        """The tokens and dollars that an attempt could use. With no known cap on its reply, that is all there is."""
+        longest_reply = self._max_tokens or model.longest_reply
+        if not longest_reply:
+            return inf, inf
+        prompt = self.prompt_bytes // 2
+        usage = Usage(prompt, longest_reply, cache_write_tokens=prompt)
+        return usage.tokens, model.price.of(usage) or 0
+
+    def check_budget(self) -> None:
+        for meter in self._meters:
+            meter.check(room=True)
+
+    def spend(self, usage: Usage) -> None:
+        self._run.spend(usage)
+
+    def lost(self, notice: entries.Lost) -> None:
+        self._run.emit(notice)
 
     def retrying(self, notice: entries.Retrying) -> None:
         self._run.emit(notice)
 
 
-class _Deltas(_Listener):
-    """Deltas share the id of the entry that they add up to."""
+class _Deltas(_Requester):
+    """A requester that streams the reply as deltas. They share the id of the entry that they add up to."""
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, turn: Turn, prompt_bytes: int) -> None:
+        super().__init__(run, turn, prompt_bytes)
         self.thinking_id, self.message_id = run.new_id(), run.new_id()
         self._thinking, self._message = Redactor(run.log.secrets), Redactor(run.log.secrets)
 
     def text(self, piece: str) -> None:
-        self.length += len(piece)
         if self._thinking.held:
             self._flush_thinking()
         if shown := self._message.feed(piece):
             self._run.emit_delta("axon:agent:message:delta", self.message_id, shown)
 
     def thinking(self, piece: str) -> None:
-        self.length += len(piece)
         if shown := self._thinking.feed(piece):
             self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, shown)
 
@@ -128,3 +132,7 @@ class _Deltas(_Listener):
     def _flush_thinking(self) -> None:
         if rest := self._thinking.flush():
             self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, rest)
+
+    def text_so_far(self) -> str:
+        _, pieces = self._run.streaming.get(self.message_id, (None, []))
+        return "".join(pieces)

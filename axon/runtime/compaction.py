@@ -100,7 +100,7 @@ async def _summarise(
     text = f"Notes so far:\n{history.summary or '(none)'}\n\nMessages:\n{record}\n\nWrite the new notes."
     params = replace(agent.params, max_tokens=agent.params.max_tokens and max(agent.params.max_tokens, most))
     turn, began = Turn(_BRIEF.format(words=most // 2), [User(text)], (), params, {}), time.monotonic()
-    got = await ask_aside(run, models, turn, agent.retry, len(text))
+    got = await ask_aside(run, models, turn, agent.retry, len(turn.system) + len(text))
     # One that rambles on to its token limit has said more than is kept. One that reasoned its tokens away has not.
     if len(got.text.strip()) < (2 * most if got.stop == "length" else 1) or got.stop == "refused":
         run.emit(Lost(models[0].name, got.usage))

@@ -212,7 +212,7 @@ class TurnLoop(Struct):
 
         async def attempt() -> tuple[str, Reply]:
             turn = Turn(history.instructions.content, history.messages, offers, self.params, history.memo, schema)
-            return await ask(run, self.models, turn, settings.retry, history.size)
+            return await ask(run, self.models, turn, settings.retry, history.size + beside)
 
         if (window := self.window) and compaction.is_due(history, window, beside, self.params.max_tokens):
             await compaction.compact(run, history, self.models, settings, window)

@@ -90,6 +90,8 @@ class ScriptedModel(Strict):
         for word in re.findall(r"\S+\s*|\s+", completion.text):
             listener.text(word)
             await asyncio.sleep(0)
+        for each in completion.calls:
+            listener.unshown(each.arguments)
         return completion
 
     async def _complete(self, request: Request) -> Completion:
