@@ -48,8 +48,8 @@ def test_cron_gets_only_what_was_asked_for(project, model):
     project.tool("def noisy(): print('debugging')")
     project.script("await noisy()\nprint((await axon.request(open('data/q.md').read())).text, end='')")
     project.write("data/q.md", "Go")
-    model.replies(error(500), "", "blåbær ✓")
-    for expected in ("", "blåbær ✓"):
+    model.replies(error(500), "ok", "blåbær ✓")
+    for expected in ("ok", "blåbær ✓"):
         command = ["env", "-i", AXON, "run", "-C", project.root, "-s", "main"]
         done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
         assert (done.returncode, done.stdout.decode(), done.stderr) == (0, expected, b"")

@@ -215,7 +215,7 @@ class Reply(Payload, frozen=True):
 
 
 class Lost(Payload, frozen=True):
-    """What a budget is charged for a request that gave no reply."""
+    """What is charged for an attempt that may have been billed, but gave no reply to keep."""
 
     model: str
     usage: Usage

@@ -17,6 +17,8 @@ ErrorCode = Literal[
     "rejected",
     "turn_limit",
 ]
+# The faults of a model request that have a remedy of their own.
+ProviderProblem = Literal["empty_reply", "quota_spent", "stale_reasoning", "needs_responses"]
 
 
 class AxonError(Exception):
@@ -64,12 +66,19 @@ class ProviderError(AxonError):
     model: str | None = None  # The model that was given up on.
 
     def __init__(
-        self, message: str, status: int | None = None, *, transient: bool = False, retry_after: float | None = None
+        self,
+        message: str,
+        status: int | None = None,
+        *,
+        transient: bool = False,
+        retry_after: float | None = None,
+        problem: ProviderProblem | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.transient = transient
         self.retry_after = retry_after
+        self.problem = problem
 
 
 class ContextOverflow(ProviderError):

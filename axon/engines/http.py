@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
-from typing import Protocol
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -13,27 +12,13 @@ from yarl import URL
 
 from axon.core.errors import ProviderError, clip
 from axon.core.settings import LOOPBACK
+from axon.engines.assembler import Assembler
 from axon.engines.base import Completion
 from axon.engines.failures import failure
 from axon.engines.sse import Framer
 
 LARGEST_REPLY = 256 << 20
 _ERROR_BYTES = 1 << 16
-_USAGE_SECONDS = 3
-
-
-class Assembler(Protocol):
-    @property
-    def ended(self) -> bool:
-        """The protocol's last event has come."""
-
-    @property
-    def whole(self) -> bool:
-        """The reply is complete, though its usage may be still to come."""
-
-    def feed(self, data: bytes) -> None: ...
-
-    def finish(self) -> Completion: ...
 
 
 class Http:
@@ -51,6 +36,9 @@ class Http:
         await self._session.close()
 
     async def stream(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> Completion:
+        return await assembler.assemble(self._post(url, headers, body, assembler))
+
+    async def _post(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> None:
         target, proxy = self._route(url)
         data = body if len(body) < 1 << 20 else BytesIO(body)  # aiohttp warns of large bodies given as bytes.
         try:
@@ -60,13 +48,12 @@ class Http:
             ) as response:
                 if response.status != 200:
                     raise failure(await _head(response), response.status, response.headers)
+                assembler.listener.accepted()
                 await _read(response, assembler)
         except (aiohttp.ClientError, OSError) as error:
-            if not assembler.whole:
-                reason = f"no reply from {target.origin()}: {error or type(error).__name__}"
-                transient = not isinstance(error, aiohttp.ClientSSLError)
-                raise ProviderError(reason, transient=transient) from None
-        return assembler.finish()
+            reason = f"no reply from {target.origin()}: {error or type(error).__name__}"
+            transient = not isinstance(error, aiohttp.ClientSSLError)
+            raise ProviderError(reason, transient=transient) from None
 
 
 def _route(url: str) -> tuple[URL, str | None]:
@@ -87,12 +74,7 @@ async def _read(response: aiohttp.ClientResponse, assembler: Assembler) -> None:
     content, framer = response.content, Framer()
     opening, size, events = b"", 0, 0
     while not assembler.ended:
-        if not assembler.whole:
-            data = await content.readany()
-        else:  # Only the usage is still to come, and a whole reply is worth more than that.
-            data = b""
-            with suppress(TimeoutError):
-                data = await asyncio.wait_for(content.readany(), _USAGE_SECONDS)
+        data = await content.readany()
         size += len(data)
         if size > LARGEST_REPLY:
             raise ProviderError(f"it sent a reply of over {LARGEST_REPLY >> 20} MiB")
@@ -108,7 +90,7 @@ async def _read(response: aiohttp.ClientResponse, assembler: Assembler) -> None:
         if not data:
             if not events and opening.lstrip()[:1] in (b"{", b"[", b"<"):
                 said = failure(opening)
-                raise type(said)(f"it did not answer with an event stream: {said}", said.status)
+                raise type(said)(f"it did not answer with an event stream: {said}", said.status, problem=said.problem)
             return
     if not content.is_eof():  # The connection can be used again only if the body is read to its end.
         with suppress(TimeoutError):

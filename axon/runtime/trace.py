@@ -37,9 +37,11 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
     spans: dict[str, Span] = {}
     said: dict[str, str] = {}
     free: dict[str, int] = {}  # When each run could last have begun a request.
+    charged: dict[str, Span] = {}  # Each run's last attempt, if it was lost and the next entry may say why.
     for entry in tree:
         payload, ms = entry.payload, entry.time.ms
         run, since = spans.get(entry.run_id), free.get(entry.run_id, ms)
+        lost = charged.pop(entry.run_id, None)
         if not entry.type.startswith("axon:agent"):
             free[entry.run_id] = ms + (payload.delay_ms if isinstance(payload, entries.Retrying) else 0)
         if isinstance(payload, entries.Start):
@@ -59,7 +61,9 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
         elif isinstance(payload, entries.End):
             run.status, run.duration_ms, run.usage = payload.status, payload.duration_ms, payload.usage
             run.note = payload.error if isinstance(payload, entries.Error) else None
-            if isinstance(payload, entries.Error) and payload.model and run.kind == "turn":
+            if lost:
+                lost.note = run.note
+            elif isinstance(payload, entries.Error) and payload.model and run.kind == "turn":
                 run.children.append(Span("model", payload.model, entry.id, since, "failed", ms - since, note=run.note))
             run.parks += [[ms, None]] * isinstance(payload, entries.Paused)
             run.error_type, run.ended_ms = getattr(payload, "error_type", None), ms
@@ -78,6 +82,11 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
             took = payload.duration_ms
             run.children.append(Span("model", payload.model, entry.id, ms - took, "succeeded", took, payload.usage))
             run.children[-1].note = "compaction"
+        elif isinstance(payload, entries.Lost):
+            charged[run.id] = Span("model", payload.model, entry.id, since, "failed", max(ms - since, 0), payload.usage)
+            run.children.append(charged[run.id])
+        elif isinstance(payload, entries.Retrying) and lost:
+            lost.note = payload.error.removeprefix(f"{lost.name}: ")
         elif isinstance(payload, entries.Retrying):
             model = payload.failed_model
             why = payload.error.removeprefix(f"{model}: ")
