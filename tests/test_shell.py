@@ -107,7 +107,8 @@ async def test_what_the_sandbox_keeps_a_command_from_by_default(project, tmp_pat
 
 @sandboxed
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-async def test_git_works_but_its_hooks_and_settings_are_safe(project, tmp_path):
+async def test_a_rule_that_names_git_allows_commits_but_no_hooks_or_settings(project, tmp_path):
+    project.settings('policy.fs.write = ["**", ".git"]')
     subprocess.run(["git", "init", "-q", "--template=", tmp_path / "work"], check=True)
     async with project.open(workdir=tmp_path / "work"):
         assert (
@@ -125,7 +126,7 @@ async def test_git_works_but_its_hooks_and_settings_are_safe(project, tmp_path):
 @sandboxed
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 async def test_git_commits_no_hidden_file_as_deleted(project, tmp_path):
-    project.settings('policy.fs.deny = ["secrets/**"]')
+    project.settings('policy.fs = { write = ["**", ".git"], deny = ["secrets/**"] }')
     (work := tmp_path / "work").mkdir()
     commit = "git -c user.name=a -c user.email=a@b.c commit -qam a"
     first = f"git init -q; mkdir secrets; touch a secrets/k; echo A= > .env.example; git add -A; {commit}"
@@ -133,7 +134,7 @@ async def test_git_commits_no_hidden_file_as_deleted(project, tmp_path):
     async with project.open(workdir=work):
         done = await shell(f"echo b > a; git diff --stat && {commit}; git show --name-status --format=")
         assert done.stdout.endswith("\nM\ta\n"), done
-        assert "was removed" in (await shell("echo ../x > .git/commondir")).stderr
+        assert "was renamed" in (await shell("echo ../x > .git/commondir")).stderr
     assert not (work / ".git/commondir").exists()
 
 

@@ -8,10 +8,12 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from axon.capsule import trusted
 from axon.capsule.reach import Reach, inside, leads_to
 
 MOST_MOUNTS = 500
 MOST_FOLDERS = 100_000
+SETTLING_NS = 2 * 10**9  # A folder that changed more recently could change again in the same clock tick, unseen.
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 _SETTINGS = (
     "alternatives ca-certificates group hosts ld.so.cache localtime nsswitch.conf passwd pki/tls/certs resolv.conf"
@@ -81,87 +83,102 @@ def level_at(levels: dict[str, Level], path: str) -> Level:
     return levels.get(path, Level.HIDDEN)
 
 
-def remove_redirects(shown: list[Mount]) -> list[str]:
-    """Removes the files that a command has made to point git at settings of its own. No mount can forbid a name."""
-    before = {mount.path for mount in shown}
-    guarded = [
-        path.removesuffix("/config")
-        for path, level, _ in shown
-        if path.endswith("/.git/config") and level < Level.WRITE
-    ]
-    made = [f"{folder}/{name}" for folder in guarded for name in ("commondir", "config.worktree")]
-    removed = []
-    for path in set(made) - before:
-        with suppress(OSError):
-            if level_at({mount.path: mount.level for mount in shown}, os.path.dirname(path)) == Level.WRITE:
-                os.unlink(path)
-                removed.append(path)
-    return removed
-
-
 def _make_folders(reach: Reach) -> None:
-    """Only what exists can be shown as writable."""
+    """Only what exists can be shown as writable, or be protected."""
     wanted = [glob.base for glob in reach.writes[0].globs if glob.is_plain and glob.text.endswith("/**")]
     for folder in [*wanted, *([f"{reach.places.project}/data"] if reach.places.project else [])]:
         if not os.path.lexists(folder) and not reach.write(folder):
             os.makedirs(folder, exist_ok=True)
+    for folder in [*reach.places.private, *trusted.python_folders()]:
+        above = folder
+        while not os.path.lexists(above):
+            above = os.path.dirname(above)
+        if above != folder and os.path.isdir(above) and not reach.write(above):
+            with suppress(OSError):
+                os.makedirs(folder, exist_ok=True)
+
+
+class _Listing(NamedTuple):
+    """A folder as the rules see it.
+
+    Attributes:
+        project: The innermost project that holds it.
+        files: Those whose level differs from the folder's.
+    """
+
+    level: Level
+    project: str | None
+    folders: list[str]
+    files: list[Mount]
 
 
 @lru_cache(8)
-def _listings(key: object) -> dict[str, tuple[int, list[Mount]]]:
-    """For one set of rules: each folder's time of change, its subfolders, and the files that differ from it."""
+def _listings(key: object) -> dict[str, tuple[object, _Listing]]:
+    """For one set of rules: each folder's listing, with the version of the folder that it was made from."""
     return {}
 
 
 class _Survey:
+    """A walk through folders, which collects a mount wherever the level changes."""
+
     def __init__(self, reach: Reach) -> None:
         self.mounts: dict[str, Mount] = {}
-        self._reach, self._known = reach, _listings(reach.key)
-        self._settled = time.time_ns() - 2 * 10**9  # A change in the same clock tick would go unseen.
+        self._reach = reach
+        self._known = _listings((reach.key, reach.protected))
+        self._settled = time.time_ns() - SETTLING_NS
 
     def visit(self, top: str, around: Level) -> None:
-        queue, folders = [(Mount(top, self._level(top), os.path.isdir(top)), around)], 0
+        queue = [(top, around, trusted.nearest_project(top))]
+        visited = 0
         while queue:
-            mount, around = queue.pop()
-            if mount.level != around:
-                self.mounts[mount.path] = mount
-            if len(self.mounts) > MOST_MOUNTS or (folders := folders + mount.is_folder) > MOST_FOLDERS:
+            path, around, project = queue.pop()
+            listing = self._listing(path, project)
+            if listing.level != around and os.path.exists(path):
+                self.mounts[path] = Mount(path, listing.level, os.path.isdir(path))
+            self.mounts.update((file.path, file) for file in listing.files)
+            queue += [(folder, listing.level, listing.project) for folder in listing.folders]
+            visited += 1
+            if len(self.mounts) > MOST_MOUNTS or visited > MOST_FOLDERS:
                 raise Unenforceable(f"the file rules take over {MOST_MOUNTS} mounts or {MOST_FOLDERS:,} folders")
-            if mount.is_folder and (mount.level or self._leads_on(mount.path)):
-                queue += [(child, mount.level) for child in self._children(mount)]
 
     def _leads_on(self, folder: str) -> bool:
         reach = self._reach
         return not reach.barred(folder) and any(leads_to(grants[0], folder) for grants in (reach.reads, reach.writes))
 
-    def _level(self, path: str) -> Level:
-        readable, writable = not self._reach.read(path), not self._reach.write(path)
+    def _level(self, path: str, project: str | None) -> Level:
+        readable = not self._reach.read(path)
+        writable = not self._reach.check_write(path, project)
         if writable and not readable:
             raise Unenforceable(f"{self._reach.show(path)} is writable but not readable")
         return Level(readable + writable)
 
-    def _children(self, folder: Mount) -> list[Mount]:
+    def _listing(self, folder: str, project: str | None) -> _Listing:
         try:
-            changed = os.stat(folder.path).st_ctime_ns
-            if (known := self._known.get(folder.path)) and known[0] == changed:
+            status = os.stat(folder)
+            version = status.st_ino, status.st_ctime_ns, project
+            if (known := self._known.get(folder)) and known[0] == version:
                 return known[1]
-            with os.scandir(folder.path) as scan:
-                entries = [entry for entry in scan if not entry.is_symlink()]  # A link leads only to what is shown.
-        except FileNotFoundError:
-            return []
+            listing = self._list(folder, folder if trusted.is_project(folder) else project)
         except OSError:  # A command could make it listable again, and find there what was never looked at.
-            self.mounts[folder.path] = folder._replace(level=Level.HIDDEN)
-            return []
-        children = []
+            return _Listing(Level.HIDDEN, project, [], [])
+        if status.st_ctime_ns < self._settled:
+            self._known[folder] = version, listing
+        return listing
+
+    def _list(self, folder: str, project: str | None) -> _Listing:
+        listing = _Listing(self._level(folder, project), project, [], [])
+        if not os.path.isdir(folder) or not (listing.level or self._leads_on(folder)):
+            return listing
+        if folder.endswith("/.git") and listing.level == Level.WRITE and not os.path.lexists(f"{folder}/hooks"):
+            os.mkdir(f"{folder}/hooks")
+        with os.scandir(folder) as scan:
+            entries = [entry for entry in scan if not entry.is_symlink()]  # A link leads only to what is shown.
         for entry in entries:
-            is_folder = entry.is_dir()
+            if entry.is_dir():
+                listing.folders.append(entry.path)
+                continue
             # A socket or a pipe would be a way to talk to a program outside.
-            level = self._level(entry.path) if is_folder or entry.is_file() else Level.HIDDEN
-            if is_folder or level != folder.level:
-                children.append(Mount(entry.path, level, is_folder))
-        if folder.path.endswith("/.git") and folder.level == Level.WRITE and all(e.name != "hooks" for e in entries):
-            os.mkdir(f"{folder.path}/hooks")
-            return self._children(folder)
-        if changed < self._settled:
-            self._known[folder.path] = changed, children
-        return children
+            level = self._level(entry.path, project) if entry.is_file() else Level.HIDDEN
+            if level != listing.level:
+                listing.files.append(Mount(entry.path, level, is_folder=False))
+        return listing

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from axon.catalog import skills
-from axon.catalog.config import expand_path, user_folder
+from axon.catalog.config import check_origin, expand_path, user_folder
 from axon.catalog.files import Shelf
 from axon.core.errors import ConfigError, NotFound, clip, suggest
 from axon.core.faults import shorten
@@ -24,7 +24,12 @@ def names(folders: Sequence[str]) -> list[str]:
 
 
 def lookup(name: str, folders: Sequence[str]) -> Path | None:
-    return next(filter(None, (_shelf(folder).lookup(name) for folder in folders)), None)
+    for folder in folders:
+        if path := _shelf(folder).lookup(name):
+            if folder.endswith("/axe/agents"):
+                check_origin(Path(folder))
+            return path
+    return None
 
 
 def find(name: str, folders: Sequence[str]) -> Path:

@@ -25,12 +25,25 @@ def find_project(given: str | os.PathLike[str] | None) -> Path | None:
     """The named folder, else AXON_PROJECT, else the nearest folder upwards that has an axon.toml."""
     named = given if given is not None else os.environ.get("AXON_PROJECT") or None
     if named is None:
-        return next((at for at in (Path.cwd(), *Path.cwd().parents) if (at / "axon.toml").is_file()), None)
-    root = Path(named).expanduser().resolve()
-    if not (root / "axon.toml").is_file():
+        root = next((at for at in (Path.cwd(), *Path.cwd().parents) if (at / "axon.toml").is_file()), None)
+    elif not ((root := Path(named).expanduser().resolve()) / "axon.toml").is_file():
         source = "" if given is not None else " (from AXON_PROJECT)"
         raise ConfigError(f"{root}{source} is not a project: it has no axon.toml. Make one with: axon init {root}")
+    if root:
+        check_origin(root / "axon.toml")
     return root
+
+
+def check_origin(marker: Path) -> None:
+    """Raises `ConfigError` for a file or folder that Axon would load, if a sandboxed command may have made it."""
+    if os.path.isdir(records := command_records()) and os.listdir(records):
+        from axon.toolbox import quarantine
+
+        quarantine.check_origin(marker, records)
+
+
+def command_records() -> Path:
+    return user_folder("STATE") / "commands"
 
 
 def user_folder(kind: Literal["CONFIG", "STATE", "DATA"]) -> Path:

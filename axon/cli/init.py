@@ -7,14 +7,32 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from axon.catalog.config import check_origin, command_records
 from axon.cli.authoring import prepare
 from axon.cli.output import Output
 from axon.core.errors import ConfigError
 from axon.core.terminal import inert
 from axon.engines.providers import split_name
+from axon.toolbox import quarantine
 
 _PACKAGE = Path(__file__).parents[1]
 _TEMPLATE_MODEL = "local/small"
+# What a project would run or obey without being asked for it by name.
+_LOADED = (
+    "src/tools/*",
+    "src/agents/*.toml",
+    "src/policy.py",
+    "src/hooks.py",
+    "src/resources.py",
+    "server/auth.py",
+    "server/api/**/*.py",
+    "server/middleware/**/*.py",
+    "server/plugins/**/*.py",
+    "modules/*/module.toml",
+    "modules/*/tools",
+    "modules/*/src/tools",
+    ".agent/axon.db",
+)
 
 
 def main(options: Namespace) -> int:
@@ -44,6 +62,18 @@ def main(options: Namespace) -> int:
     return 0
 
 
+def _check_nothing_is_adopted(folder: Path) -> None:
+    """A model may have worked in the folder, and what it wrote must not become the project's code unread."""
+    if found := next((path for pattern in _LOADED for path in sorted(folder.glob(pattern))), None):
+        raise ConfigError(
+            f"{found} would become part of the project. Move it away, and back once you have read it, "
+            "or name another folder: axon init DIR"
+        )
+    quarantine.forget_harmless(command_records())
+    if (folder / ".env").exists():
+        check_origin(folder / ".env")
+
+
 def _copy(folder: Path, model: str) -> list[str]:
     """Never replaces a file. A .gitignore that is there already gains the lines that it lacks."""
     # In a wheel the template is inside the package, and in a checkout it is beside it.
@@ -57,6 +87,7 @@ def _copy(folder: Path, model: str) -> list[str]:
         raise ConfigError(f"{folder.resolve()} is a project already. Name another folder: axon init DIR")
     if taken := [name for name in files if name not in (".gitignore", "README.md") and (folder / name).exists()]:
         raise ConfigError(f"{folder / taken[0]} is in the way. Move it, or name another folder: axon init DIR")
+    _check_nothing_is_adopted(folder)
     split_name(model)
     written = []
     for name, source in files.items():

@@ -27,13 +27,14 @@ async def run(
     *,
     timeout: float | None = None,
     whole: int = 0,
+    pass_fds: Sequence[int] = (),
 ) -> "Process":
     """With `whole`, that many bytes of its standard output are kept as they came, and it is ended if there are more."""
     here = scope()
     process = Process(here.run, str(here.call_id), whole)
     try:
         transport, _ = await here.run.loop.subprocess_exec(
-            lambda: process, *command, cwd=cwd, env=env, start_new_session=True
+            lambda: process, *command, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
         )
     except (OSError, ValueError) as error:
         raise ToolError(f"The command cannot start: {getattr(error, 'strerror', error)}.") from None

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from axon.capsule import mounts, sandbox
+from axon.capsule import sandbox
 from axon.capsule.mounts import Unenforceable
 from axon.capsule.policy import Objection
 from axon.capsule.run import Run
@@ -17,9 +18,11 @@ from axon.capsule.tool import Assessment, tool
 from axon.core.errors import ToolError
 from axon.core.threads import in_thread
 from axon.toolbox import process
+from axon.toolbox.quarantine import Watch
 
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
 LONGEST_COMMAND = 128 << 10  # Linux takes no longer argument.
+MOST_NOTES = 20
 _BARE = "it would run with no sandbox: {}"
 
 
@@ -79,20 +82,38 @@ vars(shell)["__axon_assess__"] = vars(run_python)["__axon_assess__"] = _assess
 async def _run(command: list[str], stdin: str, timeout: float, cwd: str, network: bool) -> Finished:
     scope = current_scope.get()
     assert scope and scope.call_id
-    run, shown = scope.run, None
+    run = scope.run
     if not os.path.isdir(cwd):
         raise ToolError(f"cwd: {run.reach.show(cwd)} is not a folder.")
     try:
         shown = await in_thread(sandbox.prepare, run.reach)
-        command = sandbox.wrap(command, shown, cwd, network)
     except Unenforceable as reason:
         if not scope.reason.startswith(_BARE.format("")):  # Things have changed since the call was judged.
             raise ToolError(f"Not run: {reason}.") from None
+        shown = None
+    if shown is None:
+        done = await process.run(command, stdin, cwd, sandbox.environment(None), timeout=timeout)
+        return _finished(done, timeout, notes=[])
+    watch = await in_thread(Watch, run.reach, shown)
+    launch = sandbox.Launch(command, shown, cwd, network=network)
     try:
-        done = await process.run(command, stdin, cwd, sandbox.environment(shown), timeout=timeout)
+        done = await process.run(
+            launch.words, stdin, cwd, launch.environment, timeout=timeout, pass_fds=launch.descriptors
+        )
     finally:
-        removed = mounts.remove_redirects(shown or [])
-    stderr = done.stderr + "".join(f"\n[{path} was removed: git's settings are read-only]" for path in removed)
+        notes = await in_thread(_clean_up, launch, watch)
+    return _finished(done, timeout, notes)
+
+
+def _clean_up(launch: sandbox.Launch, watch: Watch) -> list[str]:
+    with closing(launch):
+        return watch.finish(has_ended=launch.wait_until_empty())
+
+
+def _finished(done: process.Process, timeout: float, notes: list[str]) -> Finished:
+    stderr = done.stderr + "".join(f"\n[{note}]" for note in notes[:MOST_NOTES])
+    if len(notes) > MOST_NOTES:
+        stderr += f"\n[and {len(notes) - MOST_NOTES:,} more were renamed]"
     if done.code is None:
         stderr = f"{stderr}\n[killed after {timeout:g} seconds]".lstrip()
     return Finished(done.code, done.stdout, stderr)
