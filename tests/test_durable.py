@@ -10,16 +10,16 @@ from tests.provider import call, error
 from tests.test_approvals import TOOLS, effects, park
 
 NAPS = """
-    import os, time
-    def _nap():
+    import asyncio, os
+    async def _nap():
         with open("effects", "a") as file:
             file.write("nap ")
         while not os.path.exists("go"):
-            time.sleep(0.01)
+            await asyncio.sleep(0.01)
         return "rested"
-    def risky(): return _nap()
+    async def risky(): return await _nap()
     @axon.tool(effect="write-local", idempotent=True)
-    def harmless(): return _nap()
+    async def harmless(): return await _nap()
 """
 
 

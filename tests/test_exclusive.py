@@ -47,6 +47,21 @@ def test_a_parked_run_keeps_the_next_from_starting(project, flags):
     project.axon("verify")
 
 
+def test_a_run_that_parked_before_its_script_was_exclusive_counts(project):
+    project.script(ANNOUNCE.format(exclusive=False))
+    project.axon("run", "-s", "main", code=5)
+    project.script(ANNOUNCE.format(exclusive=True))
+    project.axon("run", "-s", "main", code=6)
+
+
+def test_a_stopped_run_is_not_resumed_beside_a_parked_one(project):
+    project.script(ANNOUNCE.format(exclusive=True))
+    first = project.json("run", "-s", "main", code=5)["run_id"]
+    project.axon("cancel", first)
+    project.axon("run", "-s", "main", code=5)
+    assert "is going on" in project.axon("resume", first, code=6).stderr
+
+
 def test_a_cancelled_run_is_in_nobodys_way(project):
     project.script(ANNOUNCE.format(exclusive=True))
     project.axon("cancel", project.json("run", "-s", "main", code=5)["run_id"])

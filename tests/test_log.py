@@ -17,6 +17,7 @@ pytestmark = pytest.mark.stores
 SLEEPER = """
     import time
     from pathlib import Path
+    @axon.tool(effect="read-local")
     def nap():
         Path("napping").touch()
         time.sleep(60)

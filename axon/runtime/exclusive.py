@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from axon.capsule.run import Plan, Run
 from axon.core.entries import Setup
 from axon.core.errors import AlreadyRunning
-from axon.store import approvals
+from axon.store import approvals, index
 from axon.store.log import Log
 
 # Applies a parked run's expiry, if that is due, and lets the run act on the decisions that it has.
@@ -25,13 +25,18 @@ def lock_names(plan: Plan, principal: str, setup: Setup | None) -> tuple[str, ..
 
 
 def check_free(log: Log, run_id: str, plan: Plan, setup: Setup) -> None:
-    """Raises, before a resume writes anything, if another run has one of its locks just now."""
+    """Raises, before a resume writes anything, if another run has one of its locks.
+
+    A run that is parked itself is not held up by other parked runs, or none of them could ever go on.
+    """
+    is_parked = bool(approvals.select(log, "a.root_id = ? AND open = 1", run_id))
     for name in plan.locks:
         release = log.locks.attempt(name)
-        if release is None:
+        if release:
+            release()
+        if release is None or (not is_parked and approvals.roots_holding(log, name)):
             subject = setup.lock or plan.name
             raise AlreadyRunning(f"Another run of {subject!r} is going on. When it has ended: axon resume {run_id}")
-        release()
 
 
 async def take_locks(run: Run, settle: Settle) -> None:
@@ -55,7 +60,10 @@ def _hold(run: Run, release: Callable[[], object]) -> None:
 
 
 def _parked_holders(run: Run, name: str) -> list[str]:
-    return [root_id for root_id in approvals.roots_holding(run.log, name) if root_id != run.root.id]
+    holders = set(approvals.roots_holding(run.log, name))
+    if run.plan.exclusive:  # One that parked before its script was made EXCLUSIVE counts too.
+        holders.update(index.roots_parked_in(run.log, run.name, run.thread.principal))
+    return sorted(holders - {run.root.id})
 
 
 def _skip_if_parked(run: Run, name: str) -> None:

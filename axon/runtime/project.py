@@ -21,7 +21,7 @@ from axon.capsule.run import Plan, Run
 from axon.capsule.scope import current_scope
 from axon.catalog import rules
 from axon.catalog.agents import folders
-from axon.catalog.config import find_project, read_env, read_settings, read_user_settings, user_folder
+from axon.catalog.config import command_records, find_project, read_env, read_settings, read_user_settings, user_folder
 from axon.catalog.imports import GATED, Globals, importable
 from axon.catalog.modules import Modules
 from axon.catalog.prompts import Prompts
@@ -211,7 +211,14 @@ class Project:
     @cached_property
     def places(self) -> Places:
         private = (str(self.state), str(user_folder("STATE")), str(user_folder("CONFIG")))
-        return Places(str(self.root) if self.exists else None, private, os.path.realpath(os.path.expanduser("~")))
+        modules = [str(module.folder) for module in self.modules.all.values()] if self._code else []
+        return Places(
+            project=str(self.root) if self.exists else None,
+            private=private,
+            home=os.path.realpath(os.path.expanduser("~")),
+            command_records=str(command_records()),
+            loaded=(*modules, *self.setup.agents),
+        )
 
     def stack(self, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
         """The outermost layer is the project's. Without a project, it is the agent's."""

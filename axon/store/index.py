@@ -101,6 +101,15 @@ def unfinished(log: Log, status: str, thread_id: str | None) -> list[str]:
     return [id for (id,) in rows]
 
 
+def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
+    """The root runs that are parked in a run of that script, for that principal."""
+    sql = (
+        "SELECT root_id FROM runs WHERE ended_ms IS NULL AND status = 'awaiting_approval'"
+        " AND kind = 'script' AND name = ? AND principal = ?"
+    )
+    return [root_id for (root_id,) in log.query(sql, script, principal)]
+
+
 def thread(log: Log, id: str) -> ThreadRow | None:
     return next(iter(select(log, ThreadRow, _THREADS, "id = ?", id)), None)
 
