@@ -9,8 +9,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from axon.capsule.host import Verdict as Verdict
-    from axon.capsule.tool import tool as tool
+    from axon.contracts.tool import tool as tool
     from axon.core.entries import Entry as Entry
     from axon.core.entries import Usage as Usage
     from axon.core.errors import ApprovalRequired as ApprovalRequired
@@ -29,23 +28,24 @@ if TYPE_CHECKING:
     from axon.core.errors import ScriptExit as ScriptExit
     from axon.core.errors import ToolError as ToolError
     from axon.core.errors import TurnLimitError as TurnLimitError
-    from axon.runtime.handle import may_read as may_read
-    from axon.runtime.handle import prompt as prompt
-    from axon.runtime.handle import request as request
-    from axon.runtime.handle import scripts as scripts
-    from axon.runtime.handle import step as step
-    from axon.runtime.handle import stream as stream
-    from axon.runtime.handle import tools as tools
-    from axon.runtime.handle import ui as ui
-    from axon.runtime.polling import Proposed as Proposed
-    from axon.runtime.polling import propose as propose
-    from axon.runtime.polling import wait as wait
+    from axon.runs.host import Verdict as Verdict
+    from axon.runs.stream import Result as Result
+    from axon.runs.stream import Stream as Stream
+    from axon.runtime.api.handle import may_read as may_read
+    from axon.runtime.api.handle import prompt as prompt
+    from axon.runtime.api.handle import request as request
+    from axon.runtime.api.handle import scripts as scripts
+    from axon.runtime.api.handle import step as step
+    from axon.runtime.api.handle import stream as stream
+    from axon.runtime.api.handle import tools as tools
+    from axon.runtime.api.handle import ui as ui
+    from axon.runtime.api.wait import Proposed as Proposed
+    from axon.runtime.api.wait import propose as propose
+    from axon.runtime.api.wait import wait as wait
     from axon.runtime.project import Project as Project
-    from axon.runtime.stream import Result as Result
-    from axon.runtime.stream import Stream as Stream
-    from axon.server.events import define_event_handler as define_event_handler
-    from axon.server.events import read_body as read_body
-    from axon.server.events import send_stream as send_stream
+    from axon.server.http.helpers import define_event_handler as define_event_handler
+    from axon.server.http.helpers import read_body as read_body
+    from axon.server.http.helpers import send_stream as send_stream
 
     root: Path
     workdir: Path
@@ -54,17 +54,17 @@ else:
     _HOMES = {
         name: f"axon.{module}"
         for module, names in {
-            "capsule.host": "Verdict",
-            "capsule.tool": "tool",
+            "runs.host": "Verdict",
+            "contracts.tool": "tool",
             "core.entries": "Entry Usage",
             "core.errors": "ApprovalRequired AxonError BudgetExceeded Cancelled ConfigError Conflict ContextOverflow "
             "DeadlinePassed IncompleteReply InvalidOutput PolicyDenied ProviderError Rejected ScriptExit ToolError "
             "TurnLimitError",
-            "runtime.polling": "Proposed propose wait",
-            "runtime.handle": "may_read prompt request scripts step stream tools ui",
+            "runtime.api.wait": "Proposed propose wait",
+            "runtime.api.handle": "may_read prompt request scripts step stream tools ui",
             "runtime.project": "Project",
-            "runtime.stream": "Result Stream",
-            "server.events": "define_event_handler read_body send_stream",
+            "runs.stream": "Result Stream",
+            "server.http.helpers": "define_event_handler read_body send_stream",
         }.items()
         for name in names.split()
     }
@@ -85,7 +85,7 @@ else:
         from importlib import import_module
 
         if name in _CONTEXTUAL:
-            return getattr(import_module("axon.runtime.handle"), name)()
+            return getattr(import_module("axon.runtime.api.handle"), name)()
         if name not in _HOMES:
             raise AttributeError(f"module 'axon' has no attribute {name!r}", name=name)
         value = globals()[name] = getattr(import_module(_HOMES[name]), name)

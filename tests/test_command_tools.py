@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import axon
-from axon.toolbox.command_arguments import Argument, to_words
+from axon.toolbox.commands.arguments import Argument, to_words
 from tests.conftest import wait_until
 from tests.provider import call
 from tests.test_shell import running

@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from axon.store.database import FORMAT
+from axon.store.backends.base import FORMAT
 from tests.conftest import bearer
 
 pytestmark = pytest.mark.stores

@@ -13,18 +13,18 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import axon
-from axon.capsule import commands
-from axon.capsule.policy import Layer, decide
-from axon.capsule.tool import EFFECTS, Contract, Tool
 from axon.catalog.prompts import Prompt
-from axon.cli import flags
-from axon.core.parameters import Parameters
+from axon.cli.parsing import script_flags
+from axon.contracts.parameters import Parameters
+from axon.contracts.tool import EFFECTS, Contract, Tool
+from axon.contracts.validator import Mismatch
 from axon.core.settings import Policy
-from axon.core.shapes import Mismatch
-from axon.engines.anthropic import MessagesAssembler
 from axon.engines.base import Completion
-from axon.engines.chat_reply import ChatAssembler
-from axon.engines.sse import Framer
+from axon.engines.protocols.anthropic import MessagesAssembler
+from axon.engines.protocols.openai_chat_reply import ChatAssembler
+from axon.engines.transport.sse import Framer
+from axon.policy import process as commands
+from axon.policy.rules import Layer, decide
 from tests.provider import call, chat_response, delta, messages_response, piece
 
 WORDS = ["type", "text", "thinking", "signature", "index", "name", "input", "error", "usage", "cost", "tool_use"]
@@ -119,7 +119,7 @@ def target(text: str = "", n: int = 0, on: bool = False, tag: list[str] = ()): .
 @given(st.text(), st.integers(-(2**62), 2**62), st.booleans(), st.lists(st.text(), min_size=1, max_size=3))
 def test_flags_carry_any_value(text, n, on, tags):
     words = [f"--text={text}", "--n", str(n), "--on" if on else "--no-on", "-v", *(f"--tag={tag}" for tag in tags)]
-    values, left = flags.take(words, Parameters(target), Path("/"))
+    values, left = script_flags.take(words, Parameters(target), Path("/"))
     assert (Parameters(target).validate(values), left) == ({"text": text, "n": n, "on": on, "tag": tags}, ["-v"])
 
 
@@ -128,7 +128,7 @@ def test_flags_carry_any_value(text, n, on, tags):
 )
 def test_any_words_give_typed_values_or_a_clear_error(words):
     with suppress(Mismatch):
-        values = Parameters(target).validate(flags.take(words, Parameters(target), Path("/"))[0])
+        values = Parameters(target).validate(script_flags.take(words, Parameters(target), Path("/"))[0])
         assert [type(values[name]) for name in ("text", "n", "on")] == [str, int, bool]
 
 

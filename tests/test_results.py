@@ -6,7 +6,7 @@ from textwrap import dedent
 import pandas as pd
 import pytest
 
-from axon.core.data import canonical
+from axon.core.json import canonical
 from tests.conftest import payloads
 from tests.provider import call
 

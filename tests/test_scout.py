@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import axon
-from axon.catalog import tasks
+from axon.devtools import task_files
 
 MAKEFILE = """\
 RAN := $(shell touch ran)
@@ -152,7 +152,9 @@ PIECES = ["a", "b-c", " ", "\t", "\n", ":", ":=", "=", "#", "'", '"', "'''", "("
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_no_text_gives_a_task_that_could_be_an_option(tmp_path, text):
-    for family, names in tasks.FILES.items():
+    for family, names in task_files.FILES.items():
         (tmp_path / names[0]).write_text(text)
         with suppress(axon.ConfigError):
-            assert all(task.name[0].isalnum() and "=" not in task.name for task in tasks.find(family, tmp_path).tasks)
+            assert all(
+                task.name[0].isalnum() and "=" not in task.name for task in task_files.find(family, tmp_path).tasks
+            )

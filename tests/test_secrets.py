@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from axon.core.secrets import Redactor, Secrets
+from axon.core.secrets.masking import Redactor, Secrets
 from axon.core.settings import SecretRules
 from tests.conftest import texts
 from tests.provider import call, delta, sse

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import axon
-from axon.capsule import commands
-from axon.capsule.policy import Layer
 from axon.core.settings import Policy, Processes
+from axon.policy import process as commands
+from axon.policy.rules import Layer
 from tests.conftest import payloads, wait_until
 
 sandboxed = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")

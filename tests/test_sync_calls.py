@@ -81,7 +81,7 @@ def test_a_tool_that_only_reads_does_not_hold_up_the_exit(project):
 
 def test_the_wait_is_bounded_and_the_run_is_then_not_called_cancelled(project):
     project.script("""
-        from axon.capsule import sync_calls
+        from axon.runs import sync_calls
 
         sync_calls.EXIT_SECONDS = 0.2
         await save()

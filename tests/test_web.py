@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import axon
-from axon.capsule import network
-from axon.capsule.policy import Layer
 from axon.core.settings import Network, Policy
+from axon.policy import network
+from axon.policy.rules import Layer
 from tests.provider import call
 
 PAGE = f"<script>{'x' * 100_000}</script><style>p{{}}</style><h1>Blå</h1><p>See <a href='/more'>more</a>.</p>"

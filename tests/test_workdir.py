@@ -11,8 +11,8 @@ from textwrap import dedent
 import pytest
 
 import axon
-from axon.capsule import sandbox
-from axon.capsule.mounts import Level, Mount
+from axon.policy.sandbox import launch as sandbox
+from axon.policy.sandbox.mounts import Level, Mount
 from tests.conftest import wait_until
 
 sandboxed = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")

@@ -9,7 +9,7 @@ from axon.catalog import skills
 from axon.catalog.config import check_origin, expand_path, user_folder
 from axon.catalog.files import Shelf
 from axon.core.errors import ConfigError, NotFound, clip, suggest
-from axon.core.faults import shorten
+from axon.core.tracebacks import shorten
 
 
 def folders(given: Path | None, project: Path | None, cwd: Path | None) -> tuple[str, ...]:

@@ -11,11 +11,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from axon.catalog.files import read_text
+from axon.contracts.parse import Keys, S, parse
+from axon.core.env import expand
 from axon.core.errors import ConfigError, clip
-from axon.core.faults import shorten
-from axon.core.parsing import Keys, S, parse
 from axon.core.settings import Agent, UserSettings
-from axon.core.variables import expand
+from axon.core.tracebacks import shorten
 
 LONGEST_VALUE = 100_000  # Linux starts no program that has a variable of 128 KiB.
 Where = Callable[[Keys], str]
@@ -37,7 +37,7 @@ def find_project(given: str | os.PathLike[str] | None) -> Path | None:
 def check_origin(marker: Path) -> None:
     """Raises `ConfigError` for a file or folder that Axon would load, if a sandboxed command may have made it."""
     if os.path.isdir(records := command_records()) and os.listdir(records):
-        from axon.toolbox import quarantine
+        from axon.toolbox.builtin import quarantine
 
         quarantine.check_origin(marker, records)
 

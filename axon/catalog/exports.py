@@ -8,10 +8,10 @@ from functools import partial
 from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from axon.capsule import doors
-from axon.capsule.tool import DECLARED, Contract, Tool
+from axon.contracts import intercept
+from axon.contracts.tool import DECLARED, Contract, Tool
 from axon.core.errors import ConfigError
-from axon.core.faults import shorten
+from axon.core.tracebacks import shorten
 
 
 def exports(file: str, module: ModuleType, route: Callable[..., Any]) -> Iterator[Tool]:
@@ -44,11 +44,11 @@ def _tool(id: str, name: str, owner: Any, attribute: str, written_at: tuple[str,
     # A decorator above @axon.tool may have hidden the contract, which must hold all the same.
     contract = getattr(function, "__axon_contract__", None) or DECLARED.get(written_at) or Contract()
     bound_to = function.__self__ if inspect.ismethod(function) else None
-    door = doors.door_of(function if bound_to is None else function.__func__)
+    door = intercept.door_of(function if bound_to is None else function.__func__)
     if door:
         body = door.function if bound_to is None else MethodType(door.function, bound_to)
     elif inspect.iscoroutinefunction(function) and hasattr(owner, "__dict__"):
-        door, bound_to = doors.door_of(fitted := doors.fit(function)), None
+        door, bound_to = intercept.door_of(fitted := intercept.fit(function)), None
         vars(owner)[attribute] = fitted
     tool = Tool(id, name, function, body, contract)
     if door:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from axon.core.accents import spellings
 from axon.core.errors import ConfigError, NotFound, clip, suggest
-from axon.core.faults import shorten
+from axon.core.tracebacks import shorten
 
 LARGEST_FILE = 10 << 20
 

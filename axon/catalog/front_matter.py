@@ -8,7 +8,7 @@ from textwrap import dedent
 from typing import Any, NamedTuple
 
 from axon.core.errors import ConfigError
-from axon.core.faults import shorten
+from axon.core.tracebacks import shorten
 
 LARGEST = 64 << 10
 _FENCED = re.compile(r"\s*?^---[^\S\n]*\n(.*?)^---[^\S\n]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)

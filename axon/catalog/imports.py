@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from axon.catalog.files import read_text
 from axon.core.errors import ConfigError
-from axon.core.faults import place, shorten, summary
+from axon.core.tracebacks import place, shorten, summary
 
 if TYPE_CHECKING:
     from axon.catalog.modules import Module

@@ -12,8 +12,8 @@ from msgspec import Struct
 from axon.catalog.config import Where, read_settings, user_folder
 from axon.catalog.files import Shelf
 from axon.core.errors import ConfigError, NotFound, clip, suggest
-from axon.core.faults import shorten
-from axon.core.secrets import Secrets
+from axon.core.secrets.masking import Secrets
+from axon.core.tracebacks import shorten
 
 GROUP = "axon.modules"
 _SIGNS = ("module.toml", "tools", "src/tools", "src/scripts", "src/prompts", "src/skills")

@@ -15,13 +15,13 @@ from axon.catalog.config import locator
 from axon.catalog.files import read_text
 from axon.catalog.front_matter import front_matter
 from axon.catalog.modules import Module, Modules, Shelves
-from axon.core.data import plain
+from axon.contracts.parse import parse
+from axon.contracts.validator import Schema
 from axon.core.errors import ConfigError
-from axon.core.parsing import parse
-from axon.core.shapes import Schema
+from axon.core.json import plain
 
 if TYPE_CHECKING:
-    from axon.catalog.templates import Templates
+    from axon.catalog.jinja import Templates
 
 
 class Header(Struct, frozen=True):
@@ -90,6 +90,6 @@ class Prompts:
 
     @cached_property
     def _templates(self) -> "Templates":
-        from axon.catalog.templates import Templates
+        from axon.catalog.jinja import Templates
 
         return Templates(self.get, self._find_tool)

@@ -5,9 +5,9 @@ from pathlib import Path
 from axon.catalog.files import read_text
 from axon.catalog.imports import Globals
 from axon.catalog.modules import Module, Modules, Shelves
-from axon.catalog.script import Script
-from axon.core.parameters import Parameters
-from axon.core.returns import Returns
+from axon.catalog.script_source import Script
+from axon.contracts.parameters import Parameters
+from axon.contracts.returns import Returns
 
 
 class Scripts:
@@ -30,14 +30,14 @@ class Scripts:
 
     def parameters(self, script: Script) -> Parameters:
         if script.parameters is None:
-            from axon.catalog.declaration import declared
+            from axon.catalog.script_args import declared
 
             script.parameters = declared(script, self._injected)
         return script.parameters
 
     def returns(self, script: Script) -> Returns:
         if script.returns is None:
-            from axon.catalog.declaration import returned
+            from axon.catalog.script_args import returned
 
             script.returns = returned(script, self._injected)
         return script.returns

@@ -9,17 +9,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from axon.capsule.reach import inside
-from axon.capsule.scope import current_scope
-from axon.capsule.tool import Contract, Tool
 from axon.catalog.files import read_text
 from axon.catalog.front_matter import lenient_front_matter
 from axon.catalog.modules import Module, Modules
+from axon.contracts.tool import Contract, Tool
 from axon.core.accents import composed
 from axon.core.errors import ConfigError, ToolError, clip, suggest
-from axon.core.faults import shorten
 from axon.core.terminal import inert
-from axon.core.threads import in_thread
+from axon.core.to_thread import in_thread
+from axon.core.tracebacks import shorten
+from axon.policy.files import inside
+from axon.runs.scope import current_scope
 
 MOST_LISTED = 100
 DEEPEST = 5  # How many folders down a skill may be.

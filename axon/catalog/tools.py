@@ -12,18 +12,18 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from axon.capsule.policy import matches
-from axon.capsule.tool import Tool
 from axon.catalog.config import read_settings
 from axon.catalog.exports import exports
 from axon.catalog.files import LARGEST_FILE, read_text
 from axon.catalog.imports import Globals, load_failure
 from axon.catalog.modules import Disabled, Module, Modules
 from axon.catalog.skills import Skills
+from axon.contracts.tool import Tool
 from axon.core.errors import ConfigError, NotFound, clip, suggest
-from axon.core.faults import shorten
-from axon.toolbox import AXE_NAMES, MODULES
-from axon.toolbox.mcp import Server
+from axon.core.tracebacks import shorten
+from axon.policy.rules import matches
+from axon.toolbox.builtin import AXE_NAMES, MODULES
+from axon.toolbox.mcp.server import Server
 
 BUILT_IN = (*MODULES, "load_skill")
 _FOR_MODELS = (*BUILT_IN, "call_agent", "find_tools")  # The last two are made for each agent.
@@ -67,7 +67,7 @@ class Tools:
             if name == "load_skill":
                 self._built_in[name] = self._skills.tool()
             else:
-                function = getattr(import_module(f"axon.toolbox.{MODULES[name]}"), name)
+                function = getattr(import_module(f"axon.toolbox.builtin.{MODULES[name]}"), name)
                 aliases = (name, *(theirs for theirs, ours in AXE_NAMES.items() if ours == name))
                 contract = function.__axon_contract__
                 self._built_in[name] = Tool(f"builtin.{name}", name, function, function, contract, aliases)
@@ -110,7 +110,7 @@ class Tools:
         if "." in file:
             raise ConfigError(f"{shorten(path)}: a tool file's name may hold no other dot. Rename it.")
         if path.suffix == ".toml":
-            from axon.toolbox import command
+            from axon.toolbox.commands import tool as command
 
             return list(command.tools(path, *read_settings(path, command.CommandFile), home))
         try:

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from axon.core.data import as_text
 from axon.core.entries import Attachment, ModelCall
+from axon.core.json import as_text
 
 
 class User(Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 from axon.core.errors import ProviderError
 from axon.engines.base import Completion, Listener
-from axon.engines.failures import cut_short
+from axon.engines.errors import cut_short
 
 USAGE_SECONDS = 3  # How long a complete reply waits for its usage.
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
-from axon.capsule.run import Plan, Run
 from axon.core.entries import Setup
 from axon.core.errors import AlreadyRunning
-from axon.store import approvals, index
+from axon.runs.run import Plan, Run
+from axon.store import approvals, queries
 from axon.store.log import Log
 
 # Applies a parked run's expiry, if that is due, and lets the run act on the decisions that it has.
@@ -62,7 +62,7 @@ def _hold(run: Run, release: Callable[[], object]) -> None:
 def _parked_holders(run: Run, name: str) -> list[str]:
     holders = set(approvals.roots_holding(run.log, name))
     if run.plan.exclusive:  # One that parked before its script was made EXCLUSIVE counts too.
-        holders.update(index.roots_parked_in(run.log, run.name, run.thread.principal))
+        holders.update(queries.roots_parked_in(run.log, run.name, run.thread.principal))
     return sorted(holders - {run.root.id})
 
 

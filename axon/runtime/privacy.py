@@ -8,11 +8,11 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from axon.capsule.run import Plan
-from axon.capsule.scope import Scope
-from axon.core.data import plain
 from axon.core.entries import Setup
-from axon.store import index
+from axon.core.json import plain
+from axon.runs.run import Plan
+from axon.runs.scope import Scope
+from axon.store import queries
 from axon.store.log import Log, Thread
 
 ANONYMOUS = "anonymous"
@@ -79,7 +79,7 @@ def visitor_thread(log: Log, visit: str, name: str) -> Thread:
     cannot be guessed, so it holds for whoever was told it.
     """
     thread = log.thread(ANONYMOUS, name)
-    row = index.thread(log, thread.id)
+    row = queries.thread(log, thread.id)
     if row and row.name is None:
         return thread
     _explain_visitor_threads()

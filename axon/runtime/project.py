@@ -11,15 +11,7 @@ from typing import Any, ClassVar, Self
 from msgspec.structs import replace
 
 import axon
-from axon.capsule import exits, stdio
-from axon.capsule.gate import Gate
-from axon.capsule.host import Host
-from axon.capsule.policy import Layer
-from axon.capsule.reach import Places, inside
-from axon.capsule.replay import Op
-from axon.capsule.run import Plan, Run
-from axon.capsule.scope import current_scope
-from axon.catalog import rules
+from axon.catalog import policy
 from axon.catalog.agents import folders
 from axon.catalog.config import command_records, find_project, read_env, read_settings, read_user_settings, user_folder
 from axon.catalog.imports import GATED, Globals, importable
@@ -29,20 +21,29 @@ from axon.catalog.scripts import Scripts
 from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
 from axon.core.entries import Escalating, Setup
+from axon.core.env import VARIABLE
 from axon.core.errors import ConfigError, Interrupted, hiders
-from axon.core.secrets import Secrets
+from axon.core.secrets.masking import Secrets
 from axon.core.settings import Settings
-from axon.core.variables import VARIABLE
 from axon.engines.base import Engine
-from axon.engines.models import Models
-from axon.runtime.agents import Agents
-from axon.runtime.history import Histories
-from axon.runtime.runs import OPERATOR, Runs, origin
-from axon.runtime.stream import Result, drain
+from axon.gate.gate import Gate
+from axon.models.registry import Models
+from axon.policy.files import Places, inside
+from axon.policy.rules import Layer
+from axon.runs.durable.replay import Op
+from axon.runs.host import Host
+from axon.runs.patches import stdio
+from axon.runs.patches import tasks as exits
+from axon.runs.run import Plan, Run
+from axon.runs.scope import current_scope
+from axon.runs.stream import Result, drain
+from axon.runtime.supervisor import OPERATOR, Runs, origin
 from axon.store import switches
-from axon.store.connect import connect
+from axon.store.backends.connect import connect
 from axon.store.log import Log
-from axon.toolbox.mcp import close_all
+from axon.toolbox.mcp.server import close_all
+from axon.turn.agent import Agents
+from axon.turn.context.history import Histories
 
 Place = str | os.PathLike[str]
 _COLLECTORS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -127,8 +128,8 @@ class Project:
                 await self.runs.stop_all(Interrupted("The project was closed."))
 
     def _load(self, cleanup: AsyncExitStack) -> None:
-        from axon.runtime.bindings import Bound, for_prompt, gated, route, tool_globals
-        from axon.runtime.script import define_args
+        from axon.runtime.start_script import define_args
+        from axon.runtime.tool_proxy import Bound, for_prompt, gated, route, tool_globals
 
         cleanup.enter_context(chdir(self.root))
         self.loop = asyncio.get_running_loop()
@@ -165,7 +166,7 @@ class Project:
         self.globals.add({name: Bound(name, self.tools.by_id) for name in self.tools.servers})
         cleanup.push_async_callback(close_all, self.agents.servers)
         self.histories = Histories()
-        hook = cache(lambda: rules.load_hook(home, self.globals))
+        hook = cache(lambda: policy.load_hook(home, self.globals))
         self.gate = Gate(hook, self.settings.retry, self.modules.disabled)
         if self.runs_things:
             self.check()
@@ -230,11 +231,11 @@ class Project:
         self._cleanup.callback(vars(self).pop, "runs", None)
         runs.host = self.host
         if self.settings.otel.enabled or (self.settings.otel.enabled is None and any(map(os.getenv, _COLLECTORS))):
-            from axon.runtime import telemetry
+            from axon.views import otel
 
-            runs.observers += filter(None, [telemetry.observer(self.settings.otel, self.root.name, self._cleanup)])
+            runs.observers += filter(None, [otel.observer(self.settings.otel, self.root.name, self._cleanup)])
         if self.is_shared:
-            from axon.store.relay import Relay
+            from axon.store.backends.postgres_notify import Relay
 
             runs.relay = Relay(self.log.database)  # type: ignore[arg-type]
             self._cleanup.callback(runs.relay.close)
@@ -266,17 +267,17 @@ class Project:
         return await drain(resume(self, run_id, force=force))
 
     async def _decide(self, id: str, approved: bool, by: str, reason: str | None, force: bool) -> Result[Any]:
-        from axon.runtime.decisions import decide
+        from axon.runtime.approvals import decide
 
         return await drain(await decide(self, [id], approved, by, reason, force))
 
     async def _settle(self, root_id: str) -> None:
-        from axon.runtime.decisions import settle
+        from axon.runtime.approvals import settle
 
         await settle(self, root_id)
 
     def _notify(self, run: Run, asked: Escalating) -> None:
-        from axon.runtime.decisions import notify
+        from axon.runtime.approvals import notify
 
         notify(self, run, asked)
 

@@ -4,28 +4,28 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from axon.capsule import journal
-from axon.capsule.journal import Past
-from axon.capsule.recalled import Recalled
-from axon.capsule.run import BaseRun, Plan
 from axon.core.entries import Setup
 from axon.core.errors import ConfigError, Conflict
-from axon.core.faults import shorten
 from axon.core.ids import root_of
 from axon.core.settings import Budget
-from axon.runtime.bindings import plan_call
+from axon.core.tracebacks import shorten
+from axon.runs.durable import journal
+from axon.runs.durable.journal import Past
+from axon.runs.durable.recovery import close_abandoned
+from axon.runs.finished import Recalled
+from axon.runs.run import BaseRun, Plan
 from axon.runtime.project import Project
-from axon.runtime.recovery import close_abandoned
-from axon.runtime.request import plan_resumed_turn
-from axon.runtime.script import plan_script
-from axon.store import approvals, index
-from axon.store.locks import Release
+from axon.runtime.start_script import plan_script
+from axon.runtime.start_turn import plan_resumed_turn
+from axon.runtime.tool_proxy import plan_call
+from axon.store import approvals, queries
+from axon.store.backends.locks import Release
 from axon.store.log import Thread
 
 
 def resume(project: Project, run_id: str, *, force: bool = False, limits: Budget = Budget()) -> BaseRun:  # noqa: B008
     project.log.flush()
-    root_id = root_of(index.run(project.log, run_id).id)
+    root_id = root_of(queries.run(project.log, run_id).id)
     release = project.log.locks.attempt(root_id)
     if release is None:
         raise Conflict(f"The run {root_id} is going on, in this or another process.")
@@ -55,7 +55,7 @@ def carry_on(
         if if_decided and not approvals.has_unused(log, root_id):  # Its owner got there first.
             return Recalled(log, root_id, pasts[root_id], lambda output: output)
         plan, setup = prepare(project, root_id, pasts, force)
-        row = index.run(log, root_id)
+        row = queries.run(log, root_id)
         stack.pop_all()
     setup = replace(setup, limits=setup.limits.overridden(limits))
     pasts = pasts if pasts[root_id].has_begun else {}

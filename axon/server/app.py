@@ -12,24 +12,26 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from axon.capsule.exits import unwrap
-from axon.capsule.run import Run
 from axon.core.errors import ConfigError, StoreError
 from axon.core.ids import root_of
-from axon.core.threads import invoke
-from axon.runtime.complaints import complain, report_failure
+from axon.core.to_thread import invoke
+from axon.runs.patches.tasks import unwrap
+from axon.runs.run import Run
+from axon.runs.stream import Stream
+from axon.runtime.error_log import complain, report_failure
 from axon.runtime.project import Project
-from axon.runtime.runs import origin
-from axon.runtime.stream import Stream
-from axon.server import chat, console, control, files, openai, sse
-from axon.server.auth import Auth
-from axon.server.caller import Caller, caller_of
-from axon.server.endpoint import Endpoint
-from axon.server.events import read_body, send_stream
+from axon.runtime.supervisor import origin
+from axon.server import console, control
+from axon.server.http import sse
+from axon.server.http.auth import Auth
+from axon.server.http.caller import Caller, caller_of
+from axon.server.http.helpers import read_body, send_stream
+from axon.server.http.openapi import document
+from axon.server.http.request_text import Words
+from axon.server.http.responses import CODES, LOG_FAILURE, Failure, failure, json, respond
+from axon.server.http.route import Endpoint
 from axon.server.mcp import http
-from axon.server.openapi import document
-from axon.server.responses import CODES, LOG_FAILURE, Failure, failure, json, respond
-from axon.server.words import Words
+from axon.server.routes import chat, openai, project_files
 
 
 def build(project: Project, dev: bool) -> ASGIApp:
@@ -50,9 +52,9 @@ class _Request(Request):
 class App:
     def __init__(self, project: Project, dev: bool) -> None:
         self._project, self._settings = project, project.settings.server
-        self._auth = Auth(project, files.authenticate(project), dev)
-        self._middleware = files.middleware(project)
-        own = sorted(files.routes(project), key=lambda endpoint: endpoint.rank)
+        self._auth = Auth(project, project_files.authenticate(project), dev)
+        self._middleware = project_files.middleware(project)
+        own = sorted(project_files.routes(project), key=lambda endpoint: endpoint.rank)
         replaced = any(endpoint.path == chat.CHAT.path and endpoint.takes("POST") for endpoint in own)
         self._endpoints = [*([] if replaced else [chat.CHAT]), *own, *control.ENDPOINTS, *openai.ENDPOINTS]
         self._endpoints.append(Endpoint("GET", "/_axon/openapi.json", self._openapi, "operator"))

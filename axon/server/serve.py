@@ -9,18 +9,19 @@ from pathlib import Path
 
 import uvicorn
 
-from axon.capsule import exits
 from axon.catalog.imports import load_failure
 from axon.core.errors import ConfigError, Interrupted
-from axon.core.faults import shorten
-from axon.runtime.complaints import complain, report_failure
+from axon.core.tracebacks import shorten
+from axon.runs.durable.recovery import recover
+from axon.runs.patches import tasks as exits
+from axon.runtime.error_log import complain, report_failure
 from axon.runtime.project import Project
-from axon.runtime.recovery import recover
-from axon.runtime.runs import Origin, origin
-from axon.runtime.shutdown import on_signals
-from axon.server import app, files
-from axon.server.sse import SEND_SECONDS, EntryStream
-from axon.workers.sweep import Sweep
+from axon.runtime.supervisor import Origin, origin
+from axon.server import app
+from axon.server.http.sse import SEND_SECONDS, EntryStream
+from axon.server.routes import project_files
+from axon.workers.housekeeping import Sweep
+from axon.workers.shutdown import on_signals
 
 LAST_WORDS_SECONDS = 2
 PLUGIN_SECONDS = 5
@@ -56,7 +57,7 @@ async def serve(project: Project, host: str, port: int, dev: bool, ready: Callab
     origin.set(Origin(on_start=report_failure))
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        for path, lifespan in files.plugins(project).items():
+        for path, lifespan in project_files.plugins(project).items():
             await stack.enter_async_context(_plugin(path, lifespan))
             if stop.is_set():
                 return

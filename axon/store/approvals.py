@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from axon.core.entries import Decision, Entry
 from axon.core.errors import Conflict, NotFound, StoreError, clip
-from axon.store import index
-from axon.store.index import Page
+from axon.store import queries
+from axon.store.detached_writer import Scribe
 from axon.store.log import Log
-from axon.store.scribe import Scribe
+from axon.store.queries import Page
 
 
 class Approval(Struct, frozen=True):
@@ -97,7 +97,7 @@ def record(log: Log, id: str, approved: bool, by: str, reason: str | None) -> No
     """Of any number of deciders, in any processes, one gets through."""
     with log.locks.blocking("decisions"):
         approval = pending(log, id)
-        scribe = Scribe.of(log, index.run(log, approval.run_id))
+        scribe = Scribe.of(log, queries.run(log, approval.run_id))
         scribe.emit(Decision(id, approval.call_id, approved, by, reason))
         scribe.store()
 

@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from axon.core.ids import root_of
-from axon.store import database, views
+from axon.store import projections
+from axon.store.backends import base
 from axon.store.log import Log
 from axon.store.rows import chain
 
@@ -68,9 +69,9 @@ def _check(thread_id: str, rows: Iterator[Any], head: list[Any] | None, is_going
 def _check_views(log: Log) -> Iterator[tuple[str, str]]:
     """Builds the tables that index the log anew, and gives the thread of each row that differs, with the fault."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.executescript(f"{database.TABLES} BEGIN;")
-        for entry, position in log.read_all(views.TYPES):
-            views.update(db.execute, entry, position)
+        db.executescript(f"{base.TABLES} BEGIN;")
+        for entry, position in log.read_all(projections.TYPES):
+            projections.update(db.execute, entry, position)
         for table in ("runs", "approvals"):
             thread = "thread_id" if table == "runs" else "(SELECT thread_id FROM runs WHERE runs.id = run_id)"
             sql = f"SELECT {thread}, * FROM {table}"

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from axon.core.data import to_json
 from axon.core.entries import TYPE_NAMES, Entry, Event, Payload, Stored, Time
 from axon.core.errors import AxonError, InputError, StoreError, clip
 from axon.core.ids import new_id, now_ms, root_of
-from axon.core.secrets import Secrets
-from axon.store import views
-from axon.store.database import FORMAT, Database
+from axon.core.json import to_json
+from axon.core.secrets.masking import Secrets
+from axon.store import projections
+from axon.store.backends.base import FORMAT, Database
 from axon.store.rows import COLUMNS, chain, read_entry
 
 PAGE_BYTES = 1 << 20
@@ -146,7 +146,7 @@ class Log:
     def _commit(self, batch: list[_Pending]) -> Iterable[tuple[_Pending, Entry, int]]:
         database, threads = self.database, {item[0].thread for item in batch}
         positions = None
-        if len(batch) <= QUICK and all(item[0].thread.link and not views.concern(item[4]) for item in batch):
+        if len(batch) <= QUICK and all(item[0].thread.link and not projections.concern(item[4]) for item in batch):
             # Most commits are one statement, which fails if another writer has added to one of the threads.
             heads = {thread.id: (thread.seq, thread.link) for thread in threads}
             rows, made = _chained(batch, heads)
@@ -159,8 +159,8 @@ class Log:
                 rows, made = _chained(batch, heads := {row[0]: row[5:] for row in found})
                 positions = database.add_entries(rows)
                 for entry, position in zip(made, positions, strict=True):
-                    if views.concern(entry.payload):
-                        views.update(database.execute, entry, position)
+                    if projections.concern(entry.payload):
+                        projections.update(database.execute, entry, position)
                 for id, thread in named.items():
                     database.execute(
                         SET_HEAD, (id, thread.name, thread.principal, batch[0][3], batch[-1][3], *heads[id])

@@ -3,8 +3,8 @@
 import time
 
 from axon.core.errors import StoreError
-from axon.store import format1, rows, views
-from axon.store.database import FORMAT, Database, Query
+from axon.store import format1, projections, rows
+from axon.store.backends.base import FORMAT, Database, Query
 
 PATIENCE_SECONDS = 5  # Another process may only be reading, and about to end.
 
@@ -30,4 +30,4 @@ def _change_tables(query: Query) -> None:
         " AND root_id IN (SELECT root_id FROM approvals WHERE open = 1) AND run_id = root_id"
     )
     for row in query(starts_of_unended_runs, ()):
-        views.note_locks(query, rows.read_entry(row))
+        projections.note_locks(query, rows.read_entry(row))

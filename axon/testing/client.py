@@ -8,11 +8,11 @@ import httpx2
 import msgspec
 from starlette.types import Receive, Scope, Send
 
-from axon.capsule import exits
 from axon.core.entries import PAYLOADS, Entry, Event
+from axon.runs.patches import tasks as exits
 from axon.runtime.project import Project
 from axon.server.app import build
-from axon.server.auth import operator_token
+from axon.server.http.auth import operator_token
 
 
 class Client(httpx2.AsyncClient):

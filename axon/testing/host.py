@@ -1,7 +1,7 @@
 """A person who answers what the test tells them to."""
 
-from axon.capsule.host import Verdict
 from axon.core.entries import Question
+from axon.runs.host import Verdict
 from axon.store.approvals import Approval
 from axon.testing.strict import Strict
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from axon.core.data import as_text, plain, to_json
 from axon.core.entries import Usage
 from axon.core.errors import clip
+from axon.core.json import as_text, plain, to_json
 from axon.core.messages import Assistant, Message, Outcomes, User
 from axon.engines.base import Completion, Listener, RawCall, Turn
 from axon.testing.strict import Strict

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from axon.catalog.config import read_env
 from axon.core.errors import ConfigError
-from axon.core.threads import invoke
+from axon.core.to_thread import invoke
 from axon.runtime.project import Project
 
 if TYPE_CHECKING:

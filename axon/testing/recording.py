@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from axon.catalog.files import read_text
-from axon.core.data import map_text, plain
 from axon.core.errors import clip
+from axon.core.json import map_text, plain
 from axon.engines.base import Completion, Engine, Listener, Turn
 from axon.testing.model import Request, ScriptedModel
 

@@ -4,13 +4,13 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from axon.capsule.run import Plan
 from axon.core.entries import Setup
 from axon.core.errors import ConfigError, StoreError
+from axon.runs.run import Plan
 from axon.runtime.project import Project
 
 if TYPE_CHECKING:
-    from axon.store.postgres import Postgres
+    from axon.store.backends.postgres import Postgres
 
 TASK = "axon.run"
 # The order of a thread's runs rests on the log, since a job may end before its run does.

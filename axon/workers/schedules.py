@@ -8,16 +8,16 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from axon.capsule.run import Plan, Run
-from axon.core.data import canonical
 from axon.core.entries import Setup, Tick
 from axon.core.errors import AlreadyRunning, AxonError, ConfigError, clip, suggest
 from axon.core.ids import now_ms
+from axon.core.json import canonical
 from axon.core.settings import Budget, Schedule, read_duration
 from axon.core.states import UNFINISHED
+from axon.runs.run import Plan, Run
 from axon.runtime.project import Project
-from axon.runtime.script import plan_script
-from axon.store import index, views
+from axon.runtime.start_script import plan_script
+from axon.store import projections, queries
 from axon.store.log import check_thread_name
 
 Submit = Callable[[Plan, Setup], object]
@@ -77,10 +77,10 @@ class Timetable:
         minutes = (round(time.timestamp()) for time in CronSim(" ".join(self.cron.split()[-5:]), start))
         return (ms for minute in minutes for second in seconds if (ms := (minute + second) * 1000) > after_ms)
 
-    def last_runs(self) -> list[index.RunRow]:
+    def last_runs(self) -> list[queries.RunRow]:
         """The last of each schedule that does this work or once did, the newest first."""
         condition = "id IN (SELECT run_id FROM ticks WHERE work = ?) ORDER BY id DESC"
-        return index.select(self._project.log, index.RunRow, "runs", condition, self.work)
+        return queries.select(self._project.log, queries.RunRow, "runs", condition, self.work)
 
     def fire(self, submit: Submit | None, lag_ms: int = 0) -> None:
         """Of the ticks that are due, only the latest is, and only if it is no older than `catch_up`."""
@@ -91,7 +91,7 @@ class Timetable:
             tick = self._tick(now)
             done = log.query("SELECT ms FROM ticks WHERE work = ? AND times = ?", tick.work, tick.times)
             if not done:
-                views.note_tick(log.database.execute, tick, None)
+                projections.note_tick(log.database.execute, tick, None)
             elif (ms := self.due(done[0][0], now)) is not None:
                 self._start(self._tick(ms), submit)
                 log.flush()
@@ -112,7 +112,7 @@ class Timetable:
         setup = replace(project.setup, schedule=self.name, tick=tick, limits=Budget(max_seconds=self.settings.timeout))
         for last in self.last_runs():
             if runs.status(last.id) in UNFINISHED:
-                views.note_tick(project.log.database.execute, tick, None)
+                projections.note_tick(project.log.database.execute, tick, None)
                 said = f"Skipped: the last run of the schedule {self.name!r}, {last.id}, has not ended."
                 return self._record(replace(setup, tick=None), AlreadyRunning(said))
         try:

@@ -10,19 +10,19 @@ import procrastinate
 import psycopg
 from procrastinate.exceptions import ConnectorException
 
-from axon.capsule import exits
-from axon.capsule.run import BaseRun, failure
 from axon.core.errors import AxonError, Interrupted, StoreError
+from axon.runs.durable.recovery import close_cancelled
+from axon.runs.patches import tasks as exits
+from axon.runs.run import BaseRun, failure
 from axon.runtime import resume
-from axon.runtime.complaints import complain, report_failure
+from axon.runtime.error_log import complain, report_failure
 from axon.runtime.project import Project
-from axon.runtime.recovery import close_cancelled
-from axon.runtime.runs import Origin, origin
-from axon.store import index
-from axon.store.postgres import SHARED_SETTINGS
-from axon.store.scribe import Scribe
+from axon.runtime.supervisor import Origin, origin
+from axon.store import queries
+from axon.store.backends.postgres import SHARED_SETTINGS
+from axon.store.detached_writer import Scribe
+from axon.workers.housekeeping import SWEEP_SECONDS, Sweep
 from axon.workers.queue import READY, TASK, Queue
-from axon.workers.sweep import SWEEP_SECONDS, Sweep
 
 HEARTBEAT_SECONDS = 2
 STALLED_SECONDS = 10
@@ -130,7 +130,10 @@ class Worker:
     def _refuse(self, run_id: str, error: AxonError) -> None:
         """It leaves the queue as failed, and can be resumed by hand once the cause is mended."""
         log = self._project.log
-        past, scribe = resume.read(self._project, run_id, reveal=False)[run_id], Scribe.of(log, index.run(log, run_id))
+        past, scribe = (
+            resume.read(self._project, run_id, reveal=False)[run_id],
+            Scribe.of(log, queries.run(log, run_id)),
+        )
         assert past.start
         scribe.emit(past.start)
         scribe.emit(failure(error, past.usage, past.duration_ms, cut=True))

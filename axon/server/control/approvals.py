@@ -6,17 +6,17 @@ from starlette.responses import Response
 
 from axon.core.ids import root_of
 from axon.core.states import GOING
-from axon.runtime import decisions
+from axon.runtime import approvals as decisions
 from axon.runtime.project import Project
-from axon.runtime.report import Summary
-from axon.runtime.runs import OPERATOR
-from axon.server import attending
+from axon.runtime.supervisor import OPERATOR
+from axon.server.control import host as attending
 from axon.server.control.routing import PAGING, choice, page_size, route
 from axon.server.control.runs import answer
-from axon.server.events import read_body
-from axon.store import approvals, index
+from axon.server.http.helpers import read_body
+from axon.store import approvals, queries
 from axon.store.approvals import Approval
-from axon.store.index import Page
+from axon.store.queries import Page
+from axon.views.summary import Summary
 
 
 @route("GET", "/approvals", "operator", returns=Page[Approval], query=(*PAGING, "status"))
@@ -53,7 +53,7 @@ async def reject(request: Request) -> Response:
 async def _decide(request: Request, approved: bool) -> Response:
     project, body, id = Project.current(), await read_body(request, Verdict), request.path_params["id"]
     run_id = root_of(approvals.get(project.log, id).run_id)
-    attending.attach(body.attended and index.setup(project.log, run_id).attended)
+    attending.attach(body.attended and queries.setup(project.log, run_id).attended)
     if project.runs.status(run_id) in GOING and not body.wait:  # Its owner sees the decision, or the sweep does.
         decisions.expire(project.log)
         approvals.record(project.log, id, approved, body.by, body.reason)

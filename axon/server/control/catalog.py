@@ -6,10 +6,11 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from axon import __version__
-from axon.runtime import describe, discover
-from axon.runtime.describe import Item
+from axon.devtools import inventory
+from axon.devtools import search as discover
+from axon.devtools.inventory import Item
 from axon.runtime.project import Project
-from axon.runtime.runs import OPERATOR
+from axon.runtime.supervisor import OPERATOR
 from axon.server.control.routing import choice, route
 
 
@@ -32,29 +33,29 @@ async def catalog(request: Request) -> object:
     """List the tools, scripts, prompts, agents, skills, modules and MCP servers, each under its own key."""
     query = request.query_params.get
     found = discover.search(Project.current(), query("search", ""), effect=query("effect")).items
-    return {f"{kind}s": [item for item in found if item.kind == kind] for kind in describe.KINDS}
+    return {f"{kind}s": [item for item in found if item.kind == kind] for kind in inventory.KINDS}
 
 
 @route("GET", "/catalog/{name:path}", "operator", returns=Item, query=("kind",))
 async def catalog_item(request: Request) -> object:
     """Describe one of them."""
-    kind: Any = choice(request, "kind", describe.KINDS)
+    kind: Any = choice(request, "kind", inventory.KINDS)
     return await discover.inspect(Project.current(), request.path_params["name"], kind)
 
 
 @route("GET", "/modules", "operator", returns=list[Item])
 async def modules(request: Request) -> object:
     """List the modules."""
-    return list(describe.items(Project.current(), "module"))
+    return list(inventory.items(Project.current(), "module"))
 
 
 @route("POST", "/modules/{name}/enable", "operator", returns=Item)
 async def enable_module(request: Request) -> object:
     """Enable a module."""
-    return describe.switch_module(Project.current(), request.path_params["name"], True, OPERATOR)
+    return inventory.switch_module(Project.current(), request.path_params["name"], True, OPERATOR)
 
 
 @route("POST", "/modules/{name}/disable", "operator", returns=Item)
 async def disable_module(request: Request) -> object:
     """Disable a module, for every process and until it is enabled. Runs in progress lose its tools too."""
-    return describe.switch_module(Project.current(), request.path_params["name"], False, OPERATOR)
+    return inventory.switch_module(Project.current(), request.path_params["name"], False, OPERATOR)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from axon.core.errors import InputError, clip
-from axon.server.endpoint import Access, Endpoint
-from axon.store.index import Page
+from axon.server.http.route import Access, Endpoint
+from axon.store.queries import Page
 
 T = TypeVar("T")
 LONGEST_PAGE = 1000

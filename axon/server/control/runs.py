@@ -12,27 +12,28 @@ from msgspec.structs import asdict, replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from axon.capsule.run import Plan
+from axon.contracts.validator import Mismatch
 from axon.core.errors import Conflict, InputError, clip
-from axon.core.shapes import Mismatch
 from axon.core.states import GOING, STATES
-from axon.runtime.bindings import plan_call
-from axon.runtime.log_feed import LogFeed
+from axon.runs.durable.recovery import recover
+from axon.runs.run import Plan
 from axon.runtime.project import Project
-from axon.runtime.recovery import recover
-from axon.runtime.report import Report, Summary
-from axon.runtime.request import prepare_turn
-from axon.runtime.runs import origin
-from axon.runtime.script import plan_script
-from axon.runtime.trace import Span, trace
-from axon.server import attending, sse
-from axon.server.caller import Caller, caller_of
+from axon.runtime.remote_subscription import LogFeed
+from axon.runtime.start_script import plan_script
+from axon.runtime.start_turn import prepare_turn
+from axon.runtime.supervisor import origin
+from axon.runtime.tool_proxy import plan_call
+from axon.server.control import host as attending
 from axon.server.control.routing import PAGING, choice, filtered_page, route
 from axon.server.control.threads import title
-from axon.server.events import read_body
-from axon.server.responses import json
-from axon.store import index
-from axon.store.index import Page, RunRow
+from axon.server.http import sse
+from axon.server.http.caller import Caller, caller_of
+from axon.server.http.helpers import read_body
+from axon.server.http.responses import json
+from axon.store import queries
+from axon.store.queries import Page, RunRow
+from axon.views.summary import Report, Summary
+from axon.views.trace import Span, trace
 from axon.workers.queue import Queue
 
 
@@ -141,7 +142,7 @@ async def list_runs(request: Request) -> object:
     caller = caller_of(request)
     principal = caller.only or query("principal")
     status = choice(request, "status", STATES)
-    read = partial(index.runs, log, principal=principal, status=status, thread_id=query("thread_id"))
+    read = partial(queries.runs, log, principal=principal, status=status, thread_id=query("thread_id"))
     page = await filtered_page(request, read, lambda row: caller.sees_run(row.id))
     rows = [TitledRun(**asdict(row), title=title(request, log.read_tree(row.id))) for row in page.items]
     return Page(rows, page.next_cursor)

@@ -12,11 +12,11 @@ from starlette.requests import Request
 from axon.core.entries import Entry
 from axon.core.errors import NotFound, clip
 from axon.runtime.project import Project
-from axon.server.caller import caller_of
 from axon.server.control.routing import PAGING, filtered_page, number, page_size, route
-from axon.store import index
-from axon.store.index import Page, ThreadRow
+from axon.server.http.caller import caller_of
+from axon.store import queries
 from axon.store.log import PAGE_BYTES
+from axon.store.queries import Page, ThreadRow
 
 # A list reads only so much of each thread, so that it stays fast however long they are.
 RUNS_CHECKED = 50
@@ -32,7 +32,7 @@ async def list_threads(request: Request) -> object:
     """List threads, the newest first."""
     log, caller = Project.current().log, caller_of(request)
     principal = caller.only or request.query_params.get("principal")
-    read = partial(index.threads, log, nested=caller.is_operator, principal=principal)
+    read = partial(queries.threads, log, nested=caller.is_operator, principal=principal)
     page = await filtered_page(request, read, lambda row: caller.sees_thread(row.id, newest=RUNS_CHECKED))
     rows = [TitledThread(**asdict(row), title=title(request, log.read_thread(row.id, 0))) for row in page.items]
     return Page(rows, page.next_cursor)
@@ -58,7 +58,7 @@ class ThreadPage(Struct):
 async def get_thread(request: Request) -> object:
     """Read a thread, by its id or by the caller's name for it, from its oldest entry on."""
     log, caller, name = Project.current().log, caller_of(request), request.path_params["id"]
-    row = index.find_thread(log, name, caller.principal, caller.only)
+    row = queries.find_thread(log, name, caller.principal, caller.only)
     if not caller.sees_thread(row.id):
         raise NotFound(f"There is no thread {clip(name, 80)!r}.")
     limit, seq = page_size(request, 200), number(request, "cursor", 0, 0, 10**17)

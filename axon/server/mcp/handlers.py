@@ -14,16 +14,16 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from axon import __version__
-from axon.core.data import as_text, map_text, plain
+from axon.contracts.validator import Mismatch, Shape
 from axon.core.errors import AxonError, InputError
+from axon.core.json import as_text, map_text, plain
 from axon.core.media import as_attachment
-from axon.core.shapes import Mismatch, Shape
-from axon.runtime.describe import Item
+from axon.devtools.inventory import Item
 from axon.runtime.project import Project
-from axon.runtime.report import Summary
-from axon.runtime.runs import origin
-from axon.runtime.toolset import legal_name
-from axon.server.mcp import offers, router
+from axon.runtime.supervisor import origin
+from axon.server.mcp import exposed, router
+from axon.turn.context.toolset import legal_name
+from axon.views.summary import Summary
 
 R = TypeVar("R", bound=BaseModel)
 Opener = Callable[[], AbstractAsyncContextManager[Project]]
@@ -85,9 +85,9 @@ class Handlers:
                 if self._routed:
                     return await _route(project, params.name, args, progress)
                 if params.name == STATUS:
-                    return _result(await offers.status(str(args.get("run_id", ""))))
-                item = offers.pick(_by_alias(project, params.name), params.name)
-                return _result(await offers.run(project, item, args, progress))
+                    return _result(await exposed.status(str(args.get("run_id", ""))))
+                item = exposed.pick(_by_alias(project, params.name), params.name)
+                return _result(await exposed.run(project, item, args, progress))
         except MCPError as error:  # As a result, which the client's model gets to read.
             failure = {"ok": False, "error": error.message}
             return types.CallToolResult(content=[_text(error.message)], structured_content=failure, is_error=True)
@@ -95,22 +95,22 @@ class Handlers:
     async def _list_prompts(self, context: Any, params: object) -> types.ListPromptsResult:
         async with self._project() as project:
             prompts = []
-            for item in (each for each in offers.offered(project, "prompt") if each.is_usable):
-                schema = offers.schema_of(item)
+            for item in (each for each in exposed.offered(project, "prompt") if each.is_usable):
+                schema = exposed.schema_of(item)
                 names = [types.PromptArgument(name=n, required=n in schema["required"]) for n in schema["properties"]]
                 prompts.append(types.Prompt(name=item.name, description=item.description or None, arguments=names))
             return _hidden(project, types.ListPromptsResult(prompts=prompts))
 
     async def _get_prompt(self, context: Any, params: types.GetPromptRequestParams) -> types.GetPromptResult:
         async with self._project() as project:
-            item = offers.pick({item.name: item for item in offers.offered(project, "prompt")}, params.name)
-            fields = offers.schema_of(item).get("properties", {})
+            item = exposed.pick({item.name: item for item in exposed.offered(project, "prompt")}, params.name)
+            fields = exposed.schema_of(item).get("properties", {})
             args = {name: _variable(text, fields.get(name, {})) for name, text in (params.arguments or {}).items()}
-            message = types.PromptMessage(role="user", content=_text(await offers.render(project, item, args)))
+            message = types.PromptMessage(role="user", content=_text(await exposed.render(project, item, args)))
             return _hidden(project, types.GetPromptResult(description=item.description or None, messages=[message]))
 
 
-async def _route(project: Project, name: str, args: dict[str, Any], progress: offers.Progress) -> types.CallToolResult:
+async def _route(project: Project, name: str, args: dict[str, Any], progress: exposed.Progress) -> types.CallToolResult:
     try:
         if name != router.NAME:
             raise Mismatch(f"it is the only tool, and there is no {name!r}")
@@ -130,7 +130,7 @@ def _by_alias(project: Project, wanted: str | None = None) -> dict[str, Item]:
     """A tool goes by its global name, or by its id if that is not its own. The others start with their kind."""
     kind = (wanted or "").partition("__")[0]
     found: dict[str, Item] = {}
-    for item in offers.offered(project, *(offers.RUNNABLE if kind in ("", "script", "agent") else ["tool"])):
+    for item in exposed.offered(project, *(exposed.RUNNABLE if kind in ("", "script", "agent") else ["tool"])):
         name = item.name if item.state == "shadowed" else item.names[1]
         alias = legal_name(name if item.kind == "tool" else f"{item.kind}.{item.name.replace('/', '.')}")
         while alias in found or alias == STATUS:
@@ -150,7 +150,7 @@ def _tool(project: Project, name: str, item: Item) -> types.Tool:
             open_world_hint=item.effect.endswith("external"),
         )
     about += " It needs a person's approval." * (item.verdict == "ask")
-    schema = project.secrets.hide_schema(offers.schema_of(item))
+    schema = project.secrets.hide_schema(exposed.schema_of(item))
     return types.Tool(name=name, description=about, input_schema=schema, annotations=hints)
 
 

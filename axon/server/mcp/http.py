@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from axon.core.threads import in_thread
+from axon.core.to_thread import in_thread
 from axon.runtime.project import Project
-from axon.server.endpoint import Endpoint
+from axon.server.http.route import Endpoint
 
 
 class _Exchange(Response):

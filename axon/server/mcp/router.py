@@ -4,17 +4,17 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from axon.catalog import scout
 from axon.catalog.config import user_folder
-from axon.core.data import plain
 from axon.core.errors import InputError
-from axon.runtime import discover
-from axon.runtime.describe import Item, Kind
+from axon.core.json import plain
+from axon.devtools import scout
+from axon.devtools import search as discover
+from axon.devtools.inventory import Item, Kind
 from axon.runtime.project import Project
-from axon.runtime.report import Summary
-from axon.runtime.trace import trace
-from axon.server.files import diagnose
-from axon.server.mcp import offers
+from axon.server.mcp import exposed
+from axon.server.routes.project_files import diagnose
+from axon.views.summary import Summary
+from axon.views.trace import trace
 
 NAME = "axon"
 COMPACT_LIMIT = 25
@@ -57,7 +57,7 @@ class Asked(Struct, forbid_unknown_fields=True):
         return self.target if isinstance(self.target, str) else self.target.id
 
 
-async def answer(project: Project, asked: Asked, progress: offers.Progress) -> dict[str, Any]:
+async def answer(project: Project, asked: Asked, progress: exposed.Progress) -> dict[str, Any]:
     """The detail changes what surrounds a result, and never the result."""
     found = {"ok": True, "operation": asked.operation} | await _perform(project, asked, progress)
     if asked.detail == "diagnostic":
@@ -69,7 +69,7 @@ async def answer(project: Project, asked: Asked, progress: offers.Progress) -> d
     return answered
 
 
-async def _perform(project: Project, asked: Asked, progress: offers.Progress) -> dict[str, Any]:
+async def _perform(project: Project, asked: Asked, progress: exposed.Progress) -> dict[str, Any]:
     def shown(item: Item) -> Item:
         return item.brief() if (asked.detail == "compact" if asked.compact is None else asked.compact) else item
 
@@ -83,19 +83,19 @@ async def _perform(project: Project, asked: Asked, progress: offers.Progress) ->
             guide = await discover.guide(project, asked.name if asked.target else None)
             return {
                 "guide": {
-                    key: [shown(i) for i in items if offers.is_offered(project, i)] for key, items in guide.items()
+                    key: [shown(i) for i in items if exposed.is_offered(project, i)] for key, items in guide.items()
                 }
             }
         case "list":
             found = discover.search(project, asked.search, asked.kind, asked.effect).items
-            found = [item for item in found if item.kind != "server" and offers.is_offered(project, item)]
+            found = [item for item in found if item.kind != "server" and exposed.is_offered(project, item)]
             limit = COMPACT_LIMIT if asked.limit is None and asked.detail == "compact" else asked.limit
             return {"items": list(map(shown, found[:limit])), "total": len(found)}
         case "explain":
             return {"items": [item.brief() for item in _named(project, asked)]}
         case "inspect":
             item = _only(project, asked)
-            item.schema = offers.schema_of(item) if item.kind in offers.RUNNABLE else item.schema
+            item.schema = exposed.schema_of(item) if item.kind in exposed.RUNNABLE else item.schema
             return {"item": item}
         case "doctor":
             diagnosis = await diagnose(project)
@@ -104,22 +104,22 @@ async def _perform(project: Project, asked: Asked, progress: offers.Progress) ->
             survey = scout.survey(project.root)
             return {"drift": bool(survey.changes), "sources": survey.sources, "changes": survey.changes}
         case "status":
-            return _outcome(await offers.status(asked.name), asked)
+            return _outcome(await exposed.status(asked.name), asked)
     item = _only(project, asked)
     if item.kind == "prompt":
-        return {"output": await offers.render(project, item, asked.args)}
-    if item.kind not in offers.RUNNABLE:
+        return {"output": await exposed.render(project, item, asked.args)}
+    if item.kind not in exposed.RUNNABLE:
         raise InputError(f"{item.name} is a {item.kind}, which cannot be run. Inspect it to see what it holds.")
-    return _outcome(await offers.run(project, item, asked.args, progress), asked)
+    return _outcome(await exposed.run(project, item, asked.args, progress), asked)
 
 
 def _named(project: Project, asked: Asked) -> list[Item]:
     """What is not offered is as unknown as what is not there."""
-    known = offers.offered(project, *filter(None, [asked.kind]))
+    known = exposed.offered(project, *filter(None, [asked.kind]))
     found = discover.match(project, known, asked.name, asked.kind)
     return [item for item in found if item in known] or [
         item
-        if item.state != "available" and offers.is_offered(project, item)
+        if item.state != "available" and exposed.is_offered(project, item)
         else discover.missing(item.name, None, known)
         for item in found
     ]
@@ -129,7 +129,7 @@ def _only(project: Project, asked: Asked) -> Item:
     first, *others = _named(project, asked)
     if first.state == "missing":
         raise InputError(str(first.reason))
-    if rivals := [item for item in others if item.kind in offers.RUNNABLE and not item.name.startswith("builtin.")]:
+    if rivals := [item for item in others if item.kind in exposed.RUNNABLE and not item.name.startswith("builtin.")]:
         choices = ", ".join(f"{item.kind}:{item.name}" for item in (first, *rivals[:20]))
         raise InputError(f"{asked.name!r} could be more than one. Choose from: {choices}.")
     return first

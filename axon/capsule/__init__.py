@@ -1,1 +1,0 @@
-"""The gate and what it needs: runs, tool contracts and policy."""

@@ -1,0 +1,54 @@
+"""`axon run --dry-run`: what a turn would send. It needs no key, opens no connection and writes nothing."""
+
+from argparse import Namespace
+
+from axon.core.entries import UserMessage
+from axon.core.errors import ConfigError
+from axon.core.settings import Params
+from axon.engines.providers import split_name
+from axon.policy.files import Reach
+from axon.runtime.project import Project
+from axon.runtime.start_turn import build
+from axon.runtime.supervisor import OPERATOR
+from axon.turn.agent import Profile
+from axon.turn.context import system_prompt
+
+
+async def preview(project: Project, agent: Profile, text: str, options: Namespace) -> str:
+    setup, settings = project.current_setup(), agent.settings
+    if not (model := setup.model or settings.model):
+        raise ConfigError('No model is set. Add model = "PROVIDER/MODEL" to the settings, or pass --model.')
+    split_name(model)
+    turn = build(project, agent, setup, [], UserMessage(text), None, {"skill": options.skill})
+    reach, window = Reach(project.places, turn.site, project.stack(turn.layers)), settings.context_window or 0
+    system = await system_prompt.instructions(
+        agent, lambda: reach, turn.site, turn.skill, turn.memory_of(OPERATOR), window, None
+    )
+    budget = project.settings.budget.tightened(agent.budget).overridden(setup.limits)
+    facts = {
+        "agent": agent.name,
+        "file": str(agent.path or ""),
+        "model": model,
+        "workdir": turn.site.workdir,
+        "tools": list(agent.toolset.tools),
+        "mcp_servers": [server.name for server in agent.servers],
+        "sub_agents": list(agent.sub_agents),
+        "params": {
+            key: value
+            for key in ("temperature", "max_tokens")
+            if (value := getattr(settings.params, key)) != getattr(Params(), key)
+        },
+        "budget": {key: value for key in budget.__struct_fields__ if (value := getattr(budget, key))},
+        "notes": list(system.notes),
+    }
+    if options.json or options.jsonl:
+        return project.secrets.to_json(facts | {"system_prompt": system.content, "message": text}).decode()
+    lines = [f"{key + ':':13}{_words(value)}" for key, value in facts.items() if value]
+    lines += ["", "--- System prompt ---", system.content, "", "--- Message ---", text]
+    return project.secrets.hide("\n".join(lines))
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} = {item}" for key, item in value.items())
+    return ", ".join(value) if isinstance(value, list) else str(value)

@@ -1,0 +1,1 @@
+"""What a tool or script declares about itself: its parameters, types and effect."""

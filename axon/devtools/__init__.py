@@ -1,0 +1,1 @@
+"""What lists, checks and writes an author's files."""

@@ -1,0 +1,1 @@
+"""The gate, which every tool call passes."""

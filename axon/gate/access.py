@@ -1,0 +1,70 @@
+"""Judges the paths, commands and addresses in a call's arguments, for a tool that declares them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from axon.contracts.tool import Tool
+from axon.core.errors import ToolError, clip
+from axon.policy import network
+from axon.policy import process as commands
+from axon.policy.files import Reach
+from axon.policy.rules import Objection
+
+if TYPE_CHECKING:
+    from axon.runs.run import Run
+
+PATH_KINDS = ("read", "write", "edit", "list")
+
+
+def _declared(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any]]]:
+    for name, kind in tool.contract.access.items():
+        value = args.get(name)
+        if value is not None:
+            yield name, kind, list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def paths(tool: Tool, args: Mapping[str, Any], reach: Reach) -> Iterator[tuple[str, str]]:
+    """Each path that the call would touch, and how."""
+    for _, kind, values in _declared(tool, args):
+        if kind in PATH_KINDS:
+            yield from ((kind, _resolve(tool, reach, value)) for value in values)
+
+
+def resolved(tool: Tool, args: dict[str, Any], reach: Reach) -> dict[str, Any]:
+    """The body gets the very paths that are judged: absolute, with no symlink left in them."""
+    for name, kind, values in _declared(tool, args):
+        if kind == "write" and tool.id.startswith("builtin.") and str(values[0]).endswith("/"):
+            raise ToolError(f"Bad call to {tool.name}: {clip(repr(values[0]), 80)} names a folder. Name a file in it.")
+        if kind in PATH_KINDS:
+            found = [(type(v) if isinstance(v, PurePath) else str)(_resolve(tool, reach, v)) for v in values]
+            args = args | {name: type(args[name])(found) if isinstance(args[name], list | tuple | set) else found[0]}
+    return args
+
+
+def _resolve(tool: Tool, reach: Reach, value: object) -> str:
+    if "\0" in str(value) or len(str(value)) > 4096:
+        raise ToolError(f"Bad call to {tool.name}: {clip(repr(value), 80)} is not a path.")
+    # A link with a barred name, such as .env, is barred too.
+    named = os.path.join(reach.resolve(os.path.dirname(str(value))), os.path.basename(str(value)))
+    return named if os.path.islink(named) and reach.barred(named) else reach.resolve(value)
+
+
+def judge_path(reach: Reach, kind: str, path: str) -> Objection | None:
+    checks = {"read": [reach.read], "write": [reach.write], "edit": [reach.read, reach.write], "list": [reach.look]}
+    for check in checks[kind]:
+        if objection := check(path):
+            return objection._replace(rule=f"{objection.rule} ({clip(reach.show(path))})")
+    return None
+
+
+def objections(tool: Tool, args: Mapping[str, Any], run: "Run") -> Iterator[Objection | None]:
+    for _, kind, values in _declared(tool, args):
+        for value in map(str, values):
+            if kind in PATH_KINDS:
+                yield judge_path(run.reach, kind, value)
+            elif kind == "url":
+                yield network.judge(run.layers, value)
+            else:
+                yield commands.judge(run.layers, value if kind == "command" else "python")

@@ -1,0 +1,1 @@
+"""Models by name: their engines, prices, retries and fallbacks."""

@@ -1,0 +1,1 @@
+"""Rules about tools, files, commands and hosts, as pure functions."""

@@ -1,0 +1,57 @@
+"""The `network` rules, and the guard that keeps a model's requests off private addresses."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from axon.policy.rules import Layer, Objection
+
+GUARD = "the address guard"
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+def judge(layers: Sequence[Layer], url: str) -> Objection | None:
+    from yarl import URL
+
+    try:
+        parsed = URL(url)
+        host = (parsed.raw_host or "").rstrip(".")
+    except ValueError:
+        host = ""
+    if not host or parsed.scheme not in ("http", "https"):
+        return Objection("deny", GUARD, "only http:// and https:// addresses are fetched")
+    names = {host, (parsed.host or "").rstrip(".")}
+    for name, policy in layers:
+        rules = policy.network
+        if rule := next((rule for rule in rules.deny if _named(names, [rule])), None):
+            return Objection("deny", name, f"network.deny {rule!r}")
+        if rules.allow is not None and not _named(names, rules.allow):
+            return Objection("deny", name, f"{host} is not in network.allow {list(rules.allow)}")
+    # A client connects to these without asking its resolver, where names are checked.
+    return guard(layers, host, host) if ":" in host or host.replace(".", "").isdigit() else None
+
+
+def guard(layers: Sequence[Layer], host: str, address: str) -> Objection | None:
+    """Only the outermost layer can open a private address, and only by naming its host."""
+    if is_public(address) or host.rstrip(".").lower() in map(str.lower, layers[0].policy.network.private):
+        return None
+    return Objection("deny", GUARD, f"{host} is not a public address. To allow it, list it in network.private")
+
+
+def is_public(text: str) -> bool:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return False
+    if isinstance(address, IPv6Address):
+        if carried := address.ipv4_mapped or address.sixtofour:
+            address = carried
+        elif address in _NAT64:
+            address = IPv4Address(int(address) & 0xFFFF_FFFF)
+        elif address.is_site_local:
+            return False
+    return address.is_global and not address.is_multicast and not address.is_reserved
+
+
+def _named(names: set[str], rules: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, rule.lower().rstrip(".")) for rule in rules for name in names)

@@ -1,0 +1,1 @@
+"""Turns the file rules into a sandbox for a command."""

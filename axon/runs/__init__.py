@@ -1,0 +1,1 @@
+"""The kernel: runs, their states, waits and streams."""

@@ -1,0 +1,1 @@
+"""What lets a stopped run go on: the journal, replay and recovery."""

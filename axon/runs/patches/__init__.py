@@ -1,0 +1,1 @@
+"""What Axon changes in its process while a project is open."""

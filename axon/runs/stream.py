@@ -1,0 +1,93 @@
+"""What a caller holds of a run: a stream while it goes on, and a result when it has ended."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+from axon.core.entries import Entry, Usage
+from axon.core.errors import Cancelled
+from axon.runs.run import BaseRun
+from axon.runs.scope import CLEANUP_SECONDS, current_scope
+from axon.runs.subscription import Feed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    """`output` is a turn's structured reply, or its text; for a script, what `main` returned."""
+
+    text: str
+    output: T
+    usage: Usage
+    run_id: str
+    thread_id: str
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Not a field, so that a route which returns a result does not send them all to its caller."""
+        entries: list[Entry] = vars(self)["entries"]
+        return entries
+
+    @property
+    def stdout(self) -> str:
+        return "".join(entry.payload.data for entry in self.entries if entry.type == "script:stdout")
+
+
+class Stream(Generic[T]):
+    """The entries of a run and of all below it, deltas included. The run goes on unread."""
+
+    def __init__(self, run: BaseRun, *, live: bool = True) -> None:
+        self.run = run
+        self.run_id, self.thread_id = run.id, run.thread.id
+        self._record = Feed(run, deltas=False)
+        self._entries: list[Entry] = []
+        self.feed = Feed(run) if live else self._record
+        self._interruption = Cancelled(f"The {run.kind} was interrupted.")
+
+    @property
+    def stream(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Entry:
+        if self.feed.ready or await self.feed.fill():
+            return self.feed.ready.popleft()
+        if self.run.error is not self._interruption:
+            await self._raise()
+        raise StopAsyncIteration
+
+    def interrupt(self) -> None:
+        """Stops the run. Iteration then ends after its `pathway:abort`, and `result` raises `Cancelled`."""
+        self.run.stop(self._interruption)
+
+    async def result(self) -> Result[T]:
+        run = self.run
+        await run.wait()
+        await self._raise()
+        while await self._record.fill():
+            self._entries += self._record.ready
+            self._record.ready.clear()
+        result = Result(run.text, run.value, run.usage, run.id, run.thread.id)
+        vars(result)["entries"] = self._entries
+        return result
+
+    async def _raise(self) -> None:
+        if self.run.error:
+            scope = current_scope.get()
+            if scope and (scope.closed or scope.run.tree.ending):  # The stop of the whole tree cannot be caught.
+                await scope.proceed()
+            raise self.run.error
+
+
+async def drain(run: BaseRun) -> Result[Any]:
+    """The run's result. If the caller is cancelled, the run is too."""
+    stream: Stream[Any] = Stream(run, live=False)
+    try:
+        return await stream.result()
+    except asyncio.CancelledError:
+        stream.interrupt()
+        await asyncio.wait([run.delivered], timeout=CLEANUP_SECONDS)
+        raise

@@ -1,0 +1,145 @@
+"""The functions of the handle. Each finds the current run through a context variable."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, Unpack, overload
+
+from axon.contracts.returns import Returns
+from axon.contracts.validator import Mismatch, shape_of
+from axon.core.errors import ConfigError
+from axon.runs.finished import Recalled
+from axon.runs.run import BaseRun, Plan
+from axon.runs.scope import current_scope
+from axon.runs.stream import Result, Stream, drain
+from axon.runtime.api.step import call_step, once
+from axon.runtime.api.ui import Ui
+from axon.runtime.project import Project
+from axon.runtime.start_script import decode_output, plan_script
+from axon.runtime.start_turn import Options, Text, prepare_turn
+from axon.runtime.supervisor import origin
+from axon.runtime.tool_proxy import Bound
+from axon.turn.loop import announce
+
+T = TypeVar("T")
+Arguments = Mapping[str, Any] | None
+
+
+@overload
+async def request(prompt: Text, *, output: type[T], **options: Unpack[Options]) -> Result[T]: ...
+@overload
+async def request(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Result[Any]: ...
+async def request(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Result[Any]:
+    """Runs one turn, and returns when the model has given its final message."""
+    return await drain(start_turn(prompt, output, options))
+
+
+@overload
+def stream(prompt: Text, *, output: type[T], **options: Unpack[Options]) -> Stream[T]: ...
+@overload
+def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Stream[Any]: ...
+def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Stream[Any]:
+    """Starts one turn, and returns its entries as they come."""
+    return Stream(start_turn(prompt, output, options))
+
+
+async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more: object) -> str:
+    """Renders `src/prompts/NAME.md`."""
+    prompts, variables = Project.current().prompts, {**(vars or {}), **more}
+
+    def render() -> Awaitable[str]:
+        return prompts.render(prompts.get(name), variables)
+
+    scope = current_scope.get()
+    return str(await (once(f"prompt {name}", variables, render, str) if scope and scope.replay else render()))
+
+
+@overload
+async def step(name: str, function: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T: ...
+@overload
+async def step(name: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `function` once and records the value, which a durable script gets again when it is resumed."""
+    if not isinstance(name, str) or not callable(function):
+        raise ConfigError('axon.step takes a name and a function, not its result: axon.step("now", time.time).')
+
+    def decode(data: Any) -> Any:
+        try:
+            return Returns(function).decode(data)
+        except Mismatch as error:
+            raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
+
+    return await once(
+        name,
+        [args, kwargs] if args or kwargs else None,
+        partial(call_step, name, partial(function, *args, **kwargs)),
+        decode,
+        labels=Returns(function).kind is Any,
+    )
+
+
+class Scripts:
+    """Runs another script, with the same thread, tools, policy and budget."""
+
+    async def request(self, name: str, args: Arguments = None, *, thread: str | None = None) -> Result[Any]:
+        return await drain(start_script(name, args, thread=thread))
+
+    def stream(self, name: str, args: Arguments = None, *, thread: str | None = None) -> Stream[Any]:
+        return Stream(start_script(name, args, thread=thread))
+
+
+scripts = Scripts()
+ui = Ui()
+tools: Any = Bound("", lambda id: Project.current().tools.by_id(id))
+
+
+def root() -> Path:
+    return Project.current().root
+
+
+def workdir() -> Path:
+    project, scope = Project.current(), current_scope.get()
+    return Path(scope.run.site.workdir if scope else project.current_setup().workdir or project.root)
+
+
+def may_read(path: str | os.PathLike[str]) -> bool:
+    """Whether the file rules let this run read a path. For a tool that walks a folder of its own accord."""
+    scope = current_scope.get()
+    if scope is None:
+        raise ConfigError("axon.may_read works only inside a run.")
+    return not scope.run.reach.read(scope.run.reach.resolve(path))
+
+
+def principal() -> str:
+    scope = current_scope.get()
+    return scope.run.thread.principal if scope else origin.get().principal
+
+
+def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
+    project = Project.current()
+    return _start(
+        "a request",
+        {"prompt": prompt, **options},
+        lambda: prepare_turn(project, prompt, output, options).plan(),
+        lambda data: data if output is None else shape_of(output).convert(data),
+    )
+
+
+def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:
+    project = Project.current()
+    plan = partial(plan_script, project, name, args, thread)
+    return _start(f"script {name}", args, plan, partial(decode_output, project, name))
+
+
+def _start(what: str, args: object, plan: Callable[[], Plan], decode: Callable[[Any], Any]) -> BaseRun:
+    """Below a durable script, a run that has finished before is not planned again: its files may be gone."""
+    project, scope = Project.current(), current_scope.get()
+    op = scope.replay.claim(what, args) if scope and scope.replay and not scope.closed else None
+    if scope and op and op.record and op.outcome:
+        run = Recalled(project.log, op.record.id, scope.run.tree.pasts[op.record.id], decode, op)
+        run.done.add_done_callback(lambda _: announce(scope, run.text) if run.text else None)
+        return run
+    planned = plan()
+    planned.decode = decode
+    return project.start(planned, op)

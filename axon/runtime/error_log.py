@@ -1,0 +1,26 @@
+"""Failures that nobody is waiting for go to the standard error of the server or worker."""
+
+import sys
+
+from axon.core import tracebacks
+from axon.core.errors import ApprovalRequired, AxonError, Cancelled, Rejected
+from axon.core.terminal import inert, one_line
+from axon.runs.run import Run
+from axon.runtime.project import Project
+
+
+def complain(subject: str, error: BaseException, verb: str = "failed") -> None:
+    detail = (
+        f" {tracebacks.located(error)}\n" if isinstance(error, AxonError) else f"\n{tracebacks.author_traceback(error)}"
+    )
+    sys.stderr.write(Project.current().secrets.hide(f"axon: {one_line(subject)} {verb}:{inert(detail)}"))
+
+
+def report_failure(run: Run) -> None:
+    def report(_: object) -> None:
+        if run.error and not isinstance(run.error, Cancelled | ApprovalRequired | Rejected):
+            complain(
+                f"The {run.kind} {run.name} ({run.id})", run.error, "was interrupted" if run.tree.lost else "failed"
+            )
+
+    run.done.add_done_callback(report)

@@ -1,0 +1,141 @@
+"""Runs a script, in either form."""
+
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from axon.catalog.imports import load_failure, module_for
+from axon.catalog.script_source import Script
+from axon.contracts.parameters import Parameters
+from axon.contracts.validator import Mismatch
+from axon.core.errors import ConfigError, InputError, ScriptExit
+from axon.core.json import plain
+from axon.core.tracebacks import shorten
+from axon.gate import approval
+from axon.runs.durable.replay import Replay
+from axon.runs.patches.tasks import TaskExit, unwrap
+from axon.runs.run import Plan, Run
+from axon.runs.scope import current_scope
+from axon.runtime.project import Project
+from axon.runtime.tool_proxy import Bound
+
+T = TypeVar("T")
+
+
+def plan_script(project: Project, name: str, args: Mapping[str, Any] | None, thread: str | None) -> Plan:
+    script = project.scripts.get(name)
+    if args is not None and not isinstance(args, Mapping):
+        raise InputError(f"The arguments of script {name!r} must be a mapping of names to values.")
+    given = dict(args or {})
+    _validate(script, project.scripts.parameters(script), given)
+    # A tool that it names and that cannot load should stop it now, not after a paid request.
+    for free in sorted(script.free_names):
+        if not isinstance(project.globals.names.get(free), Bound):
+            continue
+        if free in project.tools.servers or project.tools.exported(free) or free in project.tools.modules:
+            project.gate.load_hook()
+        else:  # It only looked like a tool's name until its file was loaded.
+            del project.globals.names[free]
+    source = script.digest if script.durable else None
+    if script.durable:  # A resume has only the JSON form, so the first run gets that too.
+        _validate(script, project.scripts.parameters(script), given := plain(given))
+    return Plan(
+        "script",
+        script.name,
+        _Body(project, script, given),
+        given,
+        thread,
+        resumable=script.durable,
+        source=source,
+        exclusive=script.exclusive,
+    )
+
+
+def decode_output(project: Project, name: str, data: Any) -> Any:
+    """What a script returned, as a durable parent gets it."""
+    try:
+        return project.scripts.returns(project.scripts.get(name)).decode(data)
+    except Mismatch as error:
+        raise ConfigError(f"What script {name!r} returned does not come back from JSON as its type: {error}.") from None
+
+
+def define_args(kind: type[T]) -> T:
+    """The running script's arguments, as a dataclass, TypedDict, msgspec Struct or pydantic model."""
+    scope = current_scope.get()
+    body = scope.run.plan.body if scope and not scope.call_id else None
+    if not isinstance(body, _Body):
+        raise ConfigError("define_args works only in a script.")
+    if not isinstance(kind, type):
+        raise ConfigError(f"define_args takes a class, such as a dataclass, and not {kind!r}.")
+    values = _validate(body.script, Parameters(kind), body.given)
+    if hasattr(kind, "model_validate"):  # Its own validators must see each value once, as it was given.
+        values = {name: value for name, value in body.given.items() if value is not None or values.get(name) is None}
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise ConfigError(f"Script {body.script.name!r}: {error}") from None
+
+
+class _Body:
+    def __init__(self, project: Project, script: Script, given: dict[str, Any]) -> None:
+        self.project, self.script, self.given = project, script, given
+
+    async def __call__(self, run: Run) -> Any:
+        if not self.script.durable:
+            if run.has_past and run.scope.parent:
+                await approval.before_repeating(run.scope.parent, run.id, f"script {run.name}", plain(self.given))
+            with run.tree.work(run.scope):
+                return await self._execute(run)
+        replay = run.scope.replay = Replay(run)
+        try:
+            value = await replay.spawn(self._execute(run), main=True)[1]
+            replay.finish()
+            return value
+        finally:
+            run.scope.closed = True
+            replay.close()
+
+    async def _execute(self, run: Run) -> Any:
+        script = self.script
+        with module_for(script.path, self.project.globals) as names:
+            try:
+                if inspect.iscoroutine(top_level := eval(script.code, names)):
+                    await top_level
+                return await self._call_main(run, names["main"]) if script.main else None
+            except (SystemExit, TaskExit, BaseExceptionGroup, ImportError) as raised:
+                error = unwrap(raised)
+        if isinstance(error, ImportError):
+            raise load_failure(script.path, error)
+        if not isinstance(error, SystemExit | TaskExit):
+            raise error
+        if error.code:
+            raise ScriptExit(script.name, error.code)
+        return None
+
+    async def _call_main(self, run: Run, main: Any) -> Any:
+        try:
+            parameters = Parameters(main)
+        except ConfigError as error:
+            raise ConfigError(f"{shorten(self.script.path)}: in main, {error}.") from None
+        given = {} if self.script.define_args else self.given
+        args, kwargs = parameters.spread(_validate(self.script, parameters, given))
+        # Where nothing else needs the loop, a sync main stays on it, so that Ctrl-C can unwind it.
+        inline = inspect.iscoroutinefunction(main) or (self.project.owns_process and run.parent is None)
+        value = (
+            main(*args, **kwargs)
+            if inline
+            else await run.call_sync(f"the script {run.name}", partial(main, *args, **kwargs))
+        )
+        if inspect.isasyncgen(value) or inspect.isgenerator(value):
+            raise ConfigError(f"{shorten(self.script.path)}: main cannot yield. Print, or return a value.")
+        while inspect.isawaitable(value):
+            value = await value
+        return value
+
+
+def _validate(script: Script, parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return parameters.validate(given)
+    except Mismatch as error:
+        raise InputError(f"Bad call to script {script.name!r}: {error}") from None

@@ -1,0 +1,1 @@
+"""The chat route, `/v1` and the project's own routes."""

@@ -1,0 +1,32 @@
+"""Writes entries for a run that is not running in this process."""
+
+from axon.core.entries import Entry, Stored
+from axon.core.errors import AxonError
+from axon.core.ids import sequence
+from axon.store.log import Log, Thread
+from axon.store.queries import RunRow
+
+
+class Scribe:
+    def __init__(self, log: Log, id: str, thread: Thread) -> None:
+        self.id, self.thread = id, thread
+        self._log, self._ids = log, sequence(id, first=False)
+        self._failure: AxonError | None = None
+
+    @classmethod
+    def of(cls, log: Log, row: RunRow) -> "Scribe":
+        return cls(log, row.id, Thread(row.thread_id, row.principal))
+
+    def emit(self, payload: Stored) -> None:
+        self._log.append(self, next(self._ids), payload)
+
+    def store(self) -> None:
+        self._log.flush()
+        if self._failure:
+            raise self._failure
+
+    def publish(self, entry: Entry, position: int, size: int) -> None:
+        pass
+
+    def lose(self, error: AxonError) -> None:
+        self._failure = error

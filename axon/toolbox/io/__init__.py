@@ -1,0 +1,1 @@
+"""Files and processes, as tools use them."""

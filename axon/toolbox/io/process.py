@@ -1,0 +1,109 @@
+"""Runs a program for a tool: its output is streamed and bounded, and whatever it starts ends with it."""
+
+import asyncio
+import codecs
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from axon.core.entries import CallStderr, CallStdout
+from axon.core.errors import ToolError
+from axon.core.secrets.masking import Redactor
+from axon.runs.run import Run
+from axon.toolbox.io.disk import scope
+
+KEPT_CHARACTERS = 10_000  # Of each stream's start, and of its end.
+STREAMED_CHARACTERS = 1 << 20
+DRAIN_SECONDS = 1
+
+
+async def run(
+    command: Sequence[str],
+    stdin: str,
+    cwd: str,
+    env: Mapping[str, str],
+    *,
+    timeout: float | None = None,
+    whole: int = 0,
+    pass_fds: Sequence[int] = (),
+) -> "Process":
+    """With `whole`, that many bytes of its standard output are kept as they came, and it is ended if there are more."""
+    here = scope()
+    process = Process(here.run, str(here.call_id), whole)
+    try:
+        transport, _ = await here.run.loop.subprocess_exec(
+            lambda: process, *command, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
+        )
+    except (OSError, ValueError) as error:
+        raise ToolError(f"The command cannot start: {getattr(error, 'strerror', error)}.") from None
+    try:
+        pipe: Any = transport.get_pipe_transport(0)
+        pipe.write(stdin.encode(errors="replace"))
+        pipe.close()
+        await asyncio.wait([process.exited, process.overflowed], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        process.code = transport.get_returncode() if process.exited.done() else None
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(transport.get_pid(), signal.SIGKILL)
+        try:  # What has left the group may hold the pipes open for ever.
+            await asyncio.wait([process.exited, *(stream.ended for stream in process.streams)], timeout=DRAIN_SECONDS)
+        finally:
+            transport.close()
+    process.stdout, process.stderr = (stream.finish() for stream in process.streams)
+    return process
+
+
+class Output:
+    """One of a command's streams. It goes to the log line by line, masked."""
+
+    def __init__(self, run: Run, call_id: str, stream: type[CallStdout | CallStderr]) -> None:
+        self.ended = run.loop.create_future()
+        self._run, self._call_id, self._stream = run, call_id, stream
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._redactor = Redactor(run.log.secrets)
+        self._head = self._tail = self._line = ""
+        self._length = 0
+
+    def add(self, data: bytes, *, last: bool = False) -> None:
+        text, newline, self._line = (self._line + self._decoder.decode(data, last)).rpartition("\n")
+        text += newline
+        if last or len(self._line) > 1 << 16:
+            text, self._line = text + self._line, ""
+        text = self._redactor.feed(text) + (self._redactor.flush() if last else "")
+        if text and self._length < STREAMED_CHARACTERS:
+            self._run.emit(self._stream(self._call_id, text))
+        room = KEPT_CHARACTERS - len(self._head)
+        self._head, self._tail = self._head + text[:room], (self._tail + text[room:])[-KEPT_CHARACTERS:]
+        self._length += len(text)
+
+    def finish(self) -> str:
+        self.add(b"", last=True)
+        missing = self._length - len(self._head) - len(self._tail)
+        return self._head + f"\n[... cut: {missing:,} characters are left out here ...]\n" * (missing > 0) + self._tail
+
+
+class Process(asyncio.SubprocessProtocol):
+    """`code` is None if it was killed. `stdout` and `stderr` are cut, and hold no secret."""
+
+    def __init__(self, run: Run, call_id: str, whole: int) -> None:
+        self.exited, self.overflowed = run.loop.create_future(), run.loop.create_future()
+        self.streams = [Output(run, call_id, CallStdout), Output(run, call_id, CallStderr)]
+        self.code: int | None = None
+        self.stdout = self.stderr = ""
+        self.raw, self._whole = bytearray(), whole
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.streams[fd - 1].add(data)
+        if fd == 1 and self._whole and not self.overflowed.done():
+            self.raw += data
+            if len(self.raw) > self._whole:
+                self.overflowed.set_result(None)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd:
+            self.streams[fd - 1].ended.set_result(None)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)

@@ -1,0 +1,1 @@
+"""The turn loop: ask the model, run its calls, and repeat."""

@@ -1,0 +1,110 @@
+"""An agent's memory: one Markdown text for each principal, with an entry for each turn that succeeded."""
+
+import os
+import re
+import time
+from hashlib import sha256
+from pathlib import Path
+from urllib.parse import quote
+
+from axon.catalog.config import expand_path, user_folder
+from axon.core.errors import ConfigError
+from axon.runtime.privacy import ANONYMOUS
+from axon.runtime.project import Project
+from axon.runtime.supervisor import OPERATOR
+from axon.turn.agent import Profile
+from axon.turn.context.memory_stores import SharedSlate, Slate
+
+LONGEST_PART = 1000  # Characters of a task, and of a result.
+MOST_RECALLED = 100_000
+_HEAD = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
+
+
+def slate_for(project: Project, agent: Profile, principal: str) -> Slate | None:
+    """A principal's memory. Anonymous callers have none, since they cannot be told apart."""
+    if principal == ANONYMOUS:
+        return None
+    if principal == OPERATOR:
+        return _operator_slate(project, agent)
+    name = f"{sha256(principal.encode(errors='surrogatepass')).hexdigest()[:32]}.md"
+    return _slate(project, _others(agent, project.state) / name)
+
+
+def _operator_slate(project: Project, agent: Profile) -> Slate:
+    """Only this one can lie outside the state folder, where another principal's model might read it."""
+    if written := agent.settings.memory.path:
+        return Slate(agent.home / expand_path(written, f"{agent.where(('memory', 'path'))}: memory.path"))
+    return _slate(project, project.state / "memory" / f"{_name(agent)}.md")
+
+
+def slates(project: Project, agent: Profile) -> list[Slate]:
+    """The operator's first."""
+    paths = set((folder := _others(agent, project.state)).glob("*.md"))
+    if project.is_shared:
+        stored = (project.state / name for (name,) in project.log.query("SELECT name FROM memories"))
+        paths |= {path for path in stored if path.parent == folder}
+    return [_operator_slate(project, agent), *(_slate(project, path) for path in sorted(paths))]
+
+
+def _slate(project: Project, path: Path) -> Slate:
+    return SharedSlate(path, str(path.relative_to(project.state)), project.log) if project.is_shared else Slate(path)
+
+
+def _others(agent: Profile, state: Path) -> Path:
+    return state / "memory" / f"{_name(agent)}.principals"
+
+
+def _name(agent: Profile) -> str:
+    """With no project, the state folder is shared by the agents of every repository."""
+    name = quote(agent.name, safe="")
+    if agent.of.root or not agent.path or agent.path.is_relative_to(user_folder("CONFIG")):
+        return name
+    return f"{name}.{sha256(os.fsencode(agent.path.parent.resolve())).hexdigest()[:12]}"
+
+
+async def read(slate: Slate) -> tuple[str, list[str]]:
+    """Whatever a person has written above the entries, and the entries."""
+    return ("", []) if slate.is_blank() else await slate.use(lambda: _read(slate))
+
+
+def recall(entries: list[str], last_n: int, most: int = MOST_RECALLED) -> list[str]:
+    """The newest that fit in `most` characters."""
+    chosen: list[str] = []
+    for entry in reversed(entries[-last_n:]):
+        if (most := most - len(entry)) < 0:
+            break
+        chosen.append(entry)
+    return chosen[::-1]
+
+
+async def append(slate: Slate, task: str, result: str, *, unless_there: bool) -> None:
+    result = re.sub(r"^(?=## )", " ", "\n".join(_cut(result).splitlines()), flags=re.MULTILINE)
+    body = f"**Task:** {' '.join(_cut(task).split())}\n**Result:** {result}\n\n"
+
+    def add() -> None:
+        if not (unless_there and any(entry.endswith(body) for entry in _read(slate)[1][-100:])):
+            slate.add(time.strftime("## %Y-%m-%dT%H:%M:%SZ\n", time.gmtime()) + body)
+
+    await slate.use(add)
+
+
+async def drop(slate: Slate, oldest: list[str]) -> None:
+    """Removes those entries from the start. What has been added since they were read stays."""
+
+    def remove() -> None:
+        top, entries = _read(slate)
+        if entries[: len(oldest)] != oldest:
+            raise ConfigError(f"{slate.name} was changed meanwhile, so nothing was removed. Try again.")
+        slate.write(top + "".join(entries[len(oldest) :]))
+
+    await slate.use(remove)
+
+
+def _read(slate: Slate) -> tuple[str, list[str]]:
+    top, *entries = _HEAD.split(slate.read())
+    return top, entries
+
+
+def _cut(text: str) -> str:
+    text = text.strip() or "(none)"
+    return text if len(text) <= LONGEST_PART else f"{text[:LONGEST_PART]}..."

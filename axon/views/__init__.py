@@ -1,0 +1,1 @@
+"""A run's entries as a summary, a trace or spans."""
