@@ -8,8 +8,8 @@ from pathlib import Path
 
 from serving import cpu_seconds
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-import postgres
+sys.path.append(str(Path(__file__).parents[2]))
+from tests.support import postgres
 
 RUNS = 600
 SUBMIT = """

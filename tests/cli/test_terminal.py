@@ -1,0 +1,183 @@
+"""`-i` and `axon chat`, in a real pseudo-terminal."""
+
+import os
+import shlex
+import termios
+import threading
+import time
+
+import pexpect
+import pyte
+import pytest
+
+from axon.testing import call
+from tests.support.approvals import SEND
+from tests.support.paths import AXON
+from tests.support.provider import STALL, delta, sse
+
+ASK = "print('chose', (await axon.ui.ask('Which way?', ['left', 'right'])).selected)\nprint(await send('ann'))"
+
+
+class Terminal:
+    """What a person would see: the output is played on an emulated screen."""
+
+    def __init__(self, project, line):
+        environment = os.environ | {"TERM": "xterm-256color"}
+        for name in ("NO_COLOR", "COLUMNS", "LINES"):
+            environment.pop(name, None)
+        line = line.replace("axon", shlex.quote(AXON), 1)
+        self.child = pexpect.spawn("bash", ["-c", line], cwd=project.root, env=environment, dimensions=(24, 80))
+        self.screen, self.raw = pyte.HistoryScreen(80, 24, history=5000), b""
+        self.screen.write_process_input = self.child.send
+        self.stream = pyte.ByteStream(self.screen)
+
+    @property
+    def text(self):
+        above = ("".join(line[x].data for x in range(80)) for line in self.screen.history.top)
+        return "\n".join(line.rstrip() for line in (*above, *self.screen.display)).rstrip()
+
+    def until(self, condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline, self.text
+            try:
+                data = self.child.read_nonblocking(1 << 16, 0.05)
+            except pexpect.TIMEOUT:
+                continue
+            except pexpect.EOF:
+                assert condition() or not self.child.isalive() or self.child.wait() is not None, self.text
+                assert condition(), self.text
+                return
+            self.raw += data
+            self.stream.feed(data)
+
+    def see(self, text):
+        self.until(lambda: text in self.text)
+
+    def answer(self, prompt, keys):
+        self.until(lambda: self.text.endswith(prompt))
+        before = self.text
+        self.child.send(keys)
+        self.until(lambda: self.text != before)
+
+    def say(self, keys):
+        self.answer("\n>", keys)
+
+    def ends(self):
+        self.until(lambda: self.child.flag_eof)
+        self.child.wait()
+        return self.child.exitstatus
+
+
+@pytest.fixture
+def terminal(project):
+    project.tool(SEND)
+    opened = []
+    yield lambda line: opened.append(Terminal(project, line)) or opened[-1]
+    for each in opened:
+        each.child.close(force=True)
+
+
+def test_i_asks_on_the_terminal(project, terminal):
+    project.script(ASK)
+    screen = terminal("axon run -s main -i")
+    screen.answer("Choose 1 to 2:", "7\r")
+    screen.answer("7\nChoose 1 to 2:", "2\r")
+    screen.answer("a reason)", "y\r")
+    assert screen.ends() == 0 and "  1. left\n  2. right" in screen.text
+    assert "chose right\nkit.send needs approval" in screen.text and screen.text.endswith("sent to ann")
+
+
+def test_piped_input_is_the_message_and_never_an_answer(project, model, terminal):
+    model.replies(call("send", to="\x1b[2Jbob\u202e"), "I did not.")
+    screen = terminal("printf 'y\\ny\\n' | axon run -i > out.txt")
+    screen.answer("a reason)", "n wrong person\r")
+    assert screen.ends() == 0 and 'to: "\\u001b[2Jbob\\u202e"' in screen.text
+    assert model.said("user") == ["y\ny"] and "wrong person" in model.said("tool")[0]
+    assert (project.root / "out.txt").read_text() == "I did not.\n"
+
+
+def test_with_no_terminal_the_answers_may_be_piped(project):
+    project.tool(SEND)
+    project.script(ASK)
+    done = project.axon("run", "-i", "-s", "main", input="1\ny\n", start_new_session=True)
+    assert done.stdout == "chose left\nsent to ann\n" and "Which way?" in done.stderr
+    assert "chose None" in project.axon("run", "-i", "-s", "main", input="", start_new_session=True, code=5).stdout
+    assert "needs a terminal" in project.axon("run", "-i", input="y\n", start_new_session=True, code=2).stderr
+
+
+def test_ctrl_c_at_a_question_leaves_nothing_waiting(project, terminal):
+    project.script("await send('ann')")
+    screen = terminal("exec axon run -s main -i")
+    screen.answer("a reason)", "\x03")
+    assert screen.ends() == 130 and project.json("approvals") == []
+
+
+def test_chat_streams_markdown_and_shows_calls(project, model, terminal):
+    project.tool(name="sums")
+    go = threading.Event()
+    lines = "".join(f"{number}. item\n" for number in range(1, 41))
+    first = "# Plan\n\nIt is **bold**, `code` and <b>List<int></b>.\n\n" + lines
+    evil = "\n\x1b]0;title\x07\x1b[2J&#27;[3J [x](http://a.example/\x1b[4J) end"
+    model.replies(call("add", a=1, b=2), sse(delta(content=first), go, delta(content=evil), delta("stop"), "[DONE]"))
+    screen = terminal("axon chat")
+    screen.say("Add\\\rthese\x1b\rtwo\r")
+    screen.see("40. item")
+    assert "✓ add a=1 b=2\n  3\n" in screen.text and "It is bold, code and <b>List<int></b>." in screen.text
+    go.set()
+    screen.say("/cost\r")
+    screen.see("This thread: 10 tokens in, 5 out")
+    assert [screen.text.count(text) for text in ("Plan", " 7 item", "40 item", "\\x1b[2J")] == [1, 1, 1, 1]
+    assert not any(code in screen.raw for code in (b"\x1b]0", b"\x1b[2J", b"\x1b[3J", b"\x1b[4J", b"\x07"))
+    assert model.said("user") == ["Add\nthese\ntwo"]
+    screen.say("\x04")
+    assert screen.ends() == 0 and "To go on: axon chat --thread th_" in screen.text
+
+
+def test_chat_interrupts_remembers_and_goes_on(project, model, terminal):
+    model.replies(sse(delta(content="Half of"), STALL), "Whole.", "Again.")
+    screen = terminal("exec axon chat --thread t")
+    screen.say("First\r")
+    screen.see("Half of")
+    screen.child.send("\x03")
+    screen.see("Interrupted.")
+    screen.say("Second\r")
+    screen.say("/exit\r")
+    assert screen.ends() == 0 and termios.tcgetattr(screen.child.child_fd)[3] & termios.ECHO
+    screen = terminal("axon chat --thread t")
+    screen.see("> Second\n\nWhole.")
+    screen.say("\x1b[A")
+    screen.answer("> /exit", "\x1b[A")
+    screen.answer("> Second", "\r")
+    screen.see("Again.")
+    assert model.said("user") == ["First", "Second", "Second"]
+
+
+def test_chat_shows_a_diff_and_takes_up_a_parked_thread(project, model, terminal):
+    project.settings('tools = ["edit_file"]\npolicy.ask = ["edit_file"]')
+    path = project.write("data/a.txt", "one\ntwo\n")
+    model.replies(call("edit_file", path="data/a.txt", old_string="two", new_string="2"), "Edited.")
+    project.axon("run", "-p", "Edit", "--thread", "t", code=5)
+    screen = terminal("axon chat --thread t")
+    screen.answer("all the arguments)", "a\r")
+    screen.answer('new_string: "2"\nApprove? (y, n, or n and a reason; a shows all the arguments)', "y\r")
+    screen.see("Edited.")
+    assert "   one\n  -two\n  +2\n" in screen.text and path.read_text() == "one\n2\n"
+
+
+def test_chat_commands(project, terminal):
+    project.script(f"async def main(n: int):\n    {ASK.splitlines()[0]}\n    return n + 1")
+    screen = terminal("axon chat")
+    for keys, shown in [
+        ("/modle\r", "Did you mean '/model'?"),
+        ("/model openai/gpt-5\r", "OPENAI_API_KEY"),
+        ("/model mock\r", "The model is mock."),
+        ("/etc/hosts is odd\r", "is odd\n\n/etc/hosts is odd"),
+        ("/script main\r", "missing argument --n"),
+        ("/script main --n 41\r", "Which way?"),
+    ]:
+        screen.say(keys)
+        screen.see(shown)
+    screen.answer("Choose 1 to 2:", "1\r")
+    screen.see("chose left\n\n42")
+    assert "needs a terminal" in project.axon("chat", code=2).stderr

@@ -1,0 +1,158 @@
+"""`axon new`, `promote`, `demote` and `prepare`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.paths import PROGRAMS
+from tests.support.processes import wait_until
+
+pyright = pytest.mark.skipif(not (PROGRAMS / "pyright").exists(), reason="npm is not installed, so Pyright is not")
+
+
+def type_errors(root):
+    command = [PROGRAMS / "pyright", "--outputjson", "--pythonpath", sys.executable]
+    report = json.loads(subprocess.run(command, cwd=root, capture_output=True).stdout)
+    assert report["summary"]["filesAnalyzed"] > 3
+    return [(Path(d["file"]).name, d["range"]["start"]["line"] + 1) for d in report["generalDiagnostics"]]
+
+
+def ruff(root, *words):
+    done = subprocess.run([Path(sys.executable).with_name("ruff"), *words], cwd=root, capture_output=True, text=True)
+    return done.stdout if done.returncode else ""
+
+
+@pytest.fixture
+def fresh(project):
+    (project.root / "axon.toml").unlink()
+    project.axon("init", "--model", "mock")
+    return project
+
+
+def test_everything_that_new_writes_works(fresh):
+    for words in ("tool count", "tool git --commands", "script ops/nightly", "prompt greet", "module forge", "agent a"):
+        for line in fresh.axon("new", *words.split()).stdout.splitlines():
+            if line.startswith(("Try it: ", "When it is ready: ")):
+                fresh.axon(*line.partition(": axon ")[2].split())
+        assert "there already" in fresh.axon("new", *words.split(), code=2).stderr
+    fresh.axon("new", "route", "users/[id].get")
+    assert fresh.serve().get("/api/users/7").json()["path"] == {"id": "7"}
+    assert fresh.axon("call", "forge.echo", "--text", "hi").stdout == "hi\n"
+    assert fresh.axon("doctor").stdout.endswith("No faults, no warnings.\n")
+    assert ruff(fresh.root, "check") + ruff(fresh.root, "format", "--check") == ""
+    for kind, name in [("tool", "a-b"), ("tool", "class"), ("script", "../x"), ("route", "/x"), ("module", "_x")]:
+        assert "cannot name" in fresh.axon("new", kind, name, code=2).stderr
+    assert "is taken" in fresh.axon("new", "tool", "add", code=2).stderr
+
+
+@pyright
+def test_pyright_knows_the_globals(fresh):
+    assert type_errors(fresh.root) == []
+    fresh.tool(
+        """
+        from dataclasses import dataclass
+        from pathlib import Path
+        from typing import Annotated, Literal
+        @dataclass
+        class Card:
+            title: str
+        class Kanban:
+            def list(self, state: Literal["open", "done"] = "open", *tags: str) -> list[Card]:
+                '''Say "so" \\\\ "'''
+                return []
+            async def follow(self, path: Path, *, limit: Annotated[int, "x"] | None = None):
+                yield path
+        kanban = Kanban()
+        """,
+        "kanban",
+    )
+    fresh.write("src/tools/git.toml", "[commands.log]\noutput = 'text'\nargs.count = { default = 1 }")
+    fresh.write("modules/forge/src/tools/pulls.py", "def merge(number: int) -> bool: return True")
+    fresh.script(
+        """
+        async def main() -> None:
+            (await kanban.list("done", "a", "b"))[0].title.upper()
+            await kanban.follow("a.txt", limit=await add(1, 2))
+            (await git.log(count=2)).splitlines(await forge.merge(1))
+            await add("1", 2)
+            await kanban.list("closed")
+            (await kanban.list())[0].name
+            await git.log(cuont=2)
+            add(1, 2) + 1
+            (await axon.request("Hi")).txet
+            await forge.merge("1")
+        """
+    )
+    assert "out of date" in fresh.axon("doctor").stdout
+    fresh.axon("prepare")
+    assert set(type_errors(fresh.root)) == {("main.py", line) for line in range(5, 12)}
+
+
+def test_prepare_keeps_the_authors_ruff_settings(project):
+    settings = project.write("pyproject.toml", '[tool.ruff]\n# Ours.\nbuiltins = ["_"]\n\n[tool.other]\na = 1\n')
+    project.tool()
+    project.script("print(await add(1, 2), _, axon, define_args)")
+    assert project.json("prepare") == {"written": ["__builtins__.pyi", "pyproject.toml"]}
+    assert project.json("prepare") == {"written": []} and ruff(project.root, "check") == ""
+    assert "# Ours." in settings.read_text() and not (project.root / "ruff.toml").exists()
+    project.tool("def sub(): ...")
+    project.serve("dev")
+    wait_until(lambda: "Undefined name `add`" in ruff(project.root, "check"))
+    project.write("__builtins__.pyi", "mine: int")
+    assert "not Axon's" in project.axon("prepare", code=2).stderr
+
+
+@pytest.mark.parametrize("lint", ['lint.select = ["F"]', 'lint = { select = ["F"] }'])
+def test_prepare_fits_any_layout_of_ruffs_settings(project, lint):
+    text = f'[tool.ruff]\n{lint}\nline-length = 100\nbuiltins = [\n    "_",  # gettext\n]\n'
+    settings = project.write("pyproject.toml", text)
+    project.script("print(await count('a'), _)")
+    project.axon("prepare")
+    project.axon("new", "tool", "count")
+    assert ruff(project.root, "check") == "" and "# gettext" in settings.read_text()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("def f(): ...", '@axon.tool(lifecycle="reviewed")\ndef f(): ...'),
+        ("@axon.tool  # é\ndef f(): ...", '@axon.tool(lifecycle="reviewed")  # é\ndef f(): ...'),
+        (
+            "@axon.tool(requires=['é'], lifecycle='active')\nasync def f(): ...",
+            "@axon.tool(requires=['é'], lifecycle=\"reviewed\")\nasync def f(): ...",
+        ),
+        (
+            "@axon.tool(\n    timeout=(3),  # Slow.\n)\ndef f(): ...",
+            '@axon.tool(\n    lifecycle="reviewed",\n    timeout=(3),  # Slow.\n)\ndef f(): ...',
+        ),
+        (
+            "class K:\n\t@staticmethod\n\tdef f(): ...\nkit = K()",
+            'class K:\n\t@staticmethod\n\t@axon.tool(lifecycle="reviewed")\n\tdef f(): ...\nkit = K()',
+        ),
+    ],
+)
+def test_demote_changes_only_the_lifecycle_of_a_python_tool(project, before, after):
+    def saved(text):
+        return f"\ufeff# A note.\n{text}\n".replace("\n", "\r\n").encode()
+
+    (path := project.tool(saved(before))).chmod(0o640)
+    assert project.json("demote", "kit.f") == [{"tool": "kit.f", "from": "active", "to": "reviewed"}]
+    assert path.read_bytes() == saved(after) and path.stat().st_mode & 0o777 == 0o640
+    assert project.json("inspect", "kit.f")["lifecycle"] == "reviewed"
+
+
+def test_promote_walks_a_command_through_its_lifecycle(project):
+    text = '# Ours.\nlifecycle = "draft"\n\n[commands.a]\nlifecycle  =  "{}"  # Why.\n\n[commands.a.args]\nn = {{}}\n'
+    path = project.write("src/tools/echo.toml", text.format("draft") + "\n[commands.b-c]\n")
+    for state in ("reviewed", "active", "active"):
+        project.axon("promote", "echo.a")
+        assert path.read_text().startswith(text.format(state))
+    assert "axon demote echo.a --to draft" in project.axon("promote", "echo", "--to", "draft", code=2).stderr
+    project.axon("promote", "echo", "--to", "active")
+    assert project.axon("call", "echo.b_c").stdout == "b-c\n"
+    project.tool("mark = axon.tool(effect='none')\n@mark\ndef f(): ...\n__all__ = ['f']")
+    assert "yourself" in project.axon("demote", "f", code=2).stderr
+    assert "deny it" in project.axon("demote", "shell", code=2).stderr

@@ -1,0 +1,114 @@
+"""The manual's recipes, from their own pages, with a scripted model."""
+
+import json
+import socketserver
+import subprocess
+import threading
+from email import message_from_bytes, policy
+from hashlib import sha256
+
+import pytest
+
+from tests.support.entries import kinds, texts
+from tests.support.manual import write_files
+from tests.support.provider import call
+from tests.support.sandbox import sandboxed
+from tests.support.server import bearer
+
+
+class Smtp(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                data = b"".join(iter(self.rfile.readline, b".\r\n"))
+                self.server.mail.append(message_from_bytes(data, policy=policy.default))
+            self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
+
+
+@pytest.fixture
+def mail(project):
+    with socketserver.TCPServer(("127.0.0.1", 0), Smtp) as server:
+        server.mail = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        project.write(".env", f"SMTP_HOST=127.0.0.1:{server.server_address[1]}")
+        yield server.mail
+        server.shutdown()
+
+
+def commit(repository, message):
+    who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for words in (["init", "-q"], ["add", "."], [*who, "commit", "-q", "--allow-empty", "-m", message]):
+        subprocess.run(["git", *words], cwd=repository, check=True)
+
+
+def test_the_digest_is_sent_once_it_is_approved(project, model, mail, tmp_path):
+    write_files(project, "recipe-digest.md")
+    (repository := tmp_path / "repository").mkdir()
+    commit(repository, "Speed up the export")
+    words = "run", "-s", "digest", "--repository", repository, "--to", "team@example.com"
+    model.replies("The export is faster.", "Nobody wants this one.")
+    assert "The export is faster." in project.axon(*words, code=5).stderr
+    (first,) = project.json("approvals")
+    assert "Speed up the export" in model.said("user")[0]
+    assert [(sent["To"], first["id"] in sent.get_content()) for sent in mail] == [("editor@example.com", True)]
+    commit(repository, "Break the import")
+    project.axon("approve", first["id"])
+    assert (mail[1]["To"], mail[1].get_content().strip()) == ("team@example.com", "The export is faster.")
+    (second,) = project.json(*words, code=5)["approvals"]
+    assert "Break the import" in model.said("user")[0] and "Speed up" not in model.said("user")[0]
+    project.axon("reject", second, "--reason", "Too thin.")
+    assert project.axon(*words).stdout == "" and len(mail) == 3
+    assert project.json("schedule")[0]["script"] == "digest"
+
+
+def test_each_user_of_the_chat_has_their_own_threads_and_orders(project, model):
+    write_files(project, "recipe-chat.md")
+    ann, bob = (bearer(project.axon("run", "-s", "invite", "--name", name).stdout.strip()) for name in ("ann", "bob"))
+    assert sha256(ann["Authorization"][7:].encode()).hexdigest() in (project.root / "data/users.txt").read_text()
+    project.write("data/orders.json", json.dumps({"ann": ["a lamp"], "bob": ["a desk"]}))
+    server, asked = project.serve(), {"message": "What did I order?", "thread": "main"}
+    for user, thing in ((ann, "a lamp"), (bob, "a desk")):
+        model.replies(call("my_orders"), f"It was {thing}.")
+        entries = server.entries("/api/chat", asked, headers=user)
+        assert texts(entries) == [f"It was {thing}."] and "capsule:result" not in kinds(entries)
+        assert (len(model.said("user")), model.said("tool")) == (1, [f'["{thing}"]'])
+    history = server.get("/_axon/threads/main", headers=ann).json()
+    assert texts(history["entries"]) == ["It was a lamp."]
+    assert server.get(f"/_axon/threads/{history['thread']['id']}", headers=bob).status_code == 404
+    assert server.post("/api/chat", json=asked, headers=bearer("a guess")).status_code == 401
+
+
+def test_the_reviewer_reads_a_pipe_and_sets_the_exit_code(project, model, tmp_path):
+    write_files(project, "recipe-review.md")
+    repository = project.write(tmp_path / "repository/stats.py", "def mean(v): return sum(v) / len(v)\n").parent
+    finding = {"file": "stats.py", "line": 1, "blocking": True, "text": "It fails on an empty list."}
+    read = call("read_file", path="stats.py")
+    model.replies("Looks risky.", read, json.dumps({"findings": [finding]}), '{"findings": []}')
+    here = {"cwd": repository, "input": "+def mean(v)"}
+    assert project.axon("run", "-C", project.root, "reviewer", **here).stdout == "Looks risky.\n"
+    words = "run", "-C", project.root, "-s", "review"
+    assert project.axon(*words, code=1, **here).stdout == "stats.py:1: error: It fails on an empty list.\n"
+    assert "+def mean(v)" in model.said("user")[0] and "sum(v)" in model.said("tool")[0]
+    assert project.axon(*words, **here).stdout == project.axon(*words, input="").stdout == ""
+
+
+@sandboxed
+def test_the_recipe_fixes_a_failing_test(project, model, tmp_path):
+    write_files(project, "recipe-fix-a-test.md")
+    repository = tmp_path / "repository"
+    code = project.write(repository / "stats.py", "def mean(values):\n    return sum(values) / (len(values) + 1)\n")
+    project.write(
+        repository / "test_stats.py", "from stats import mean\ndef test_mean():\n    assert mean([2, 4]) == 3\n"
+    )
+    model.replies(
+        call("search_files", query="def mean"),
+        call("read_file", path="stats.py", line_numbers=True),
+        call("edit_file", path="stats.py", old_string="(len(values) + 1)", new_string="len(values)"),
+        call("shell", command="python -m pytest -q"),
+        "mean divided by one too many.",
+    )
+    done = project.axon("run", "-C", project.root, "-s", "fix", "--workdir", ".", cwd=repository)
+    assert done.stdout == "mean divided by one too many.\n" and code.read_text().endswith("/ len(values)\n")
+    assert "assert 2.0 == 3" in model.said("user")[0] and "1 passed" in model.said("tool")[-1]

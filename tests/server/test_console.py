@@ -1,0 +1,166 @@
+"""The console, in headless Chromium."""
+
+import re
+import shutil
+import threading
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from axon.testing import call
+from tests.support.approvals import SEND
+from tests.support.provider import STALL, delta, sse
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")]
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+
+
+@pytest.fixture
+def visit(project, browser):
+    """Opens the link that `axon dev` prints. The page may fetch nothing from elsewhere, and raise nothing."""
+    project.tool(SEND)
+    context, faults = browser.new_context(), []
+
+    def visit(command="dev", place=None):
+        server, page = project.serve(command), context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
+        page.on("request", lambda asked: asked.url.startswith(server.url) or faults.append(asked.url))
+        page.goto(re.search(r"console: (\S+)", server.said)[1])
+        if place:
+            page.get_by_role("link", name=place).click()
+        return page
+
+    yield visit
+    context.close()
+    assert faults == []
+
+
+def say(page, text):
+    expect(page.get_by_role("button", name="Send")).to_be_visible()
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def test_a_reply_streams_and_stays_text(project, model, visit):
+    go = threading.Event()
+    evil = (
+        "<script>alert(1)</script> <img src=x onerror=alert(2)>\n\n![pic](http://127.0.0.1:9/x.png) "
+        "[bad](javascript:alert(3)) snake_case_name 2 * 3 * 4 **a *b* c**\n\n"
+        "| a | b |\n|---|---|\n| `x` | y |\n\n1. one\n   - inner\n2. two\n\n```\n<b>**raw**</b>\n```"
+    )
+    model.replies(sse(delta(content="It is **bold** "), go, delta(content=evil), delta("stop"), "[DONE]"))
+    page = visit()
+    say(page, "Hi <i>there</i>")
+    reply = page.locator(".prose")
+    expect(reply.locator("strong")).to_have_text("bold")
+    expect(page.get_by_role("button", name="Stop")).to_be_visible()
+    page.reload()
+    expect(reply.locator("strong")).to_have_text("bold")
+    go.set()
+    for _ in ("as it comes", "from the log"):
+        expect(reply).to_contain_text("<script>alert(1)</script> <img src=x onerror=alert(2)>")
+        expect(reply).to_contain_text("[bad](javascript:alert(3)) snake_case_name 2 * 3 * 4 a b c")
+        expect(reply.locator("a")).to_have_text(["Image: pic"])
+        expect(reply.locator("strong em, td code, ol ul li, pre")).to_have_text(["b", "x", "inner", "<b>**raw**</b>"])
+        expect(page.locator(".said")).to_have_text("Hi <i>there</i>")
+        assert page.locator("main img, main script").count() == 0 and "token" not in page.url
+        page.reload()
+
+
+def test_a_turn_can_be_stopped_and_approved_in_the_chat(project, model, visit):
+    model.replies(sse(delta(content="Half"), STALL), call("send", to="ann"), "It is sent.")
+    page = visit()
+    say(page, "One")
+    expect(page.locator(".prose")).to_have_text("Half")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".note")).to_have_text("Cancelled by operator.")
+    say(page, "Two")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".prose").last).to_have_text("It is sent.")
+    assert model.said("user") == ["One", "Two"]
+    project.axon("run", "--thread", page.url.rpartition("/")[2], "-p", "From a shell", "--model", "mock")
+    expect(page.locator(".said").last).to_have_text("From a shell")
+
+
+def test_a_parked_run_is_approved_from_the_inbox_and_its_trace_opens(project, model, visit):
+    project.tool("@axon.tool(effect='write-external')\ndef pay(account: int): return account", "bank")
+    model.replies(call("pay", account=12345678901234567890), "Paid.")
+    run_id = project.json("run", "-p", "Pay", code=5)["run_id"]
+    page = visit(place="approvals")
+    expect(page.locator(".badge")).to_have_text("1")
+    expect(page.locator(".arguments dd")).to_have_text("12345678901234567890")
+    page.get_by_label("Reason").fill("Checked.")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".card footer")).to_contain_text("approved")
+    page.get_by_role("link", name="Its run").click()
+    expect(page.locator(".waterfall code")).to_have_text(["default", "chat/m", "bank.pay", "chat/m"])
+    expect(page.locator(".page .facts").first).to_contain_text(re.compile("succeeded.*Tokens30"))
+    page.locator(".waterfall summary", has_text="bank.pay").click()
+    expect(page.locator(".waterfall")).to_contain_text("approved by operator: Checked.")
+    assert run_id in page.url
+
+
+def test_a_script_runs_from_its_form_and_asks_the_page(project, visit):
+    project.script(
+        """
+        from typing import Literal
+        async def main(count: int, tags: list[str], tone: Literal["dry", "warm"] = "dry", loud: bool = False):
+            '''Greets.'''
+            print(await send((await axon.ui.ask("Whom?", ["ann", "bob"])).selected))
+            return f"{count + 1} {tags} {tone} {loud}"
+        """
+    )
+    page = visit(place="catalog")
+    page.get_by_label("Search the catalog").fill("greets")
+    page.locator(".row").click()
+    page.get_by_label("count").fill("x")
+    page.get_by_label("tags").fill('["a"]')
+    page.get_by_label("tone").select_option("warm")
+    page.get_by_role("button", name="Run script").click()
+    expect(page.get_by_role("alert")).to_contain_text("'count' cannot be 'x'")
+    page.get_by_label("count").fill("2")
+    page.get_by_role("button", name="Run script").click()
+    expect(page.get_by_role("button", name="bob")).to_be_visible()
+    page.reload()
+    page.get_by_role("button", name="bob").click()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".printed, .result pre")).to_have_text(["sent to bob\n", "3 ['a'] warm False"])
+
+
+def test_under_serve_it_asks_for_the_token_and_fits_a_phone(project, visit):
+    project.script("for n in range(100): await axon.request(f'turn {n} ' + 'x' * 300, model='mock')")
+    project.axon("run", "-s", "main", "--thread", "long")
+    page = visit("serve")
+    page.set_viewport_size({"width": 360, "height": 700})
+    for token in ("wrong", project.servers[0].token):
+        page.get_by_label("The operator's token").fill(token)
+        page.keyboard.press("Enter")
+        assert token != "wrong" or page.get_by_text("was not accepted").wait_for() is None
+    page.get_by_role("link", name="threads").click()
+    page.get_by_role("link", name="long").click()
+    expect(page.locator(".said").last).to_contain_text("turn 99")
+    expect(page.locator(".said").last).to_be_in_viewport()
+    page.get_by_role("button", name="Show earlier").click()
+    expect(page.locator(".said")).to_have_count(100)
+    assert page.evaluate("() => [...document.querySelectorAll('html, .scroller')].every(e => e.scrollWidth <= 360)")
+
+
+def test_the_page_is_locked_down_and_the_links_token_is_only_for_dev(project):
+    dev, served = project.serve("dev"), project.serve()
+    policy = httpx.get(f"{served.url}/_axon/", trust_env=False).headers["content-security-policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+    assert served.get("/_axon/console/__init__.py").status_code == 404
+    headers = {"Authorization": f"Bearer {re.search(r'token=([0-9a-f]+)', dev.said)[1]}"}
+    assert [each.get("/_axon/project", headers=headers).status_code for each in (dev, served)] == [200, 401]

@@ -1,0 +1,10 @@
+"""A port that nothing listens on."""
+
+import socket
+
+from tests.support.website import site  # noqa: F401
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -1,0 +1,51 @@
+"""A web site on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+
+class Site(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.server.seen.append(self.path)
+        self.server.authorization = self.headers["Authorization"]
+        status, headers, body = {
+            "/page": (200, {"Content-Type": "text/html; charset=latin-1"}, PAGE.encode("latin-1")),
+            "/long": (200, {"Content-Type": "text/plain"}, b"a" * 40_000 + b"end"),
+            "/form": (200, {"Content-Type": "text/html"}, FORM.encode("cp1251")),
+            "/png": (200, {"Content-Type": "image/png"}, b"\x89PNG"),
+            "/hop": (302, {"Location": "/page"}, b""),
+            "/loop": (302, {"Location": "/loop"}, b""),
+            "/away": (302, {"Location": f"http://localhost:{self.server.server_port}/page"}, b""),
+            "/search": (
+                200,
+                {},
+                json.dumps({"results": [{"title": "T", "url": "u", "content": "c", "score": 1}]}).encode(),
+            ),
+        }.get(self.path, (404, {}, b"gone"))
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_POST(self):
+        self.server.posted = (
+            self.headers["Authorization"],
+            json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
+        )
+        self.do_GET()
+
+
+@pytest.fixture
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

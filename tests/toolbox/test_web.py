@@ -1,0 +1,90 @@
+"""The web tools. The address guard is tested as a pure function, and on loopback."""
+
+import pytest
+
+import axon
+from axon.core.settings import Network, Policy
+from axon.policy import network
+from axon.policy.rules import Layer
+from tests.support.provider import call
+
+PAGE = f"<script>{'x' * 100_000}</script><style>p{{}}</style><h1>Blå</h1><p>See <a href='/more'>more</a>.</p>"
+FORM = '<meta charset="windows-1251"><body><form><h1>Привет</h1></form>'
+
+
+async def test_loopback_is_refused_by_default_however_it_is_spelt(project, site):
+    async with project.open():
+        for host in ("127.0.0.1", "localhost", "127.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]", "a@127.0.0.1"):
+            with pytest.raises(axon.PolicyDenied, match="address guard"):
+                await axon.tools.builtin.url_fetch(f"http://{host}:{site.server_port}/page")
+    assert site.seen == []
+
+
+async def test_fetching(project, site, model):
+    project.settings('tools = ["url_fetch"]\npolicy.network.private = ["127.0.0.1"]')
+    async with project.open():
+        fetch = axon.tools.builtin.url_fetch
+        assert await fetch(f"{site.url}/hop") == f"# Blå\n\nSee [more]({site.url}/more).\n"
+        assert len(await fetch(f"{site.url}/long")) == 40_003
+        assert await fetch(f"{site.url}/form") == "# Привет\n"
+        model.replies(call("url_fetch", url=f"{site.url}/long"), "Done.")
+        await axon.request("Go")
+        assert model.said("tool")[0].endswith("3 more characters. Go on with offset=40000 ...]")
+        assert await fetch(f"{site.url}/long", offset=40_000) == "end"
+        for path, said in (
+            ("png", "not text"),
+            ("none", "HTTP 404"),
+            ("loop", "more than 10"),
+            ("away", "localhost is not"),
+        ):
+            with pytest.raises(axon.AxonError, match=said):
+                await fetch(f"{site.url}/{path}")
+
+
+async def test_a_redirect_is_held_to_the_allow_list(project, site):
+    project.settings('policy.network = { private = ["127.0.0.1", "localhost"], allow = ["127.0.0.1"] }')
+    async with project.open():
+        with pytest.raises(axon.PolicyDenied, match=r"localhost is not in network\.allow"):
+            await axon.tools.builtin.url_fetch(f"{site.url}/away")
+    assert site.seen == ["/away"]
+
+
+async def test_searching(project, site, monkeypatch):
+    project.settings('policy.network.private = ["127.0.0.1"]')
+    monkeypatch.setenv("TAVILY_BASE_URL", site.url)
+    async with project.open():
+        with pytest.raises(axon.ToolError, match="TAVILY_API_KEY"):
+            await axon.tools.builtin.web_search("bees")
+        monkeypatch.setenv("TAVILY_API_KEY", "tvly-key")
+        (hit,) = await axon.tools.builtin.web_search("bees")
+    assert (hit.title, site.posted) == ("T", ("Bearer tvly-key", {"query": "bees", "max_results": 5}))
+
+
+def test_which_addresses_are_public():
+    private = "10.0.0.1 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 :: fe80::1 fd00::1 fec0::1"
+    carried = "::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1:: ::10.0.0.1 010.0.0.1"
+    assert [text for text in f"{private} {carried}".split() if network.is_public(text)] == []
+    assert all(map(network.is_public, ["93.184.216.34", "2606:4700::1", "::ffff:93.184.216.34"]))
+
+
+@pytest.mark.parametrize(
+    ("url", "passes"),
+    [
+        ("https://API.Example.com./x", True),
+        ("https://a.docs.example.com", True),
+        ("https://bücher.example", True),
+        ("https://bad.docs.example.com", False),
+        ("https://api.example.com.evil.example", False),
+        ("https://api.example.com@evil.example", False),
+        ("ftp://api.example.com", False),
+        ("api.example.com", False),
+    ],
+)
+def test_host_rules(url, passes):
+    rules = Network(allow=("api.example.com", "*.docs.example.com", "bücher.example"), deny=("bad.*",))
+    assert (network.judge([Layer("axon.toml", Policy(network=rules))], url) is None) == passes
+
+
+def test_an_inner_layer_cannot_open_a_private_address():
+    inner = Layer("the request's policy", Policy(network=Network(private=("127.0.0.1",))))
+    assert network.judge([Layer("axon.toml", Policy()), inner], "http://127.0.0.1/").layer == network.GUARD

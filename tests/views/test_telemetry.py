@@ -1,0 +1,82 @@
+"""Spans, as a collector on loopback receives them."""
+
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from axon.testing import call
+from tests.support.approvals import SEND
+from tests.support.ports import free_port
+from tests.support.provider import error
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    found = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            found.extend(span for each in sent.resource_spans for scope in each.scope_spans for span in scope.spans)
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Collector) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        yield found
+        server.shutdown()
+
+
+def attributes(span):
+    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
+
+
+def test_a_run_is_a_tree_of_spans_with_no_content(project, model, spans):
+    project.tool("def find(word: str): raise ValueError(word)")
+    project.script("await axon.request('private question')")
+    model.replies(call("find", word="private word"), "private answer")
+    project.axon("run", "-s", "main")
+    names = {span.span_id: span.name for span in spans}
+    assert [(span.name, names.get(span.parent_span_id)) for span in spans] == [
+        ("chat m", "invoke_agent default"),
+        ("execute_tool kit.find", "invoke_agent default"),
+        ("chat m", "invoke_agent default"),
+        ("invoke_agent default", "invoke_workflow main"),
+        ("invoke_workflow main", None),
+    ]
+    assert attributes(spans[0]).items() >= {"gen_ai.provider.name": "chat", "gen_ai.usage.input_tokens": 10}.items()
+    assert spans[1].status.code == 2 and "private" not in str(spans)
+    assert all(span.start_time_unix_nano <= span.end_time_unix_nano for span in spans)
+
+
+def test_content_is_a_choice_and_a_resume_repeats_no_request(project, model, spans):
+    project.settings("otel.content = true")
+    project.write(".env", "MY_TOKEN=real-secret")
+    project.tool(SEND)
+    model.replies(call("send", to="ann"), "Sent.")
+    project.axon("approve", *project.json("run", "-p", "Use real-secret", code=5)["approvals"])
+    assert sum(attributes(span).get("gen_ai.usage.output_tokens", 0) for span in spans) == 10
+    assert attributes(spans[-3])["gen_ai.tool.call.result"] == "sent to ann"
+    assert "Use [secret:MY_TOKEN]" in attributes(spans[-1])["gen_ai.input.messages"]
+
+
+def test_a_request_that_fails_has_its_span(project, model, spans):
+    model.replies(error(500), error(400))
+    project.axon("run", code=3)
+    assert [(span.name, span.status.code) for span in spans] == [("chat m", 2)] * 2 + [("invoke_agent default", 2)]
+
+
+def test_a_collector_that_is_down_or_switched_off_harms_nothing(project, spans):
+    project.script("print('done')")
+    down = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    assert project.axon("run", "-s", "main", env=down).stdout == "done\n"
+    project.settings("otel.enabled = false")
+    project.axon("run", "-s", "main")
+    assert spans == []
