@@ -7,7 +7,7 @@ from pathlib import Path
 
 from axon.catalog import skills
 from axon.catalog.config import check_origin, expand_path, user_folder
-from axon.catalog.files import Shelf
+from axon.catalog.files import FileIndex
 from axon.core.errors import ConfigError, NotFound, clip, suggest
 from axon.core.tracebacks import shorten
 
@@ -49,9 +49,9 @@ def find_skill(text: str, bases: Sequence[Path], where: str) -> Path:
             with suppress(ValueError):
                 if os.path.isfile(path):
                     return path.resolve()
-    places = "" if os.path.isabs(written) else f" It is looked for in {', '.join(map(str, bases))}."
-    raise ConfigError(f"{where} names {text!r}, which is not there.{places} Give a SKILL.md's path, or a skill's name.")
+    paths = "" if os.path.isabs(written) else f" It is looked for in {', '.join(map(str, bases))}."
+    raise ConfigError(f"{where} names {text!r}, which is not there.{paths} Give a SKILL.md's path, or a skill's name.")
 
 
-def _shelf(folder: str) -> Shelf:
-    return Shelf(Path(folder), ".toml", "agent")
+def _shelf(folder: str) -> FileIndex:
+    return FileIndex(Path(folder), ".toml", "agent")

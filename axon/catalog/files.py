@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from axon.core.accents import spellings
+from axon.core.accents import normal_forms
 from axon.core.errors import ConfigError, NotFound, clip, suggest
 from axon.core.tracebacks import shorten
 
@@ -26,7 +26,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-class Shelf:
+class FileIndex:
     """A folder of files with one ending. A file's name is its path there, without the ending."""
 
     def __init__(self, folder: Path, ending: str, noun: str, hidden: tuple[str, ...] = (".",)) -> None:
@@ -38,7 +38,7 @@ class Shelf:
 
     def lookup(self, name: str) -> Path | None:
         bare = str(name).removesuffix(self._ending)
-        paths = (self.folder / f"{form}{self._ending}" for form in spellings(bare))
+        paths = (self.folder / f"{form}{self._ending}" for form in normal_forms(bare))
         return next(filter(os.path.isfile, paths), None) if self._is_name(bare) else None
 
     def find(self, name: str) -> Path:

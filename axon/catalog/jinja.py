@@ -15,7 +15,7 @@ from jinja2.runtime import Context
 from jinja2.utils import missing
 
 from axon.core.errors import AxonError, ConfigError, NotFound
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.tracebacks import shorten, summary
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def _numbered(prompt: "Prompt") -> str:
 
 def _to_json(value: object, indent: int | None = None) -> str:
     """Jinja's own filter escapes for HTML, and fails on a dataclass."""
-    return json.dumps(plain(value), indent=indent, ensure_ascii=False)
+    return json.dumps(to_jsonable(value), indent=indent, ensure_ascii=False)
 
 
 def _explain(prompt: "Prompt", error: Exception) -> ConfigError:

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from axon.catalog.config import Where, read_settings, user_folder
-from axon.catalog.files import Shelf
+from axon.catalog.files import FileIndex
 from axon.core.errors import ConfigError, NotFound, clip, suggest
 from axon.core.secrets.masking import Secrets
 from axon.core.tracebacks import shorten
@@ -98,15 +98,15 @@ class Modules:
                 yield self.open(name)
 
 
-class Shelves(Shelf):
+class ModuleFileIndex(FileIndex):
     """The project's files of one kind and, as `MODULE/NAME`, those of its modules. The project's come first."""
 
     def __init__(self, root: Path, modules: Modules, ending: str, noun: str, hidden: tuple[str, ...] = (".",)) -> None:
         super().__init__(root / "src" / f"{noun}s", ending, noun, hidden)
         self._modules = modules
 
-    def of(self, module: Module) -> Shelf:
-        return Shelf(module.home / self.folder.name, self._ending, self._noun, self._hidden)
+    def of(self, module: Module) -> FileIndex:
+        return FileIndex(module.home / self.folder.name, self._ending, self._noun, self._hidden)
 
     def names(self) -> list[str]:
         theirs = (f"{module.name}/{name}" for module in self._modules.usable() for name in self.of(module).names())

@@ -14,11 +14,11 @@ from msgspec import Struct
 from axon.catalog.config import locator
 from axon.catalog.files import read_text
 from axon.catalog.front_matter import front_matter
-from axon.catalog.modules import Module, Modules, Shelves
+from axon.catalog.modules import Module, ModuleFileIndex, Modules
 from axon.contracts.parse import parse
 from axon.contracts.validator import Schema
 from axon.core.errors import ConfigError
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 
 if TYPE_CHECKING:
     from axon.catalog.jinja import Templates
@@ -40,17 +40,17 @@ class Prompt:
 
 class Prompts:
     def __init__(self, root: Path, modules: Modules, find_tool: Callable[[str], object]) -> None:
-        self.shelf = Shelves(root, modules, ".md", "prompt")
+        self.index = ModuleFileIndex(root, modules, ".md", "prompt")
         self._find_tool = find_tool
         self._parsed: dict[Path, Prompt] = {}
         modules.checks.append(self._check)
 
     def _check(self, module: Module) -> None:
-        for name in self.shelf.of(module).names():
+        for name in self.index.of(module).names():
             self.schema(self.get(f"{module.name}/{name}"))
 
     def get(self, name: str) -> Prompt:
-        return self.at(self.shelf.find(name))
+        return self.at(self.index.find(name))
 
     def at(self, path: Path) -> Prompt:
         source, prompt = read_text(path), self._parsed.get(path)
@@ -67,7 +67,7 @@ class Prompts:
         """Its variables. One that only an included file reads may be set by the file that includes it."""
         found = [self._templates.variables(member) if member.is_template else {} for member in self._family(prompt)]
         fields: Schema = {name: {} for names in found for name in names}
-        defaults = {name: {"default": plain(value)} for name, value in self._defaults(prompt).items()}
+        defaults = {name: {"default": to_jsonable(value)} for name, value in self._defaults(prompt).items()}
         required = [name for name, needed in found[0].items() if needed and name not in defaults]
         return {"type": "object", "properties": fields | defaults, "required": required}
 

@@ -57,9 +57,11 @@ class Script:
     def reads_input(self) -> bool:
         nodes = list(ast.walk(self.tree))
         aliases = [node for node in nodes if isinstance(node, ast.alias)]
-        spellings = {f"{alias.asname or 'sys'}.stdin" for alias in aliases if alias.name == "sys"}
+        normal_forms = {f"{alias.asname or 'sys'}.stdin" for alias in aliases if alias.name == "sys"}
         named = {ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute) and node.attr == "stdin"}
-        return bool(named & spellings) or any(alias.name == "stdin" for alias in aliases) or "input" in self.free_names
+        return (
+            bool(named & normal_forms) or any(alias.name == "stdin" for alias in aliases) or "input" in self.free_names
+        )
 
     @cached_property
     def free_names(self) -> set[str]:

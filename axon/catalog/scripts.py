@@ -4,7 +4,7 @@ from pathlib import Path
 
 from axon.catalog.files import read_text
 from axon.catalog.imports import Globals
-from axon.catalog.modules import Module, Modules, Shelves
+from axon.catalog.modules import Module, ModuleFileIndex, Modules
 from axon.catalog.script_source import Script
 from axon.contracts.parameters import Parameters
 from axon.contracts.returns import Returns
@@ -12,17 +12,17 @@ from axon.contracts.returns import Returns
 
 class Scripts:
     def __init__(self, root: Path, modules: Modules, injected: Globals) -> None:
-        self.shelf = Shelves(root, modules, ".py", "script", hidden=(".", "_"))
+        self.index = ModuleFileIndex(root, modules, ".py", "script", hidden=(".", "_"))
         self._injected = injected
         self._compiled: dict[Path, Script] = {}
         modules.checks.append(self._check)
 
     def _check(self, module: Module) -> None:
-        for name in self.shelf.of(module).names():
+        for name in self.index.of(module).names():
             self.parameters(self.get(f"{module.name}/{name}"))
 
     def get(self, name: str) -> Script:
-        path = self.shelf.find(name)
+        path = self.index.find(name)
         source, script = read_text(path), self._compiled.get(path)
         if script is None or script.source != source:
             script = self._compiled[path] = Script(name.removesuffix(".py"), path, source)

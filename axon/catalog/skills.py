@@ -15,7 +15,7 @@ from axon.catalog.modules import Module, Modules
 from axon.contracts.tool import Contract, Tool
 from axon.core.accents import composed
 from axon.core.errors import ConfigError, ToolError, clip, suggest
-from axon.core.terminal import inert
+from axon.core.terminal import escape_controls
 from axon.core.to_thread import in_thread
 from axon.core.tracebacks import shorten
 from axon.policy.files import inside
@@ -85,7 +85,7 @@ class Skills:
     def _report(self, name: str, path: Path, error: ConfigError) -> None:
         if path not in self._reported:
             self._reported.add(path)
-            sys.stderr.write(inert(f"axon: The skill {name!r} is left out. {error}\n"))
+            sys.stderr.write(escape_controls(f"axon: The skill {name!r} is left out. {error}\n"))
 
     def tool(self, offered: Sequence[Skill] | None = None) -> Tool:
         """A model's can load only what it was offered. A script's can load any."""
@@ -179,7 +179,7 @@ def _resource(skill: Skill, file: str) -> Path | None:
     path = os.path.realpath(os.path.join(folder, file.replace("\0", "")))
     if not inside(path, folder) or "/." in path[len(folder) :] or not os.path.isfile(path):
         return None
-    return None if scope and any(denial.pattern.match(path) for denial in scope.run.reach.denials) else Path(path)
+    return None if scope and any(denial.pattern.match(path) for denial in scope.run.file_policy.denials) else Path(path)
 
 
 def _refuse(skill: Skill, file: str) -> NoReturn:

@@ -9,9 +9,9 @@ from typing import Annotated, Any, NotRequired, Required, get_type_hints, is_typ
 
 from msgspec import Struct
 
-from axon.contracts.validator import Mismatch, Schema, Shape
+from axon.contracts.validator import Schema, ValidationError, Validator
 from axon.core.errors import ConfigError, clip, suggest
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 
 REQUIRED = Declared.empty
 OWNERS_DEFAULT = object()  # A default that only the function or class itself can make.
@@ -19,7 +19,7 @@ OWNERS_DEFAULT = object()  # A default that only the function or class itself ca
 
 class Parameter(Struct, frozen=True):
     name: str
-    shape: Shape
+    shape: Validator
     default: Any
     make_default: Callable[[], object] | None = None
 
@@ -45,7 +45,7 @@ class Parameters:
         """For a function of `**arguments` whose arguments another program has described, and which checks them."""
         vars(self).update(docs=(doc, {}), schema={"type": "object", "properties": {}} | schema)
         for name, field in self.schema["properties"].items():
-            vars(shape := Shape(Any))["schema"] = field = field if isinstance(field, dict) else {}
+            vars(shape := Validator(Any))["schema"] = field = field if isinstance(field, dict) else {}
             self.named[name] = Parameter(
                 name, shape, REQUIRED if name in schema.get("required", ()) else OWNERS_DEFAULT
             )
@@ -56,9 +56,9 @@ class Parameters:
         try:
             given = dict(self._signature.bind_partial(*args).arguments) if args else {}
         except TypeError as error:
-            raise Mismatch(str(error)) from None
+            raise ValidationError(str(error)) from None
         if twice := given.keys() & kwargs.keys():
-            raise Mismatch(f"argument {twice.pop()!r} is given twice")
+            raise ValidationError(f"argument {twice.pop()!r} is given twice")
         return {**given, **kwargs}
 
     def validate(self, given: Mapping[str, object], label: Callable[[str], str] = repr) -> dict[str, Any]:
@@ -68,20 +68,20 @@ class Parameters:
             parameter = self.named.get(name, self._other)
             if parameter is None:
                 remedy = suggest(str(name), self.named) if self.named else "It takes none."
-                raise Mismatch(f"unknown argument {label(name)}. {remedy}")
+                raise ValidationError(f"unknown argument {label(name)}. {remedy}")
             try:
-                parameter.shape.refuse_strays(value)
+                parameter.shape.forbid_unknown_fields(value)
                 values[name] = parameter.shape.convert(value)
-            except Mismatch as error:
+            except ValidationError as error:
                 # Models write null for an argument that they mean to leave out.
                 if value is not None or parameter.required:
-                    raise Mismatch(f"{label(name)} cannot be {clip(repr(value), 80)}: {error}") from None
+                    raise ValidationError(f"{label(name)} cannot be {clip(repr(value), 80)}: {error}") from None
         for name, parameter in self.named.items():
             if name in values:
                 continue
             if parameter.required:
                 missing = [p.name for p in self.named.values() if p.required and p.name not in values]
-                raise Mismatch(f"missing argument {', '.join(map(label, missing))}")
+                raise ValidationError(f"missing argument {', '.join(map(label, missing))}")
             if parameter.make_default:
                 values[name] = parameter.make_default()
             elif parameter.default is not OWNERS_DEFAULT:
@@ -125,7 +125,7 @@ class Parameters:
             if note := self.docs[1].get(name):
                 schema["description"] = note
             if not any(parameter.default is mark for mark in (REQUIRED, OWNERS_DEFAULT, None)):
-                schema["default"] = plain(parameter.default)
+                schema["default"] = to_jsonable(parameter.default)
         required = [name for name, parameter in self.named.items() if parameter.required]
         return {"type": "object", "properties": properties} | ({"required": required} if required else {})
 
@@ -165,14 +165,14 @@ def _unmark(hint: Any) -> Any:
     return hint.__args__[0] if getattr(hint, "__origin__", None) in (Required, NotRequired) else hint
 
 
-_COMMON: dict[str, Shape] = {}
+_COMMON: dict[str, Validator] = {}
 
 
-def _shape(kind: Any) -> Shape:
+def _shape(kind: Any) -> Validator:
     """One that is made of Python's own types, such as `list[str] | None`, is built once."""
     if "." in (text := repr(kind)):
-        return Shape(kind)
-    return _COMMON.get(text) or _COMMON.setdefault(text, Shape(kind))
+        return Validator(kind)
+    return _COMMON.get(text) or _COMMON.setdefault(text, Validator(kind))
 
 
 def _parameter(declared: Declared, hints: Mapping[str, Any]) -> Parameter:

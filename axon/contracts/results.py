@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from axon.core import tables
-from axon.core.json import plain, simplify, with_unique_keys
+from axon.core.json import simplify, to_jsonable, with_unique_keys
 from axon.core.tables import is_instance
 
 MOST_DRAWN = 100_000  # Values from one iterator, which may be endless.
@@ -29,13 +29,13 @@ def result_data(value: object, *, consume: bool) -> Any:
         if copy == value:  # Most results are JSON already.
             return copy
     try:
-        return plain(_Converter(consume).convert(value))
+        return to_jsonable(_Converter(consume).convert(value))
     except RecursionError:
-        return plain(value)
+        return to_jsonable(value)
 
 
 class _Converter:
-    """Replaces the parts of a value that `plain` would lose something of."""
+    """Replaces the parts of a value that `to_jsonable` would lose something of."""
 
     def __init__(self, consume: bool) -> None:
         self._consume = consume

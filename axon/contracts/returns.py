@@ -6,16 +6,16 @@ from contextlib import suppress
 from typing import Any, get_args, get_origin
 
 from axon.contracts.parameters import evaluate
-from axon.contracts.validator import Schema, Shape
+from axon.contracts.validator import Schema, Validator
 from axon.core.errors import ConfigError
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 
 
 class Returns:
     """A function's return type. One that is missing, or that cannot be read at run time, lets anything through."""
 
     def __init__(self, function: Any) -> None:
-        self._shape: Shape | None = None
+        self._shape: Validator | None = None
         with suppress(Exception):
             signature = inspect.signature(function)
             if signature.return_annotation is not signature.empty:
@@ -27,7 +27,7 @@ class Returns:
                     kind = list[parts[0]]  # type: ignore[valid-type]
                 elif origin in (abc.Awaitable, abc.Coroutine):
                     kind = parts[-1]
-                self._shape = None if kind is Any or origin in (abc.Iterable, abc.Callable) else Shape(kind)
+                self._shape = None if kind is Any or origin in (abc.Iterable, abc.Callable) else Validator(kind)
 
     @property
     def kind(self) -> Any:
@@ -45,4 +45,4 @@ class Returns:
 
     def decode(self, data: Any) -> Any:
         """`data` is shared with the log, so the caller gets a copy."""
-        return self._shape.convert(plain(data)) if self._shape else plain(data)
+        return self._shape.convert(to_jsonable(data)) if self._shape else to_jsonable(data)

@@ -15,7 +15,7 @@ from axon.core.errors import ConfigError, suggest
 from axon.core.tracebacks import shorten
 
 if TYPE_CHECKING:
-    from axon.policy.rules import Objection
+    from axon.policy.rules import PolicyVerdict
 
 Effect = Literal["none", "read-local", "write-local", "read-external", "write-external", "undeclared"]
 Lifecycle = Literal["draft", "reviewed", "active"]
@@ -46,7 +46,7 @@ class Assessment(NamedTuple):
 
     effect: Effect
     reason: str = ""
-    objection: "Objection | None" = None
+    objection: "PolicyVerdict | None" = None
     arguments: dict[str, Any] | None = None  # If the tool has converted them, by a schema that only it knows.
 
 
@@ -96,7 +96,7 @@ class Tool(Struct, eq=False, dict=True):
     body: Callable[..., Any]
     contract: Contract
     aliases: tuple[str, ...] = ()
-    relays: bool = False  # Its body only waits for a run, which a later process can find and carry on.
+    reentrant: bool = False  # Its body only waits for a run, which a later process can find and carry on.
     module: str = ""
     written_at: str = ""  # If that is not where its function is.
     facts: dict[str, Any] = {}  # More for the catalog to show.

@@ -10,16 +10,16 @@ from typing import Any, cast, get_args, get_type_hints, is_typeddict
 import msgspec
 
 from axon.core.errors import ConfigError, suggest
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 
 Schema = dict[str, Any]
 
 
-class Mismatch(ValueError):
+class ValidationError(ValueError):
     """A value does not fit its type. Callers say whose mistake that is."""
 
 
-class Shape:
+class Validator:
     """msgspec does the work, as it loads in no time. pydantic steps in for what msgspec cannot check."""
 
     def __init__(self, kind: Any) -> None:
@@ -39,7 +39,7 @@ class Shape:
             try:
                 return msgspec.convert(value, self.kind, strict=False, dec_hook=_build)
             except msgspec.ValidationError as error:
-                raise Mismatch(str(error)) from None
+                raise ValidationError(str(error)) from None
         import pydantic
 
         try:
@@ -48,7 +48,7 @@ class Shape:
             with suppress(pydantic.ValidationError, TypeError):  # A strict model takes a date as text only from JSON.
                 return self._adapter.validate_json(msgspec.json.encode(value))
             faults = [": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors()[:5]]
-            raise Mismatch("; ".join(faults)) from None
+            raise ValidationError("; ".join(faults)) from None
 
     def check(self, value: object) -> None:
         """Unlike `convert`, it does not take "3" for 3."""
@@ -61,11 +61,11 @@ class Shape:
             pass
         except msgspec.ValidationError as error:
             try:  # A stand-in, such as NumPy's integer, is as good as what it turns into.
-                msgspec.convert(plain(value), self.kind, dec_hook=_build)
+                msgspec.convert(to_jsonable(value), self.kind, dec_hook=_build)
             except msgspec.ValidationError:
-                raise Mismatch(str(error)) from None
+                raise ValidationError(str(error)) from None
 
-    def refuse_strays(self, value: object) -> None:
+    def forbid_unknown_fields(self, value: object) -> None:
         """A misspelt field would be dropped, and its default used. A pydantic model decides that for itself."""
         if self._adapter is None and isinstance(value, dict | list) and self.kind is not Any:
             with suppress(ConfigError):
@@ -85,7 +85,7 @@ class Shape:
         return inlined
 
 
-shape_of = lru_cache(256)(Shape)
+validator_for = lru_cache(256)(Validator)
 
 
 def _refuse_strays(value: object, schema: Schema) -> None:
@@ -97,7 +97,7 @@ def _refuse_strays(value: object, schema: Schema) -> None:
     if fields is not None and isinstance(value, dict):
         for key, item in value.items():
             if key not in fields:
-                raise Mismatch(f"unknown field {key!r}. {suggest(str(key), fields)}")
+                raise ValidationError(f"unknown field {key!r}. {suggest(str(key), fields)}")
             _refuse_strays(item, fields[key])
     elif isinstance(each, dict) and each.get("type", "array") in ("object", "array"):
         for item in value.values() if isinstance(value, dict) else cast(list[object], value):

@@ -11,6 +11,6 @@ def composed(name: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
     return normalize(form, name)
 
 
-def spellings(name: str) -> list[str]:
+def normal_forms(name: str) -> list[str]:
     """As it was typed first, and each only once."""
     return list(dict.fromkeys((name, composed(name), composed(name, "NFD"))))

@@ -53,22 +53,22 @@ class ModelCall(Struct, frozen=True):
     extra: dict[str, Any] | None = None
 
 
-class Mark(Struct, frozen=True):
+class OperationKey(Struct, frozen=True):
     """Where a durable script asked for something, and a digest of what it asked for."""
 
     key: str
     digest: str
 
 
-class Fault(Struct, frozen=True):
+class ErrorInfo(Struct, frozen=True):
     """An exception, with its classes from the most particular on."""
 
     types: tuple[str, ...]
     message: str
     args: list[Any]
     attributes: dict[str, Any]
-    cause: "Fault | None"
-    members: tuple["Fault", ...]
+    cause: "ErrorInfo | None"
+    members: tuple["ErrorInfo", ...]
 
 
 class Tick(Struct, frozen=True):
@@ -79,7 +79,7 @@ class Tick(Struct, frozen=True):
     ms: int
 
 
-class Setup(Struct, frozen=True, omit_defaults=True):
+class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     """How a root run was started, beyond the project's settings. A resume keeps it."""
 
     workdir: str | None = None
@@ -114,11 +114,11 @@ class Start(Payload, frozen=True):
     parent_run_id: str | None
     args: Any = None
     within: str | None = None
-    mark: Mark | None = None
+    mark: OperationKey | None = None
     resumable: bool = False
     source: str | None = None
     budget: Budget | None = None
-    setup: Setup | None = None
+    launch: LaunchOptions | None = None
     principal: str | None = None
     locks: tuple[str, ...] = ()  # No other run with one of these names goes on until this one has ended.
     concealed: bool = False
@@ -183,7 +183,7 @@ class Artifacts(Payload, frozen=True):
     files: tuple[Artifact, ...]
 
 
-class Guidance(Payload, frozen=True):
+class AgentsMd(Payload, frozen=True):
     """An AGENTS.md, by its path from the workdir. With no content, it is gone."""
 
     path: str
@@ -214,7 +214,7 @@ class Reply(Payload, frozen=True):
     extra: dict[str, Any] | None = None
 
 
-class Lost(Payload, frozen=True):
+class FailedUsage(Payload, frozen=True):
     """What is charged for an attempt that may have been billed, but gave no reply to keep."""
 
     model: str
@@ -238,7 +238,7 @@ class Call(Payload, frozen=True):
     effect: str
     caller: Caller
     within: str | None = None
-    mark: Mark | None = None
+    mark: OperationKey | None = None
 
 
 class CallStart(Payload, frozen=True):
@@ -263,7 +263,7 @@ class CallResult(Payload, frozen=True):
     attempts: int = 0
     cut: bool = False
     cancelled: bool = False
-    fault: Fault | None = None
+    fault: ErrorInfo | None = None
     outcome_unknown: bool = False  # It was stopped after it had begun, so it may have taken effect.
     resumable: bool = False  # It never began, for a reason that can be put right.
     interpreter_reset: bool = False  # In code mode, the variables of earlier code are gone.
@@ -298,7 +298,7 @@ class Denied(Payload, frozen=True):
     rejected: bool = False  # By a person or by an expiry, and not by a rule.
 
 
-class Escalating(Payload, frozen=True):
+class ApprovalRequested(Payload, frozen=True):
     approval_id: str | None
     call_id: str
     tool: str
@@ -307,7 +307,7 @@ class Escalating(Payload, frozen=True):
     rule: str
     expires_ms: int | None = None
     diff: str | None = None  # What an edit would change.
-    lasts: bool = True  # Whether it can still be decided once its run has stopped.
+    durable: bool = True  # Whether it can still be decided once its run has stopped.
     repeat: bool = False  # It asks because the call was cut off, and may have taken effect.
 
 
@@ -324,8 +324,8 @@ class Step(Payload, frozen=True):
     value: Any
     duration_ms: int = 0
     cancelled: bool = False
-    fault: Fault | None = None
-    mark: Mark | None = None
+    fault: ErrorInfo | None = None
+    mark: OperationKey | None = None
 
 
 class Question(Payload, frozen=True):
@@ -340,7 +340,7 @@ class Answer(Payload, frozen=True):
     unavailable: bool = False
     ask_id: str = ""
     cancelled: bool = False
-    mark: Mark | None = None
+    mark: OperationKey | None = None
 
     def __contains__(self, outcome: str) -> bool:
         return outcome in ("selected", "timeout", "unavailable") and getattr(self, outcome) not in (None, False)
@@ -409,7 +409,7 @@ class Abort(End, frozen=True):
 class Error(End, frozen=True):
     error: str
     error_type: str  # For people. Behaviour goes by `error_code` and `resumable`.
-    fault: Fault | None = None
+    fault: ErrorInfo | None = None
     error_code: ErrorCode = "error"
     resumable: bool = False
     model: str | None = None  # The model that was given up on, if that ended the run.
@@ -442,7 +442,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["pathway:queued"], Queued],
     Event[Literal["pathway:start"], Start],
     Event[Literal["thread:instructions"], Instructions],
-    Event[Literal["thread:guidance"], Guidance],
+    Event[Literal["thread:guidance"], AgentsMd],
     Event[Literal["thread:file"], FileVersion],
     Event[Literal["thread:compacted"], Compacted],
     Event[Literal["thread:artifacts"], Artifacts],
@@ -452,7 +452,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["axon:agent:thinking"], Thinking],
     Event[Literal["axon:agent:thinking:delta"], Text],
     Event[Literal["engine:reply"], Reply],
-    Event[Literal["engine:lost"], Lost],
+    Event[Literal["engine:lost"], FailedUsage],
     Event[Literal["engine:retry"], Retrying],
     Event[Literal["capsule:call"], Call],
     Event[Literal["capsule:start"], CallStart],
@@ -462,7 +462,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["capsule:stdout"], CallStdout],
     Event[Literal["capsule:stderr"], CallStderr],
     Event[Literal["capsule:denied"], Denied],
-    Event[Literal["capsule:escalating"], Escalating],
+    Event[Literal["capsule:escalating"], ApprovalRequested],
     Event[Literal["capsule:decision"], Decision],
     Event[Literal["ui:ask"], Question],
     Event[Literal["ui:answer"], Answer],
@@ -483,9 +483,9 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 # What can be emitted. A payload's class gives its entry's type, so the two cannot disagree.
 Stored = Union[  # noqa: UP007
     Start, Complete, Paused, Abort, Error,
-    Instructions, Guidance, FileVersion, Compacted, Artifacts,
-    UserMessage, AgentMessage, Thinking, Reply, Lost, Retrying,
-    Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, Escalating, Decision,
+    Instructions, AgentsMd, FileVersion, Compacted, Artifacts,
+    UserMessage, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
+    Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
     Question, Answer, Printed, Step, Streamed,
 ]  # fmt: skip
 TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}

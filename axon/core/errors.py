@@ -219,10 +219,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 # The open project's, so that `clip` never leaves half of a secret, which nothing could recognise later.
-hiders: list[Callable[[str], str]] = []
+redactors: list[Callable[[str], str]] = []
 
 
 def clip(text: str, limit: int = 200) -> str:
-    for hide in hiders if len(text) > limit else ():
-        text = hide(text[: limit + 10_000])
+    for redact in redactors if len(text) > limit else ():
+        text = redact(text[: limit + 10_000])
     return text if len(text) <= limit else f"{text[:limit]}..."

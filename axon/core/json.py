@@ -42,7 +42,7 @@ def _simplify_with_labels(value: Any) -> Any:
 
 def with_unique_keys(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
     """A JSON object with every pair. A key whose text is taken gets a number, as in `id (2)`."""
-    names = [as_text(plain(key)) if type(key) is not str else key for key, _ in pairs]
+    names = [as_text(to_jsonable(key)) if type(key) is not str else key for key, _ in pairs]
     taken = set(names)
     last_numbers: dict[str, int] = {}
     result: dict[str, Any] = {}
@@ -68,7 +68,7 @@ def to_json(value: object, *, labels: bool = False) -> bytes:
         return encoder.encode(map_text(builtins, lambda text: text.encode(errors="replace").decode()))
 
 
-def plain(value: object, *, labels: bool = False) -> Any:
+def to_jsonable(value: object, *, labels: bool = False) -> Any:
     """A copy of `value` made of dicts, lists and scalars. What JSON cannot hold, such as a cycle, is text.
 
     With `labels`, a table keeps its row labels and column names. That is for a result that no declared type shapes.
@@ -92,7 +92,7 @@ def canonical(value: object) -> str:
     try:
         return msgspec.json.encode(value, enc_hook=describe, order="deterministic").decode()
     except (TypeError, ValueError, RecursionError):
-        return as_text(plain(value))
+        return as_text(to_jsonable(value))
 
 
 def as_text(value: object) -> str:

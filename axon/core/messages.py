@@ -28,22 +28,22 @@ class Assistant(Struct, frozen=True):
     extra: dict[str, Any] | None = None
 
 
-class Outcome(Struct, frozen=True):
+class ToolResult(Struct, frozen=True):
     call_id: str
     ok: bool
     text: str
 
 
-class Outcomes(Struct, frozen=True):
+class ToolResults(Struct, frozen=True):
     """One for each call of the message before, in the order of the calls."""
 
-    items: tuple[Outcome, ...]
+    items: tuple[ToolResult, ...]
 
 
-Message = User | Assistant | Outcomes
+Message = User | Assistant | ToolResults
 
 
-class Offer(Struct, frozen=True, eq=False):
+class ToolDefinition(Struct, frozen=True, eq=False):
     """A tool as the model sees it. It is compared by identity, so its encoding is cheap to look up."""
 
     name: str

@@ -1,5 +1,5 @@
 """The states of a run."""
 
-GOING = ("queued", "running")
-UNFINISHED = (*GOING, "awaiting_approval")
-STATES = (*UNFINISHED, "succeeded", "failed", "rejected", "cancelled", "interrupted")
+ACTIVE = ("queued", "running")
+NON_TERMINAL = (*ACTIVE, "awaiting_approval")
+STATES = (*NON_TERMINAL, "succeeded", "failed", "rejected", "cancelled", "interrupted")

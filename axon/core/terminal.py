@@ -7,7 +7,7 @@ _CONTROL = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _STYLE_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK]|\r)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Control characters, spelled out."""
     return _CONTROL.sub(_spell, text)
 
@@ -17,13 +17,13 @@ def styled(text: str) -> str:
     return _STYLE_OR_CONTROL.sub(lambda match: match[1] or _spell(match), text)
 
 
-def visible(json: str) -> str:
+def escape_invisible(json: str) -> str:
     """JSON with escapes for the characters that hide or reorder text."""
     return json if json.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in json)
 
 
 def one_line(text: str) -> str:
-    return inert(" ".join(text.split()))
+    return escape_controls(" ".join(text.split()))
 
 
 def width(text: str) -> int:

@@ -50,7 +50,7 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def located(error: BaseException) -> str:
+def with_location(error: BaseException) -> str:
     where = place(error)
     return f"{summary(error)} (at {where})" if where else summary(error)
 

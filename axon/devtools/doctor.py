@@ -18,13 +18,13 @@ from axon.devtools import misnamed_files, scout, stubs
 from axon.devtools import search as discover
 from axon.devtools.inventory import Item, items
 from axon.policy import rules as policy
-from axon.policy.files import Site
+from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.policy.sandbox import launch as sandbox
 from axon.runtime.project import Project
 from axon.runtime.start_turn import models_of
 from axon.toolbox.mcp.server import concerns
-from axon.turn.agent import Profile
+from axon.turn.agent import LoadedAgent
 
 Level = Literal["fault", "warning", "ok"]
 
@@ -100,25 +100,25 @@ def _check_command(tool: Tool) -> None:
         expand(f"${{{name}}}", tool.facts["file"])
 
 
-def _of_agent(project: Project, profile: Profile) -> Iterator[Finding]:
-    subject, above = f"agent {profile.name}", Site(str(project.root))
+def _of_agent(project: Project, profile: LoadedAgent) -> Iterator[Finding]:
+    subject, above = f"agent {profile.name}", Workspace(str(project.root))
     level: Level = "fault" if profile.settings.model else "warning"
     yield from attempt(subject, partial(models_of, project, profile, None), level)
     yield from attempt(subject, lambda: profile.toolset)
-    yield from attempt(subject, lambda: profile.site(above, pinned=False, skill=profile.skill))
+    yield from attempt(subject, lambda: profile.workspace(above, pinned=False, skill=profile.skill))
     for server in profile.own_servers.values():
         yield from attempt(subject, server.check)
     if not profile.path and (boot := project.agents.boot) and boot.exists():
         yield from attempt(subject, lambda: project.prompts.schema(project.prompts.at(boot)))
 
 
-def _of_rules(project: Project, profile: Profile, tools: list[Tool]) -> Iterator[Finding]:
+def _of_rules(project: Project, profile: LoadedAgent, tools: list[Tool]) -> Iterator[Finding]:
     """What a server has is not known here, so a rule that might be about one is left alone."""
     rules, servers = profile.settings.policy, [*project.tools.servers, *profile.own_servers]
     layers = [Layer("", rules)]
     for key in ("allow", "ask", "only"):
         for rule in getattr(rules, key) or ():
-            matched = [tool for tool in tools if policy.matches(rule, tool, wary=key == "ask")]
+            matched = [tool for tool in tools if policy.matches(rule, tool, undeclared_as_write=key == "ask")]
             verdicts = {found.action if (found := policy.decide(layers, tool)) else "allow" for tool in matched}
             unknown = rule.startswith("effect:") or any(concerns(rule, name) for name in servers)
             if key == "allow" and profile.path and project.exists:
@@ -141,7 +141,7 @@ def _of_rules(project: Project, profile: Profile, tools: list[Tool]) -> Iterator
             yield Finding("warning", "policy", message if message.endswith("?") else f"{message}.")
 
 
-def _of_sandbox(profiles: list[Profile]) -> Iterator[Finding]:
+def _of_sandbox(profiles: list[LoadedAgent]) -> Iterator[Finding]:
     if not (fault := sandbox.fault()):
         yield Finding("ok", "sandbox", "It ran a command, and kept a secret from it.")
         return

@@ -19,7 +19,7 @@ from axon.core.tracebacks import shorten
 from axon.policy import rules as policy
 from axon.policy.rules import Layer
 from axon.runtime.project import Project
-from axon.runtime.tool_proxy import Bound
+from axon.runtime.tool_proxy import ToolProxy
 from axon.store import switches
 from axon.toolbox.mcp.server import Server
 from axon.turn.agent import DEFAULT
@@ -119,7 +119,7 @@ def tool_item(project: Project, tool: Tool, layers: tuple[Layer, ...] = ()) -> I
 def _rival(project: Project, tool: Tool) -> str | None:
     """What else claims the tool's global name."""
     name, file = tool.name.partition(".")[0], tool.id.partition(".")[0]
-    if not isinstance(project.globals.names.get(name), Bound | None):
+    if not isinstance(project.globals.names.get(name), ToolProxy | None):
         return "A built-in of Python's" if hasattr(builtins, name) else "One of Axon's globals"
     others = [other for other in project.tools.candidates.get(name, ()) if other != file]
     found = (each for other in others for each in project.tools.loadable(other))
@@ -134,7 +134,7 @@ def _scripts(project: Project) -> Iterator[Item]:
         item.usage = _use("run", "-s", item.name)
         return item
 
-    yield from _shelved("script", project.scripts.shelf, project, build)
+    yield from _shelved("script", project.scripts.index, project, build)
 
 
 def _prompts(project: Project) -> Iterator[Item]:
@@ -144,15 +144,15 @@ def _prompts(project: Project) -> Iterator[Item]:
         item.usage = f"await axon.prompt({item.name!r})"
         return item
 
-    yield from _shelved("prompt", project.prompts.shelf, project, build)
+    yield from _shelved("prompt", project.prompts.index, project, build)
 
 
-def _shelved(kind: Kind, shelf: Any, project: Project, build: Callable[[Item], Item]) -> Iterator[Item]:
-    for name in shelf.names():
-        if path := shelf.lookup(name):
+def _shelved(kind: Kind, index: Any, project: Project, build: Callable[[Item], Item]) -> Iterator[Item]:
+    for name in index.names():
+        if path := index.lookup(name):
             yield _guarded(kind, name, path, build)
         head, _, rest = name.partition("/")
-        if head in project.modules.all and (theirs := shelf.of(project.modules.all[head]).lookup(rest)):
+        if head in project.modules.all and (theirs := index.of(project.modules.all[head]).lookup(rest)):
             yield from [_hidden(kind, name, theirs, path)] * (theirs != path)
 
 
@@ -166,7 +166,7 @@ def _agents(project: Project) -> Iterator[Item]:
         return item
 
     for name in project.agents.names()[0 if project.exists else 1 :]:
-        found = [path for folder in project.setup.agents if (path := agents.lookup(name, [folder]))]
+        found = [path for folder in project.launch.agents if (path := agents.lookup(name, [folder]))]
         first, *others = [project.root / "axon.toml", *found] if name == DEFAULT else found or [Path(f"{name}.toml")]
         yield _guarded("agent", name, first, build)
         yield from (_hidden("agent", name, path, first) for path in others)
@@ -197,8 +197,8 @@ def module_item(project: Project, module: Module) -> Item:
         item.contract = {"origin": module.origin, "secrets": module.manifest.secrets, "enabled": enabled}
         project.modules.open(module.name)
         item.contract["tools"] = [tool.id for tool in project.tools.load(module.name)]
-        for key, shelf in (("scripts", project.scripts.shelf), ("prompts", project.prompts.shelf)):
-            item.contract[key] = [f"{module.name}/{name}" for name in shelf.of(module).names()]
+        for key, index in (("scripts", project.scripts.index), ("prompts", project.prompts.index)):
+            item.contract[key] = [f"{module.name}/{name}" for name in index.of(module).names()]
         item.contract["skills"] = [name for name in project.skills.paths([module]) if "/" in name]
         return item
 

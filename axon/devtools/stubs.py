@@ -34,7 +34,7 @@ from axon import read_body as read_body
 from axon import send_stream as send_stream
 from axon.runtime.script import define_args as define_args
 """
-Tree = dict[str, "Tool | Tree"]
+RunTree = dict[str, "Tool | RunTree"]
 
 
 def prepare(root: Path, tools: Tools) -> list[str]:
@@ -114,7 +114,7 @@ class _Stub:
 
     def text(self) -> str:
         """A name that cannot be used bare is left out. One whose file does not load is there, with no type."""
-        tools, tree, untyped = self._tools, Tree(), set(self._tools.servers)
+        tools, tree, untyped = self._tools, RunTree(), set(self._tools.servers)
         taken = {*vars(builtins), *_declared(_HEAD)}
         for name in sorted({*tools.candidates, *BUILT_IN} - taken):
             try:
@@ -134,7 +134,7 @@ class _Stub:
         imports = "".join(f"import {module} as {_alias(module)}\n" for module in sorted(self._imports))
         return f"{_HEAD}{imports}\n" + "\n\n".join(lines) + "\n"
 
-    def _members(self, tree: Tree, *, in_class: bool = False) -> Iterator[str]:
+    def _members(self, tree: RunTree, *, in_class: bool = False) -> Iterator[str]:
         for name in _spellable(tree):
             member = tree[name]
             if isinstance(member, dict):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 
 from axon.core.errors import ProviderError
-from axon.engines.base import Completion, Listener
+from axon.engines.base import Listener, ModelResponse
 from axon.engines.errors import cut_short
 
 USAGE_SECONDS = 3  # How long a complete reply waits for its usage.
@@ -27,10 +27,10 @@ class Assembler(ABC):
         """Takes the data of one event."""
 
     @abstractmethod
-    def _build(self) -> Completion:
+    def _build(self) -> ModelResponse:
         """The reply, once it is whole."""
 
-    async def assemble(self, feeding: Awaitable[None]) -> Completion:
+    async def assemble(self, feeding: Awaitable[None]) -> ModelResponse:
         """The reply that `feeding` delivers. Once it is whole, no fault in the rest of the stream can lose it."""
         try:
             async with asyncio.timeout(None) as self._deadline:
@@ -40,7 +40,7 @@ class Assembler(ABC):
                 raise
         return self.finish()
 
-    def finish(self) -> Completion:
+    def finish(self) -> ModelResponse:
         """The reply. Raises `ProviderError` unless it is whole."""
         if not self.whole:
             raise cut_short()

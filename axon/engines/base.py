@@ -7,37 +7,37 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from axon.core.entries import Stop, Usage
-from axon.core.messages import Assistant, Message, Offer
+from axon.core.messages import Assistant, Message, ToolDefinition
 from axon.core.settings import Params
 
 _FORGOTTEN = object()
 
 
-class Turn(Struct):
-    """One model request. `messages` only ever grows, so an engine may keep their encoding in `memo`.
+class ModelRequest(Struct):
+    """One model request. `messages` only ever grows, so an engine may keep their encoding in `encoding_cache`.
 
     With a `schema`, the reply should be JSON that fits it, and not a tool call.
     """
 
     system: str
     messages: Sequence[Message]
-    tools: tuple[Offer, ...]
+    tools: tuple[ToolDefinition, ...]
     params: Params
-    memo: dict[object, Any]
+    encoding_cache: dict[object, Any]
     schema: dict[str, Any] | None = None
 
     def forget_reasoning(self) -> bool:
         """The replies so far go on as if another provider had made them. False means that they did already."""
-        if self.memo.get(_FORGOTTEN) == len(self.messages):
+        if self.encoding_cache.get(_FORGOTTEN) == len(self.messages):
             return False
-        self.memo.clear()
-        self.memo[_FORGOTTEN] = len(self.messages)
+        self.encoding_cache.clear()
+        self.encoding_cache[_FORGOTTEN] = len(self.messages)
         return True
 
-    def followed_by(self, message: Message) -> "Turn":
+    def followed_by(self, message: Message) -> "ModelRequest":
         """A copy with one more message, which is no part of the thread, and so stays out of the thread's memo."""
-        memo = {_FORGOTTEN: self.memo.get(_FORGOTTEN, 0)}
-        return replace(self, messages=[*self.messages, message], memo=memo)
+        encoding_cache = {_FORGOTTEN: self.encoding_cache.get(_FORGOTTEN, 0)}
+        return replace(self, messages=[*self.messages, message], encoding_cache=encoding_cache)
 
 
 class RawCall(Struct):
@@ -47,7 +47,7 @@ class RawCall(Struct):
     extra: dict[str, Any] | None = None
 
 
-class Completion(Struct):
+class ModelResponse(Struct):
     text: str = ""
     thinking: str = ""
     calls: list[RawCall] = []
@@ -80,7 +80,7 @@ class Listener(Protocol):
 
 
 class Engine(Protocol):
-    async def stream(self, turn: Turn, listener: Listener) -> Completion:
+    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
         """Reports tokens as they come. Raises `ProviderError` unless the reply properly ends."""
 
 
@@ -95,9 +95,9 @@ class Transcript:
         self._read = self._forgotten = 0
 
     @classmethod
-    def of(cls, turn: Turn, model: str, encode: Callable[[Message, "Transcript"], bytes]) -> "Transcript":
-        self: Transcript = turn.memo.get(model) or turn.memo.setdefault(model, cls(model))
-        self._forgotten = turn.memo.get(_FORGOTTEN, 0)
+    def of(cls, turn: ModelRequest, model: str, encode: Callable[[Message, "Transcript"], bytes]) -> "Transcript":
+        self: Transcript = turn.encoding_cache.get(model) or turn.encoding_cache.setdefault(model, cls(model))
+        self._forgotten = turn.encoding_cache.get(_FORGOTTEN, 0)
         for message in turn.messages[self._read :]:
             if isinstance(message, Assistant):
                 self._name_calls(message)

@@ -9,8 +9,8 @@ from axon.contracts.tool import Tool
 from axon.core.errors import ToolError, clip
 from axon.policy import network
 from axon.policy import process as commands
-from axon.policy.files import Reach
-from axon.policy.rules import Objection
+from axon.policy.files import FilePolicy
+from axon.policy.rules import PolicyVerdict
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
@@ -25,45 +25,50 @@ def _declared(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str, l
             yield name, kind, list(value) if isinstance(value, list | tuple | set) else [value]
 
 
-def paths(tool: Tool, args: Mapping[str, Any], reach: Reach) -> Iterator[tuple[str, str]]:
+def paths(tool: Tool, args: Mapping[str, Any], file_policy: FilePolicy) -> Iterator[tuple[str, str]]:
     """Each path that the call would touch, and how."""
     for _, kind, values in _declared(tool, args):
         if kind in PATH_KINDS:
-            yield from ((kind, _resolve(tool, reach, value)) for value in values)
+            yield from ((kind, _resolve(tool, file_policy, value)) for value in values)
 
 
-def resolved(tool: Tool, args: dict[str, Any], reach: Reach) -> dict[str, Any]:
+def resolved(tool: Tool, args: dict[str, Any], file_policy: FilePolicy) -> dict[str, Any]:
     """The body gets the very paths that are judged: absolute, with no symlink left in them."""
     for name, kind, values in _declared(tool, args):
         if kind == "write" and tool.id.startswith("builtin.") and str(values[0]).endswith("/"):
             raise ToolError(f"Bad call to {tool.name}: {clip(repr(values[0]), 80)} names a folder. Name a file in it.")
         if kind in PATH_KINDS:
-            found = [(type(v) if isinstance(v, PurePath) else str)(_resolve(tool, reach, v)) for v in values]
+            found = [(type(v) if isinstance(v, PurePath) else str)(_resolve(tool, file_policy, v)) for v in values]
             args = args | {name: type(args[name])(found) if isinstance(args[name], list | tuple | set) else found[0]}
     return args
 
 
-def _resolve(tool: Tool, reach: Reach, value: object) -> str:
+def _resolve(tool: Tool, file_policy: FilePolicy, value: object) -> str:
     if "\0" in str(value) or len(str(value)) > 4096:
         raise ToolError(f"Bad call to {tool.name}: {clip(repr(value), 80)} is not a path.")
     # A link with a barred name, such as .env, is barred too.
-    named = os.path.join(reach.resolve(os.path.dirname(str(value))), os.path.basename(str(value)))
-    return named if os.path.islink(named) and reach.barred(named) else reach.resolve(value)
+    named = os.path.join(file_policy.resolve(os.path.dirname(str(value))), os.path.basename(str(value)))
+    return named if os.path.islink(named) and file_policy.check_denied(named) else file_policy.resolve(value)
 
 
-def judge_path(reach: Reach, kind: str, path: str) -> Objection | None:
-    checks = {"read": [reach.read], "write": [reach.write], "edit": [reach.read, reach.write], "list": [reach.look]}
+def judge_path(file_policy: FilePolicy, kind: str, path: str) -> PolicyVerdict | None:
+    checks = {
+        "read": [file_policy.check_read],
+        "write": [file_policy.check_write],
+        "edit": [file_policy.check_read, file_policy.check_write],
+        "list": [file_policy.check_list],
+    }
     for check in checks[kind]:
         if objection := check(path):
-            return objection._replace(rule=f"{objection.rule} ({clip(reach.show(path))})")
+            return objection._replace(rule=f"{objection.rule} ({clip(file_policy.show(path))})")
     return None
 
 
-def objections(tool: Tool, args: Mapping[str, Any], run: "Run") -> Iterator[Objection | None]:
+def objections(tool: Tool, args: Mapping[str, Any], run: "Run") -> Iterator[PolicyVerdict | None]:
     for _, kind, values in _declared(tool, args):
         for value in map(str, values):
             if kind in PATH_KINDS:
-                yield judge_path(run.reach, kind, value)
+                yield judge_path(run.file_policy, kind, value)
             elif kind == "url":
                 yield network.judge(run.layers, value)
             else:

@@ -11,13 +11,13 @@ from axon.core import entries
 from axon.core.errors import ApprovalRequired, Conflict, PolicyDenied, Rejected, clip
 from axon.core.ids import new_id, now_ms
 from axon.core.json import as_text
-from axon.policy.rules import Objection
-from axon.runs.durable.journal import Record
+from axon.policy.rules import PolicyVerdict
+from axon.runs.durable.journal import OperationRecord
 from axon.runs.scope import Scope
 from axon.store import approvals
 
 POLL_SECONDS = 0.1
-CUT_SHORT = Objection("ask", "an interruption", "it was cut short, and may already have taken effect", "repeat")
+CUT_SHORT = PolicyVerdict("ask", "an interruption", "it was cut short, and may already have taken effect", "repeat")
 
 
 async def obtain(
@@ -25,29 +25,29 @@ async def obtain(
     call_id: str,
     tool: str,
     args: Any,
-    objection: Objection,
-    record: Record | None,
+    objection: PolicyVerdict,
+    record: OperationRecord | None,
     diff: str | None = None,
-) -> Objection | None:
+) -> PolicyVerdict | None:
     """None if this one call is approved, and otherwise the denial."""
-    run, tree, lasts = scope.run, scope.run.tree, scope.resumable
+    run, tree, durable = scope.run, scope.run.tree, scope.resumable
     asked = record.asked if record else None
     if asked:
-        objection = Objection("ask", asked.layer, asked.rule, "repeat" if asked.repeat else "rule")
-    question = entries.Escalating(
-        None, call_id, tool, args, objection.layer, objection.rule, None, diff, lasts, objection.cause == "repeat"
+        objection = PolicyVerdict("ask", asked.layer, asked.rule, "repeat" if asked.repeat else "rule")
+    question = entries.ApprovalRequested(
+        None, call_id, tool, args, objection.layer, objection.rule, None, diff, durable, objection.cause == "repeat"
     )
-    if not lasts and not tree.host:
+    if not durable and not tree.host:
         run.emit(question)
         await _halt(scope, question, objection)
     is_new = asked is None or approvals.get(run.log, str(asked.approval_id)).status == "void"
     if asked is None or is_new:
         expires_ms = now_ms() + round(tree.expires * 1000) if tree.expires else None
         run.emit(asked := replace(question, approval_id=new_id("ap"), expires_ms=expires_ms))
-        await run.stored(sync=True)
+        await run.flush(sync=True)
     if (decision := approvals.decision(run.log, str(asked.approval_id))) is None:
         if (decision := await _from_host(scope, asked)) is None:
-            if not lasts:
+            if not durable:
                 await _halt(scope, asked, objection)
             if is_new and tree.on_approval:
                 tree.on_approval(run, asked)
@@ -55,18 +55,20 @@ async def obtain(
         run.tell(*approvals.decision_entry(run.log, decision.approval_id), 0)  # Another hand has written it.
     if decision.approved:
         return None
-    return Objection("deny", f"a rejection from {decision.by}", decision.reason or "no reason was given", "rejection")
+    return PolicyVerdict(
+        "deny", f"a rejection from {decision.by}", decision.reason or "no reason was given", "rejection"
+    )
 
 
-async def _from_host(scope: Scope, asked: entries.Escalating) -> entries.Decision | None:
+async def _from_host(scope: Scope, asked: entries.ApprovalRequested) -> entries.Decision | None:
     """The host's decision, or that of whoever is quicker."""
     tree, log, id = scope.run.tree, scope.run.log, str(asked.approval_id)
     if tree.host is None:
         return None
     # In a context of its own, as it is no part of the run's code.
-    asking = scope.run.loop.create_task(tree.host.decide(approvals.get(log, id), asked.lasts), context=Context())
+    asking = scope.run.loop.create_task(tree.host.decide(approvals.get(log, id), asked.durable), context=Context())
     try:
-        with tree.work(asking):
+        with tree.busy(asking):
             while not asking.done() and not approvals.decision(log, id):
                 await asyncio.tasks.wait([asking], timeout=POLL_SECONDS)
     finally:
@@ -77,14 +79,14 @@ async def _from_host(scope: Scope, asked: entries.Escalating) -> entries.Decisio
     return approvals.decision(log, id)
 
 
-async def _halt(scope: Scope, asked: entries.Escalating, objection: Objection) -> NoReturn:
+async def _halt(scope: Scope, asked: entries.ApprovalRequested, objection: PolicyVerdict) -> NoReturn:
     """Stops the whole tree of runs, in a way that no script can catch."""
     allow = f"change that rule in {asked.layer}"
     if objection.cause == "default":
         allow = f'add allow = ["{asked.tool}"] under [policy] in axon.toml'
-    plain = next(above for above in scope.lineage() if above.is_opaque)
-    park = f"set DURABLE = True in the script {plain.run.name!r}"
-    if plain.within:
+    to_jsonable = next(above for above in scope.lineage() if above.is_opaque)
+    park = f"set DURABLE = True in the script {to_jsonable.run.name!r}"
+    if to_jsonable.within:
         park = "make the call from a DURABLE script itself, not from inside a tool, a step or a prompt"
     scope.run.tree.halt = scope.run.tree.halt or ApprovalRequired(
         f"This call needs approval, so it did not run and the run stopped ({asked.layer}: {asked.rule}):\n"
@@ -98,11 +100,11 @@ async def _halt(scope: Scope, asked: entries.Escalating, objection: Objection) -
 async def before_repeating(scope: Scope, id: str, name: str, args: Any) -> None:
     """For a plain script or a step that was cut short. It can only start again from its top."""
     run = scope.run
-    denial = await obtain(scope, id, name, args, CUT_SHORT, run.past.records.get(id))
+    denial = await obtain(scope, id, name, args, CUT_SHORT, run.saved.records.get(id))
     run.emit(entries.CallStart(id))
     if denial:
         raise Rejected(name, denial.layer, denial.rule)
-    await run.stored(sync=True)
+    await run.flush(sync=True)
 
 
 def denied(entry: entries.Denied) -> PolicyDenied:

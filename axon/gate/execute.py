@@ -9,12 +9,12 @@ from io import IOBase
 from typing import Any
 
 from axon.contracts.tool import Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core import entries
 from axon.core.errors import AxonError, ToolError, clip
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.settings import Policy, Retry
-from axon.core.tracebacks import located
+from axon.core.tracebacks import with_location
 from axon.policy.rules import Layer
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.scope import Scope, current_scope
@@ -43,11 +43,11 @@ class Execution:
                     raise ToolError(str(error)) from error.__cause__
                 delay = retry.delay(self.attempts - 1)
                 run.emit(entries.CallRetry(self._call_id, self.attempts, round(delay * 1000), str(error)))
-            with run.tree.work(self):
+            with run.tree.busy(self):
                 await asyncio.sleep(delay)
         try:
             tool.returns.check(value)
-        except Mismatch as error:
+        except ValidationError as error:
             shown = clip(repr(value), 80)
             raise ToolError(f"{tool.name} ran, but returned {shown}, which is not its return type: {error}") from None
         return value
@@ -57,11 +57,17 @@ class Execution:
         tree, seconds, requires = run.tree, tool.contract.timeout, tool.contract.requires
         only = () if requires is None else (Layer(f"the requires list of {tool.id}", Policy(only=requires)),)
         scope = Scope(
-            run, self._caller, only, self._call_id, reason=self.reason, relays=tool.relays, for_model=self._for_model
+            run,
+            self._caller,
+            only,
+            self._call_id,
+            reason=self.reason,
+            reentrant=tool.reentrant,
+            for_model=self._for_model,
         )
         deadline = asyncio.timeout(seconds) if seconds else None
         token = current_scope.set(scope)
-        if not tool.relays:
+        if not tool.reentrant:
             tree.working.add(scope)
         try:
             async with deadline or nullcontext():
@@ -69,13 +75,13 @@ class Execution:
         except (Exception, SystemExit, TaskExit, BaseExceptionGroup) as raised:
             error = unwrap(raised)
             if deadline and deadline.expired():
-                raise (ToolError if scope.acted else _Passing)(
+                raise (ToolError if scope.had_side_effect else _Passing)(
                     f"{tool.name} passed its timeout of {seconds:g} s. Its outcome is unknown."
                 ) from None
             if isinstance(error, AxonError):
                 raise error from error.__cause__
-            passing = isinstance(error, Exception) and not isinstance(error, _CERTAIN) and not scope.acted
-            raise (_Passing if passing else ToolError)(f"{tool.name} failed: {located(error)}") from error
+            passing = isinstance(error, Exception) and not isinstance(error, _CERTAIN) and not scope.had_side_effect
+            raise (_Passing if passing else ToolError)(f"{tool.name} failed: {with_location(error)}") from error
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if tree.root.stopped or run.stopped or (task and task.cancelling()):
@@ -111,7 +117,7 @@ class Execution:
         value = None
         async with aclosing(generator):
             async for value in generator:
-                self._caller.run.emit(entries.CallStdout(self._call_id, plain(value)))
+                self._caller.run.emit(entries.CallStdout(self._call_id, to_jsonable(value)))
         return value
 
 

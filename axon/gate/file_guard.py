@@ -35,12 +35,12 @@ class FileGuard:
     @asynccontextmanager
     async def around(self, tool: Tool, args: Mapping[str, Any], call: Call) -> AsyncIterator[None]:
         """Wraps a tool's body. It raises `ToolError` first if the body would write over a change."""
-        touched = list(access.paths(tool, args, self._run.reach))
+        touched = list(access.paths(tool, args, self._run.file_policy))
         written = sorted({path for kind, path in touched if kind in ("write", "edit")})
         read = sorted({path for kind, path in touched if kind == "read"}.difference(written))
         with ExitStack() as locks:
             # Both are taken before the body, so that a change made while it runs is never taken as seen.
-            with self._run.tree.work(locks):
+            with self._run.tree.busy(locks):
                 await self._lock(written, locks)
                 before = await _fingerprints([*read, *written])
             for path in written:
@@ -60,7 +60,7 @@ class FileGuard:
 
     async def _lock(self, paths: list[str], locks: ExitStack) -> None:
         """Keeps other models, in any process, from writing between this call's check and its write."""
-        if any(scope.call_id and not scope.relays for scope in self._run.scope.lineage()):
+        if any(scope.call_id and not scope.reentrant for scope in self._run.scope.lineage()):
             return  # This turn is inside a tool, which may hold the very lock.
         for path in paths:
             locks.callback(await self._run.log.locks.acquire(f"file {path}"))
@@ -68,9 +68,9 @@ class FileGuard:
     def _check(self, tool: Tool, path: str, digest: str | None) -> None:
         if digest is None or all(version.digest == digest for version in latest_versions(self._run, path)):
             return
-        reach = self._run.reach
-        changed = f"Not run: {reach.show(path)} has changed since you last read or wrote it."
-        if self._has_reader and not access.judge_path(reach, "read", path):
+        file_policy = self._run.file_policy
+        changed = f"Not run: {file_policy.show(path)} has changed since you last read or wrote it."
+        if self._has_reader and not access.judge_path(file_policy, "read", path):
             raise ToolError(f"{changed} Read it again, and keep that change in yours.")
         # This model has no way to read the file, and would otherwise be refused for as long as the thread lasts.
         self._record(tool, path, digest, wrote=False, known_at_once=False)
@@ -124,5 +124,5 @@ def _head(path: str, size: int) -> bytes:
 
 def _stored_path(run: Run, path: str) -> str:
     """A path as the log has it. One in the project is relative, since a run may be resumed in another copy."""
-    project = run.tree.places.project
-    return run.log.secrets.hide(os.path.relpath(path, project) if project and inside(path, project) else path)
+    project = run.tree.paths.project
+    return run.log.secrets.redact(os.path.relpath(path, project) if project and inside(path, project) else path)

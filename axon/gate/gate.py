@@ -14,22 +14,22 @@ from msgspec.structs import replace
 
 from axon.contracts.results import result_data
 from axon.contracts.tool import Assessment, Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core import entries
 from axon.core.entries import Caller
 from axon.core.errors import ToolError, clip, is_resumable
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.settings import Retry, read_rate
 from axon.core.to_thread import in_thread
-from axon.core.tracebacks import located
+from axon.core.tracebacks import with_location
 from axon.gate import access, approval
 from axon.gate.execute import Execution
 from axon.gate.file_guard import FileGuard
 from axon.policy import rules as policy
-from axon.policy.rules import Objection
-from axon.runs.durable.journal import UNKNOWN_OUTCOME, Record
-from axon.runs.durable.replay import Op
-from axon.runs.durable.stored_errors import freeze, thaw
+from axon.policy.rules import PolicyVerdict
+from axon.runs.durable.journal import UNKNOWN_OUTCOME, OperationRecord
+from axon.runs.durable.replay import Claim
+from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.run import Run
 from axon.runs.scope import Scope, current_scope
 from axon.store import rates
@@ -67,15 +67,15 @@ class Gate(Struct):
         within: str | None = None,
     ) -> Any:
         """The tool's own return value or, for a durable script or a model, what its record gives."""
-        await scope.proceed()
+        await scope.checkpoint()
         run = scope.run
 
-        def describe(id: str | None, mark: entries.Mark | None = None) -> entries.Call:
-            facts = tool.id, tool.name, plain(given), tool.contract.effect, caller
+        def describe(id: str | None, mark: entries.OperationKey | None = None) -> entries.Call:
+            facts = tool.id, tool.name, to_jsonable(given), tool.contract.effect, caller
             return entries.Call(id or run.new_id(), *facts, within=within or scope.within, mark=mark)
 
-        async def act(op: Op) -> Any:
-            await scope.proceed()
+        async def act(op: Claim) -> Any:
+            await scope.checkpoint()
             call = describe(op.record.id if op.record else None, op.mark)
             return await self._pass(scope, tool, given, call, op.record, op.cancelled)
 
@@ -83,7 +83,7 @@ class Gate(Struct):
             with suppress(Exception):  # It may run much later, and must get the arguments that it has now.
                 given = deepcopy(dict(given))
             return await scope.replay.perform(f"call {tool.id}", given, act, lambda end: _decode(tool, _recall(end)))
-        record = run.past.records.get(call_id or "")
+        record = run.saved.records.get(call_id or "")
         if record and record.outcome:
             return _recall(record.outcome)
         return await self._pass(scope, tool, given, describe(call_id), record)
@@ -94,7 +94,7 @@ class Gate(Struct):
         tool: Tool,
         given: Mapping[str, Any],
         call: entries.Call,
-        record: Record | None,
+        record: OperationRecord | None,
         cancelled: bool = False,
     ) -> Any:
         """`record` is what an earlier process got done of this same call."""
@@ -129,8 +129,8 @@ class Gate(Struct):
                 assert objection
                 diff = await _preview(scope, tool, args)
                 objection = await approval.obtain(scope, call.call_id, tool.id, call.args, objection, record, diff)
-                if plain(given) != call.args or (
-                    tool.contract.access and access.resolved(tool, args, run.reach) != args
+                if to_jsonable(given) != call.args or (
+                    tool.contract.access and access.resolved(tool, args, run.file_policy) != args
                 ):
                     raise ToolError(f"Not run: the arguments of {tool.name} changed while it waited for approval.")
                 seen = record.asked.diff if record and record.asked else diff
@@ -143,9 +143,9 @@ class Gate(Struct):
                     run.emit(entries.CallStart(call.call_id))
                 asking, record = False, None
                 if not tool.contract.repeatable:
-                    scope.note_effect()
+                    scope.note_side_effect()
                 if tool.contract.writes or not tool.contract.repeatable:
-                    await run.stored(sync=call.effect == "write-external")
+                    await run.flush(sync=call.effect == "write-external")
                 async with self.files.around(tool, args, call) if self.files else nullcontext():
                     value = await execution.run(args, self.retry)
                 data, value = _record_and_value(tool, call, value)
@@ -166,7 +166,7 @@ class Gate(Struct):
                 close(ok=False, error=UNKNOWN_OUTCOME, cut=True, outcome_unknown=True)
                 raise asyncio.CancelledError from raised
             resumable = is_resumable(raised) and not execution.attempts
-            close(ok=False, error=str(raised), fault=freeze(raised) if call.mark else None, resumable=resumable)
+            close(ok=False, error=str(raised), fault=dump_error(raised) if call.mark else None, resumable=resumable)
             raise
         finally:
             if borrowed:
@@ -175,9 +175,9 @@ class Gate(Struct):
         run.emit(denial)
         raise approval.denied(denial)
 
-    def refuse(self, run: Run, call: entries.ModelCall, reason: str | Objection) -> None:
+    def refuse(self, run: Run, call: entries.ModelCall, reason: str | PolicyVerdict) -> None:
         """Records a model's call that cannot be made. Providers reject a call that has no answer."""
-        if call.call_id not in run.past.records:
+        if call.call_id not in run.saved.records:
             run.emit(entries.Call(call.call_id, call.name, call.name, call.args, "none", "model"))
         if isinstance(reason, str):
             run.emit(entries.CallResult(call.call_id, False, None, reason))
@@ -186,12 +186,12 @@ class Gate(Struct):
 
     async def _judge(
         self, scope: Scope, tool: Tool, args: dict[str, Any], call: entries.Call, assessment: Assessment | None
-    ) -> Objection | None:
-        if tool.contract.lifecycle != "active" and not scope.run.tree.setup.any_lifecycle:
+    ) -> PolicyVerdict | None:
+        if tool.contract.lifecycle != "active" and not scope.run.tree.launch.any_lifecycle:
             rule = f"it is {tool.contract.lifecycle}, and only active tools run without --any-lifecycle"
-            return Objection("deny", "its lifecycle", rule)
+            return PolicyVerdict("deny", "its lifecycle", rule)
         if tool.module and tool.module in self.disabled():
-            return Objection("deny", "the operator", f"the module {tool.module!r} is disabled")
+            return PolicyVerdict("deny", "the operator", f"the module {tool.module!r} is disabled")
         objection = policy.decide(scope.run.layers + scope.requires, tool)
         if objection and assessment and assessment.reason:
             objection = objection._replace(rule=f"{objection.rule}, and {assessment.reason}")
@@ -204,21 +204,21 @@ class Gate(Struct):
         # Like a tool's body, decide may make requests and calls. It is not asked about its own.
         tokens = current_scope.set(Scope(scope.run, scope, (), call.call_id)), _deciding.set(True)
         try:
-            with scope.run.tree.work(call.call_id):
+            with scope.run.tree.busy(call.call_id):
                 answer = hook(Proposal(tool.id, tool.name, dict(args), call.effect, call.caller))
                 if inspect.isawaitable(answer):
                     answer = await answer
         except (Exception, SystemExit) as error:
-            return Objection("deny", HOOK, f"decide raised {located(error)}")
+            return PolicyVerdict("deny", HOOK, f"decide raised {with_location(error)}")
         finally:
             current_scope.reset(tokens[0])
             _deciding.reset(tokens[1])
         if answer is None or answer == "allow":
             return objection
         if answer == "ask":
-            return Objection("ask", HOOK, "decide returned 'ask'")
+            return PolicyVerdict("ask", HOOK, "decide returned 'ask'")
         advice = "" if answer == "deny" else ", where 'ask', 'deny' or None was expected"
-        return Objection("deny", HOOK, f"decide returned {clip(repr(answer))}{advice}")
+        return PolicyVerdict("deny", HOOK, f"decide returned {clip(repr(answer))}{advice}")
 
 
 async def _examine(
@@ -227,12 +227,12 @@ async def _examine(
     """The arguments as the body will get them and, where that varies, this call's effect."""
     run, args = scope.run, _validate(tool, given)
     if tool.contract.access:
-        args = access.resolved(tool, args, run.reach)
+        args = access.resolved(tool, args, run.file_policy)
     if not tool.assess:
         return args, None
     token = current_scope.set(Scope(run, scope, (), call_id))  # What it waits for is no step of a durable script.
     try:
-        with run.tree.work(object()):
+        with run.tree.busy(object()):
             assessment = await tool.assess(run, args)
         return args if assessment.arguments is None else assessment.arguments, assessment
     finally:
@@ -243,7 +243,7 @@ async def _preview(scope: Scope, tool: Tool, args: dict[str, Any]) -> str | None
     """What an edit would change, for the person who is asked."""
     if not (preview := getattr(tool.function, "__axon_preview__", None)):
         return None
-    with scope.run.tree.work(object()):
+    with scope.run.tree.busy(object()):
         return cast(str | None, await in_thread(preview, **args))
 
 
@@ -255,29 +255,29 @@ def _validate(tool: Tool, given: Mapping[str, Any]) -> dict[str, Any]:
     parameters = tool.parameters
     try:
         return parameters.validate(given)
-    except Mismatch as error:
+    except ValidationError as error:
         raise ToolError(f"Bad call to {tool.name}: {error}") from None
     except Exception as error:  # From the author's own validator.
-        raise ToolError(f"Bad call to {tool.name}: {located(error)}") from error
+        raise ToolError(f"Bad call to {tool.name}: {with_location(error)}") from error
 
 
-def _doubt(tool: Tool, record: Record | None) -> Objection | None:
+def _doubt(tool: Tool, record: OperationRecord | None) -> PolicyVerdict | None:
     """A question that was put stands, and a call that may have taken effect is not simply made again."""
     if record and (record.asked or (record.started and not tool.contract.repeatable)):
         return approval.CUT_SHORT
     return None
 
 
-def _count(run: Run, tool: Tool) -> Objection | None:
+def _count(run: Run, tool: Tool) -> PolicyVerdict | None:
     """Charges the call to the budgets and the rates."""
-    for meter in run.meters:
+    for meter in run.budgets:
         meter.check_call()
     for name, rules in run.layers:
         for rule, rate in rules.rate.items():
-            if policy.matches(rule, tool, wary=True):
+            if policy.matches(rule, tool, undeclared_as_write=True):
                 if wait := rates.take(run.log, f"{name} {rule} {tool.id}", *read_rate(rate)):
-                    return Objection("deny", name, f"rate {rate!r}, which has room again in {wait:.0f} s")
-    for meter in run.meters:
+                    return PolicyVerdict("deny", name, f"rate {rate!r}, which has room again in {wait:.0f} s")
+    for meter in run.budgets:
         meter.count_call()
     return None
 
@@ -285,7 +285,7 @@ def _count(run: Run, tool: Tool) -> Objection | None:
 def _record_and_value(tool: Tool, call: entries.Call, value: Any) -> tuple[Any, Any]:
     """What the log gets of a result, and what the caller gets."""
     if call.mark:
-        data = plain(value, labels=tool.returns.kind is Any)
+        data = to_jsonable(value, labels=tool.returns.kind is Any)
         return data, _decode(tool, data)
     by_model = call.caller == "model"
     data = result_data(value, consume=by_model)
@@ -295,7 +295,7 @@ def _record_and_value(tool: Tool, call: entries.Call, value: Any) -> tuple[Any, 
 def _decode(tool: Tool, data: Any) -> Any:
     try:
         return tool.returns.decode(data)
-    except Mismatch as error:
+    except ValidationError as error:
         raise ToolError(
             f"{tool.name} ran, but a durable script cannot get its result back from JSON: {error}. "
             "Give it a return type that JSON can hold."
@@ -306,5 +306,5 @@ def _recall(outcome: Any) -> Any:
     if isinstance(outcome, entries.Denied):
         raise approval.denied(outcome)
     if not outcome.ok:
-        raise thaw(outcome.fault) if outcome.fault else ToolError(str(outcome.error))
+        raise load_error(outcome.fault) if outcome.fault else ToolError(str(outcome.error))
     return outcome.data

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from axon.core.entries import Usage
 from axon.core.errors import ProviderError
 from axon.core.settings import Retry
-from axon.engines.base import Completion, Engine, Turn
+from axon.engines.base import Engine, ModelRequest, ModelResponse
 from axon.models.prices import Price
 
 BYTES_A_TOKEN = 4  # For whatever the provider has not counted.
@@ -79,7 +79,7 @@ class Attempt:
         self._timer.cancel()
         self._next_check = inf  # Cutting it off now would save nothing.
 
-    async def run(self, engine: Engine, turn: Turn) -> Completion:
+    async def run(self, engine: Engine, turn: ModelRequest) -> ModelResponse:
         """The engine's reply, with its usage complete and priced."""
         deadline = asyncio.timeout(None)
         try:

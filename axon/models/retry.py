@@ -5,11 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from itertools import takewhile
 from typing import Protocol
 
-from axon.core.entries import Lost, Retrying, Usage
+from axon.core.entries import FailedUsage, Retrying, Usage
 from axon.core.errors import ContextOverflow, ProviderError
-from axon.core.messages import Assistant, Outcomes, User
+from axon.core.messages import Assistant, ToolResults, User
 from axon.core.settings import Retry
-from axon.engines.base import Completion, Turn
+from axon.engines.base import ModelRequest, ModelResponse
 from axon.models.attempt import Attempt, Audience, BudgetCheck
 from axon.models.registry import Model
 
@@ -30,12 +30,12 @@ class Requester(Audience, Protocol):
 
     def spend(self, usage: Usage) -> None: ...
 
-    def lost(self, notice: Lost) -> None: ...
+    def lost(self, notice: FailedUsage) -> None: ...
 
     def retrying(self, notice: Retrying) -> None: ...
 
 
-async def complete(models: list[Model], turn: Turn, retry: Retry, requester: Requester) -> Completion:
+async def complete(models: list[Model], turn: ModelRequest, retry: Retry, requester: Requester) -> ModelResponse:
     """A priced reply from `models[0]`. A model that is given up on leaves the list."""
     attempts = retries = adapted = 0
     while True:
@@ -71,7 +71,7 @@ async def complete(models: list[Model], turn: Turn, retry: Retry, requester: Req
         await asyncio.sleep(delay)
 
 
-async def _try_once(model: Model, turn: Turn, retry: Retry, requester: Requester) -> Completion:
+async def _try_once(model: Model, turn: ModelRequest, retry: Retry, requester: Requester) -> ModelResponse:
     """One attempt, which is charged however it ends."""
     engine = await model.engine()
     async with requester.reserve(model) as check_budget:
@@ -83,13 +83,13 @@ async def _try_once(model: Model, turn: Turn, retry: Retry, requester: Requester
             if attempt.may_be_billed(error):
                 usage = attempt.usage()
                 requester.spend(usage)
-                requester.lost(Lost(model.name, usage))
+                requester.lost(FailedUsage(model.name, usage))
             raise
         requester.spend(reply.usage)
         return reply
 
 
-def _check_not_empty(reply: Completion, turn: Turn) -> None:
+def _check_not_empty(reply: ModelResponse, turn: ModelRequest) -> None:
     """Raises for a reply that ends the turn with neither text nor a call."""
     if reply.stop != "end" or reply.calls or reply.text.strip():
         return
@@ -102,10 +102,10 @@ def _check_not_empty(reply: Completion, turn: Turn) -> None:
     raise ProviderError(said, transient=True, problem="empty_reply")
 
 
-def _with_reminder(turn: Turn) -> Turn:
+def _with_reminder(turn: ModelRequest) -> ModelRequest:
     """A model that says nothing after tool results takes its turn to be over, and would do so again."""
     unanswered = list(takewhile(lambda message: not isinstance(message, Assistant), reversed(turn.messages)))
-    if REMINDER not in unanswered and any(isinstance(message, Outcomes) for message in unanswered):
+    if REMINDER not in unanswered and any(isinstance(message, ToolResults) for message in unanswered):
         return turn.followed_by(REMINDER)
     return turn
 
@@ -119,7 +119,7 @@ def _delay(retry: Retry, retries: int, error: ProviderError) -> float | None:
     return retry.delay(retries)
 
 
-def _adapt(model: Model, turn: Turn, error: ProviderError) -> bool:
+def _adapt(model: Model, turn: ModelRequest, error: ProviderError) -> bool:
     """Two refusals say how to ask again."""
     if error.problem == "stale_reasoning":
         return turn.forget_reasoning()

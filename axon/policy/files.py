@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from axon.core.accents import spellings
+from axon.core.accents import normal_forms
 from axon.policy import trusted
-from axon.policy.rules import Layer, Objection
+from axon.policy.rules import Layer, PolicyVerdict
 
 _DEFAULTS = "the default file rules"
 # A template of .env is made to be committed, and git cannot work in a folder where a tracked file is hidden.
@@ -19,7 +19,7 @@ _SECRET = r"/(?:\.env(?!\.(?:example|sample|template|dist)$)[^/]*|\.agent)(?:/|$
 _FLAGS = re.DOTALL | (re.IGNORECASE if sys.platform == "darwin" else 0)
 
 
-class Places(NamedTuple):
+class SystemPaths(NamedTuple):
     """The folders that are Axon's own.
 
     Attributes:
@@ -36,7 +36,7 @@ class Places(NamedTuple):
     loaded: tuple[str, ...] = ()
 
 
-class Site(NamedTuple):
+class Workspace(NamedTuple):
     """Where a run works. By default it may also write in `artifacts`, and read in `skills`."""
 
     workdir: str
@@ -102,7 +102,7 @@ def _readings(denied: str) -> list[str]:
     texts = [denied if "/" in denied.rstrip("/") or denied == "/" or denied.startswith("~") else f"**/{denied}"]
     if denied.startswith("/") and not os.path.exists(Glob(denied, "/").base):
         texts.append(denied.lstrip("/"))
-    return sorted({form for text in texts for form in spellings(text)})
+    return sorted({form for text in texts for form in normal_forms(text)})
 
 
 class Protected(NamedTuple):
@@ -113,54 +113,56 @@ class Protected(NamedTuple):
     exceptions: tuple[str, ...] = ()
 
 
-class Reach:
+class FilePolicy:
     """What one run may read and write."""
 
-    def __init__(self, places: Places, site: Site, layers: Sequence[Layer]) -> None:
-        self.places = places
-        project, outermost = places.project, layers[0].policy.fs
+    def __init__(self, paths: SystemPaths, workspace: Workspace, layers: Sequence[Layer]) -> None:
+        self.paths = paths
+        project, outermost = paths.project, layers[0].policy.fs
         self._secret = re.compile(_SECRET, re.IGNORECASE)
-        self._private = _under([*places.private, *(f"{at}/.env" for at in (project, site.workdir) if at)])
-        shelves = [f"{own}/{part}" for own in places.private for part in ("skills", "modules")]
-        self._lent = _under(at for at in site.skills if any(inside(os.path.dirname(at), shelf) for shelf in shelves))
-        self.key: object = places
+        self._private = _under([*paths.private, *(f"{at}/.env" for at in (project, workspace.workdir) if at)])
+        shelves = [f"{own}/{part}" for own in paths.private for part in ("skills", "modules")]
+        self._lent = _under(
+            at for at in workspace.skills if any(inside(os.path.dirname(at), index) for index in shelves)
+        )
+        self.key: object = paths
         self.denials: list[Grant] = []
         self.reads: list[Grant] = []
         self.writes: list[Grant] = []
-        self._add(site, layers, outermost.read is None, outermost.write is None)
+        self._add(workspace, layers, outermost.read is None, outermost.write is None)
         self.write_is_default = outermost.write is None
         # Only the outermost layer can open what is trusted.
         self._named = [] if self.write_is_default else self.writes[0].globs
         self._code = _under([project, *(f"{project}/{part}" for part in trusted.PROJECT_CODE)] if project else [])
         self._data = _under([f"{project}/data"] if project else [])
 
-    def narrowed(self, site: Site, layers: Sequence[Layer]) -> "Reach":
+    def narrowed(self, workspace: Workspace, layers: Sequence[Layer]) -> "FilePolicy":
         """All of these rules still hold, wherever the new workdir is."""
-        inner, moved = copy(self), site.workdir != self.workdir
+        inner, moved = copy(self), workspace.workdir != self.workdir
         vars(inner).pop("protected", None)  # It depends on the workdir.
-        inner._add(site, layers, moved, moved)
+        inner._add(workspace, layers, moved, moved)
         return inner
 
-    def _add(self, site: Site, layers: Sequence[Layer], default_read: bool, default_write: bool) -> None:
-        self.workdir = workdir = site.workdir
-        self._artifacts = site.artifacts
-        self.key = self.key, site, tuple(layer.policy.fs for layer in layers)
-        self.reads = self.reads + [self._default(workdir, site.artifacts, *site.skills)] * default_read
-        self.writes = self.writes + [self._default(workdir, site.artifacts)] * default_write
+    def _add(self, workspace: Workspace, layers: Sequence[Layer], default_read: bool, default_write: bool) -> None:
+        self.workdir = workdir = workspace.workdir
+        self._artifacts = workspace.artifacts
+        self.key = self.key, workspace, tuple(layer.policy.fs for layer in layers)
+        self.reads = self.reads + [self._default(workdir, workspace.artifacts, *workspace.skills)] * default_read
+        self.writes = self.writes + [self._default(workdir, workspace.artifacts)] * default_write
         self.denials = list(self.denials)
         for name, policy in layers:
             for key, grants in (("read", self.reads), ("write", self.writes)):
                 if (texts := getattr(policy.fs, key)) is not None:
                     grants.append(_grant(name, f"fs.{key} {list(texts)}", texts, workdir))
             for text in policy.fs.deny:  # To be safe, it counts from the project too.
-                bases, globs = {workdir, self.places.project or workdir}, _readings(text)
+                bases, globs = {workdir, self.paths.project or workdir}, _readings(text)
                 self.denials += [_grant(name, f"fs.deny {text!r}", globs, at) for at in bases]
 
     def _default(self, workdir: str, *more: str) -> Grant:
         rule = f"only the workdir, {workdir}, is in reach"
-        if inside(self.places.home, workdir):
+        if inside(self.paths.home, workdir):
             rule = "a workdir at or above the home folder grants nothing"
-        globs = [Glob("**", at) for at in (workdir, *more) if at and not inside(self.places.home, at)]
+        globs = [Glob("**", at) for at in (workdir, *more) if at and not inside(self.paths.home, at)]
         return Grant(_DEFAULTS, rule, globs, _any_of(glob.pattern for glob in globs))
 
     def resolve(self, path: object) -> str:
@@ -169,24 +171,24 @@ class Reach:
     def show(self, path: str) -> str:
         return os.path.relpath(path, self.workdir) if inside(path, self.workdir) else path
 
-    def barred(self, path: str) -> Objection | None:
+    def check_denied(self, path: str) -> PolicyVerdict | None:
         """For what may be neither read nor written, whatever is granted."""
         if self._secret.search(path) or (self._private.match(path) and not self._lent.match(path)):
             return _denial(".env files and Axon's own state are out of reach")
         for denial in self.denials:
             if denial.pattern.match(path):
-                return Objection("deny", denial.layer, denial.rule)
+                return PolicyVerdict("deny", denial.layer, denial.rule)
         return None
 
-    def read(self, path: str) -> Objection | None:
-        return self.barred(path) or _ungranted(self.reads, path)
+    def check_read(self, path: str) -> PolicyVerdict | None:
+        return self.check_denied(path) or _ungranted(self.reads, path)
 
-    def write(self, path: str) -> Objection | None:
+    def check_write(self, path: str) -> PolicyVerdict | None:
         return self.check_write(path, trusted.nearest_project(path))
 
-    def check_write(self, path: str, project: str | None) -> Objection | None:
+    def check_write(self, path: str, project: str | None) -> PolicyVerdict | None:
         """As `write`, for a caller who already knows the innermost project that holds `path`."""
-        if objection := self.barred(path) or _ungranted(self.writes, path):
+        if objection := self.check_denied(path) or _ungranted(self.writes, path):
             return objection
         if self._lent.match(path):
             return _denial("the user's skills are read-only")
@@ -196,7 +198,7 @@ class Reach:
             return objection
         return _ungranted(self.reads, path) if self.write_is_default else None
 
-    def check_name(self, path: str) -> Objection | None:
+    def check_name(self, path: str) -> PolicyVerdict | None:
         """Objects to writing a path whose very name Axon or git would obey."""
         if trusted.GIT.search(path):
             if not self._is_named(path, ".git"):
@@ -204,25 +206,25 @@ class Reach:
             is_pointer = path.lower().endswith("/.git") and not os.path.isdir(path)
             if is_pointer or trusted.GIT_SETTINGS.search(path):
                 return _denial("git's hooks and settings are read-only")
-        is_ours = os.path.dirname(path) == self.places.project
+        is_ours = os.path.dirname(path) == self.paths.project
         if trusted.PROJECT_FILE.search(path) and not is_ours and not self._is_named(path, "axon.toml"):
             return _denial("an axon.toml makes a project, so it is read-only unless an fs.write rule names it")
         if trusted.AGENTS_FOLDER.search(path) and not self._is_named(path, "axe"):
             return _denial("Axon loads agents from axe/agents, so it is read-only unless an fs.write rule names it")
         return None
 
-    def _check_project(self, path: str, project: str | None) -> Objection | None:
+    def _check_project(self, path: str, project: str | None) -> PolicyVerdict | None:
         """Another project's code is as much Axon's to run as this one's."""
-        if project is None or project == self.places.project or inside(path, f"{project}/data"):
+        if project is None or project == self.paths.project or inside(path, f"{project}/data"):
             return None
         is_code = any(inside(path, f"{project}/{part}") for part in trusted.PROJECT_CODE)
-        if self._is_opened(path, project) or (inside(self.places.home, project) and not is_code):
+        if self._is_opened(path, project) or (inside(self.paths.home, project) and not is_code):
             return None
         return _denial(
             f"{project} is a project, whose files outside data/ are read-only unless an fs.write rule starts there"
         )
 
-    def _check_protected(self, path: str) -> Objection | None:
+    def _check_protected(self, path: str) -> PolicyVerdict | None:
         for folder, rule, exceptions in self.protected:
             if inside(path, folder) and not any(inside(path, exception) for exception in exceptions):
                 if not self._is_opened(path, folder):
@@ -232,8 +234,8 @@ class Reach:
     @cached_property
     def protected(self) -> tuple[Protected, ...]:
         """The trusted code that neither its name nor a project gives away."""
-        project = self.places.project
-        loaded = {*map(os.path.realpath, self.places.loaded), *trusted.linked_code(project, self.places.private)}
+        project = self.paths.project
+        loaded = {*map(os.path.realpath, self.paths.loaded), *trusted.linked_code(project, self.paths.private)}
         found = [
             Protected(folder, "Axon loads code from")
             for folder in sorted(loaded)
@@ -256,22 +258,22 @@ class Reach:
         """Whether a write rule that covers `path` starts in `folder`, and does not merely sweep over it."""
         return any(inside(glob.base, folder) and re.match(glob.pattern, path, _FLAGS) for glob in self._named)
 
-    def look(self, path: str) -> Objection | None:
+    def check_list(self, path: str) -> PolicyVerdict | None:
         """A folder may be looked into if it is readable, or might hold something that is."""
         near = inside(path, self.workdir) or any(inside(path, glob.base) for glob in self.reads[0].globs)
-        return self.barred(path) or _ungranted([g for g in self.reads if not (near and leads_to(g, path))], path)
+        return self.check_denied(path) or _ungranted([g for g in self.reads if not (near and leads_to(g, path))], path)
 
 
-def _denial(rule: str) -> Objection:
-    return Objection("deny", _DEFAULTS, rule)
+def _denial(rule: str) -> PolicyVerdict:
+    return PolicyVerdict("deny", _DEFAULTS, rule)
 
 
 def leads_to(grant: Grant, folder: str) -> bool:
     return any(inside(g.base, folder) or (not g.is_plain and inside(folder, g.base)) for g in grant.globs)
 
 
-def _ungranted(grants: Sequence[Grant], path: str) -> Objection | None:
+def _ungranted(grants: Sequence[Grant], path: str) -> PolicyVerdict | None:
     for grant in grants:
         if not grant.pattern.match(path):
-            return Objection("deny", grant.layer, grant.rule)
+            return PolicyVerdict("deny", grant.layer, grant.rule)
     return None

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from axon.policy.rules import Layer, Objection
+from axon.policy.rules import Layer, PolicyVerdict
 
 GUARD = "the address guard"
 _NAT64 = ip_network("64:ff9b::/96")
 
 
-def judge(layers: Sequence[Layer], url: str) -> Objection | None:
+def judge(layers: Sequence[Layer], url: str) -> PolicyVerdict | None:
     from yarl import URL
 
     try:
@@ -19,23 +19,23 @@ def judge(layers: Sequence[Layer], url: str) -> Objection | None:
     except ValueError:
         host = ""
     if not host or parsed.scheme not in ("http", "https"):
-        return Objection("deny", GUARD, "only http:// and https:// addresses are fetched")
+        return PolicyVerdict("deny", GUARD, "only http:// and https:// addresses are fetched")
     names = {host, (parsed.host or "").rstrip(".")}
     for name, policy in layers:
         rules = policy.network
         if rule := next((rule for rule in rules.deny if _named(names, [rule])), None):
-            return Objection("deny", name, f"network.deny {rule!r}")
+            return PolicyVerdict("deny", name, f"network.deny {rule!r}")
         if rules.allow is not None and not _named(names, rules.allow):
-            return Objection("deny", name, f"{host} is not in network.allow {list(rules.allow)}")
+            return PolicyVerdict("deny", name, f"{host} is not in network.allow {list(rules.allow)}")
     # A client connects to these without asking its resolver, where names are checked.
     return guard(layers, host, host) if ":" in host or host.replace(".", "").isdigit() else None
 
 
-def guard(layers: Sequence[Layer], host: str, address: str) -> Objection | None:
+def guard(layers: Sequence[Layer], host: str, address: str) -> PolicyVerdict | None:
     """Only the outermost layer can open a private address, and only by naming its host."""
     if is_public(address) or host.rstrip(".").lower() in map(str.lower, layers[0].policy.network.private):
         return None
-    return Objection("deny", GUARD, f"{host} is not a public address. To allow it, list it in network.private")
+    return PolicyVerdict("deny", GUARD, f"{host} is not a public address. To allow it, list it in network.private")
 
 
 def is_public(text: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from axon.policy.rules import Layer, Objection
+from axon.policy.rules import Layer, PolicyVerdict
 
 LONGEST, MOST_PARTS = 20_000, 500
 # Syntax that only joins commands, or gives them text.
@@ -95,7 +95,7 @@ def _pieces(text: str) -> list[str]:
         return []
 
 
-def judge(layers: Sequence[Layer], text: str) -> Objection | None:
+def judge(layers: Sequence[Layer], text: str) -> PolicyVerdict | None:
     ruled = [
         (name, policy.process) for name, policy in layers if policy.process.deny or policy.process.allow is not None
     ]
@@ -108,13 +108,13 @@ def judge(layers: Sequence[Layer], text: str) -> Objection | None:
             for rule in rules.deny:
                 pattern = [word for word in rule.split() if word != "*"] or ["*"]
                 if _fits([*pattern, "*"], [words[0].rpartition("/")[2], *words[1:]]) or _fits(rule.split(), words):
-                    return Objection("deny", name, f"process.deny {rule!r}")
+                    return PolicyVerdict("deny", name, f"process.deny {rule!r}")
                 if _might_be(pattern, words, vouched=rules.allow is not None):
-                    ask = ask or Objection("ask", name, f"`{shown}` might do what process.deny {rule!r} forbids")
+                    ask = ask or PolicyVerdict("ask", name, f"`{shown}` might do what process.deny {rule!r} forbids")
             if rules.allow is not None and not any(_fits(rule.split(), words) for rule in rules.allow):
-                return Objection("deny", name, f"`{shown}` is not in process.allow {list(rules.allow)}")
+                return PolicyVerdict("deny", name, f"`{shown}` is not in process.allow {list(rules.allow)}")
         if line.doubt:
-            ask = ask or Objection("ask", name, f"process rules cannot judge {line.doubt}")
+            ask = ask or PolicyVerdict("ask", name, f"process rules cannot judge {line.doubt}")
     return ask
 
 

@@ -13,43 +13,43 @@ class Layer(NamedTuple):
     policy: Policy
 
 
-class Objection(NamedTuple):
+class PolicyVerdict(NamedTuple):
     action: Literal["ask", "deny"]
     layer: str
     rule: str
     cause: Literal["rule", "default", "repeat", "rejection"] = "rule"
 
 
-def decide(layers: Sequence[Layer], tool: Tool) -> Objection | None:
+def decide(layers: Sequence[Layer], tool: Tool) -> PolicyVerdict | None:
     """The strictest objection of any layer, or None to allow. Only the first layer's `allow` counts."""
     ask = None
     for name, policy in layers:
-        if rule := _first(policy.deny, tool, wary=True):
-            return Objection("deny", name, f"deny {rule!r}")
+        if rule := _first(policy.deny, tool, undeclared_as_write=True):
+            return PolicyVerdict("deny", name, f"deny {rule!r}")
         if policy.only is not None and not _first(policy.only, tool):
-            return Objection("deny", name, f"only {list(policy.only)}")
-        if ask is None and (rule := _first(policy.ask, tool, wary=True)):
-            ask = Objection("ask", name, f"ask {rule!r}")
+            return PolicyVerdict("deny", name, f"only {list(policy.only)}")
+        if ask is None and (rule := _first(policy.ask, tool, undeclared_as_write=True)):
+            ask = PolicyVerdict("ask", name, f"ask {rule!r}")
     if ask is None and tool.contract.effect == "write-external" and not _first(layers[0].policy.allow, tool):
-        return Objection("ask", layers[0].name, "write-external calls ask by default", "default")
+        return PolicyVerdict("ask", layers[0].name, "write-external calls ask by default", "default")
     return ask
 
 
-def matches(rule: str, tool: Tool, *, wary: bool = False) -> bool:
-    """An undeclared tool might do anything: it counts as a writer when `wary`, and as nothing otherwise."""
+def matches(rule: str, tool: Tool, *, undeclared_as_write: bool = False) -> bool:
+    """An undeclared tool might do anything: it counts as a writer when `undeclared_as_write`, and as nothing otherwise."""
     if not rule.startswith("effect:"):
         return any(fnmatchcase(name, rule) for name in tool.names)
     if tool.contract.effect != "undeclared":
         return tool.contract.effect in effects(rule)
-    return wary and not effects(rule).isdisjoint(("undeclared", "write-local", "write-external"))
+    return undeclared_as_write and not effects(rule).isdisjoint(("undeclared", "write-local", "write-external"))
 
 
 def effects(rule: str) -> set[str]:
     return {effect for effect in EFFECTS if fnmatchcase(f"effect:{effect}", rule)}
 
 
-def _first(rules: Iterable[str], tool: Tool, *, wary: bool = False) -> str | None:
+def _first(rules: Iterable[str], tool: Tool, *, undeclared_as_write: bool = False) -> str | None:
     for rule in rules:
-        if matches(rule, tool, wary=wary):
+        if matches(rule, tool, undeclared_as_write=undeclared_as_write):
             return rule
     return None

@@ -44,12 +44,12 @@ def linked_code(project: str | None, user_folders: Sequence[str]) -> Iterator[st
     shelves = [f"{folder}/{name}" for folder in user_folders for name in _USER_CODE]
     if project:
         shelves += [f"{project}/{name}" for name in PROJECT_CODE]
-    for shelf in shelves:
-        for name in [*glob("*", root_dir=shelf), *glob("*/*", root_dir=shelf)]:
-            if os.path.islink(f"{shelf}/{name}"):
-                yield os.path.realpath(f"{shelf}/{name}")
-        if os.path.islink(shelf):
-            yield os.path.realpath(shelf)
+    for index in shelves:
+        for name in [*glob("*", root_dir=index), *glob("*/*", root_dir=index)]:
+            if os.path.islink(f"{index}/{name}"):
+                yield os.path.realpath(f"{index}/{name}")
+        if os.path.islink(index):
+            yield os.path.realpath(index)
 
 
 def moved_git_files(repository: str) -> list[str]:

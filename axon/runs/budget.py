@@ -19,7 +19,7 @@ class _Hold:
     used: tuple[float, float] = (0, 0)
 
 
-class Meter:
+class BudgetTracker:
     """Counts what a run and all below it spend, against the run's budget.
 
     Requests run side by side only while the most that they could use still fits, and replies count as they stream.

@@ -5,25 +5,27 @@ from typing import Any
 
 from axon.core import entries
 from axon.core.errors import AxonError, Cancelled, Parked
-from axon.runs.durable.journal import Past
-from axon.runs.durable.replay import Op
-from axon.runs.durable.stored_errors import thaw
+from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.replay import Claim
+from axon.runs.durable.stored_errors import load_error
 from axon.runs.run import BaseRun
 from axon.store.log import Log, Thread
 
 
-class Recalled(BaseRun):
+class FinishedRun(BaseRun):
     """With an `op`, it ends when its turn comes in the replay. Without one, it has ended already."""
 
-    def __init__(self, log: Log, id: str, past: Past, decode: Callable[[Any], Any], op: Op | None = None) -> None:
-        assert past.start and past.end
-        super().__init__(log, id, past.start.kind, past.start.name, Thread(past.thread_id, ""), has_past=True)
-        self._op, end = op, past.end
+    def __init__(
+        self, log: Log, id: str, saved: SavedRun, decode: Callable[[Any], Any], op: Claim | None = None
+    ) -> None:
+        assert saved.start and saved.end
+        super().__init__(log, id, saved.start.kind, saved.start.name, Thread(saved.thread_id, ""), is_resumed=True)
+        self._op, end = op, saved.end
         self.usage = end.usage
         if isinstance(end, entries.Complete):
-            self.value, self.text = decode(end.output), end.text or past.said
+            self.value, self.text = decode(end.output), end.text or saved.said
         elif isinstance(end, entries.Error):
-            self.error = thaw(end.fault) if end.fault else AxonError(end.error)
+            self.error = load_error(end.fault) if end.fault else AxonError(end.error)
         elif isinstance(end, entries.Paused):
             self.error = Parked(end.reason, list(end.approvals))
         elif isinstance(end, entries.Abort):

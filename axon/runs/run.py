@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from axon.core import entries
-from axon.core.entries import DeltaType, End, Entry, Event, Fault, RunKind, Stored, Text, Time, Usage
+from axon.core.entries import DeltaType, End, Entry, ErrorInfo, Event, RunKind, Stored, Text, Time, Usage
 from axon.core.errors import (
     AxonError,
     BudgetExceeded,
@@ -23,19 +23,18 @@ from axon.core.errors import (
     is_resumable,
 )
 from axon.core.ids import now_ms, sequence
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.settings import Budget
 from axon.core.to_thread import in_thread
-from axon.core.tracebacks import located
-from axon.policy.files import Reach, Site
+from axon.core.tracebacks import with_location
+from axon.policy.files import FilePolicy, Workspace
 from axon.policy.rules import Layer
-from axon.runs.budget import Meter
-from axon.runs.durable.journal import Past
-from axon.runs.durable.replay import Op
-from axon.runs.durable.stored_errors import as_recorded, freeze
-from axon.runs.patches import tasks as exits
+from axon.runs.budget import BudgetTracker
+from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.replay import Claim
+from axon.runs.durable.stored_errors import as_recorded, dump_error
 from axon.runs.scope import Scope, current_scope
-from axon.runs.tree import Tree
+from axon.runs.tree import RunTree
 from axon.store.log import Log, Thread
 
 T = TypeVar("T")
@@ -44,7 +43,7 @@ S = TypeVar("S", bound=entries.Start)
 Listener = Callable[[Entry, int, int], None]
 
 
-class Plan(Struct):
+class RunSpec(Struct):
     """What to run. `source` is a digest of its code, and `decode` makes its output of JSON, for a durable parent."""
 
     kind: RunKind
@@ -65,20 +64,20 @@ class Plan(Struct):
     concealed: bool = False
 
     def start(
-        self, kind: type[S], principal: str, setup: entries.Setup | None, parent_id: str | None, **more: Any
+        self, kind: type[S], principal: str, launch: entries.LaunchOptions | None, parent_id: str | None, **more: Any
     ) -> S:
         """The payload that opens its run."""
-        more |= {"resumable": self.resumable, "source": self.source, "setup": setup, "principal": principal}
+        more |= {"resumable": self.resumable, "source": self.source, "setup": launch, "principal": principal}
         more["locks"] = self.locks
         budget = None if self.budget == Budget() else self.budget
-        return kind(self.kind, self.name, parent_id, plain(self.args), budget=budget, **more)
+        return kind(self.kind, self.name, parent_id, to_jsonable(self.args), budget=budget, **more)
 
 
 class BaseRun:
     """What a caller sees of a run. It is `done` when its closing entry is stored; then `value` or `error` is set."""
 
-    def __init__(self, log: Log, id: str, kind: RunKind, name: str, thread: Thread, has_past: bool) -> None:
-        self.log, self.id, self.kind, self.name, self.thread, self.has_past = log, id, kind, name, thread, has_past
+    def __init__(self, log: Log, id: str, kind: RunKind, name: str, thread: Thread, is_resumed: bool) -> None:
+        self.log, self.id, self.kind, self.name, self.thread, self.is_resumed = log, id, kind, name, thread, is_resumed
         self.listeners: list[Listener] = []
         self.streaming: dict[str, tuple[Any, list[str]]] = {}
         self.usage = Usage()
@@ -110,22 +109,26 @@ class BaseRun:
 class Run(BaseRun):
     """Starts at once."""
 
-    def __init__(self, tree: Tree, id: str, plan: Plan, thread: Thread, above: Scope | None, op: Op | None) -> None:
-        super().__init__(tree.log, id, plan.kind, plan.name, thread, id in tree.pasts)
-        self.tree, self.plan, self.op, self.past = tree, plan, op, tree.pasts.get(id) or Past()
+    def __init__(
+        self, tree: RunTree, id: str, spec: RunSpec, thread: Thread, above: Scope | None, op: Claim | None
+    ) -> None:
+        super().__init__(tree.log, id, spec.kind, spec.name, thread, id in tree.saved_runs)
+        self.tree, self.spec, self.op, self.saved = tree, spec, op, tree.saved_runs.get(id) or SavedRun()
         self.parent = parent = above.run if above else None
         self.lineage: tuple[Run, ...] = (self, *parent.lineage) if parent else (self,)
         self.root = tree.root = self.lineage[-1]
-        self.layers: tuple[Layer, ...] = (*parent.layers, *plan.layers) if parent else plan.layers
-        self.site: Site = parent.site if parent else Site(tree.setup.workdir or tree.places.project or tree.setup.cwd)
-        self.meters: tuple[Meter, ...] = parent.meters if parent else ()
-        if plan.budget != Budget():
-            self.meters += (Meter(plan.budget, self.past.usage, self.past.tool_calls),)
+        self.layers: tuple[Layer, ...] = (*parent.layers, *spec.layers) if parent else spec.layers
+        self.workspace: Workspace = (
+            parent.workspace if parent else Workspace(tree.launch.workdir or tree.paths.project or tree.launch.cwd)
+        )
+        self.budgets: tuple[BudgetTracker, ...] = parent.budgets if parent else ()
+        if spec.budget != Budget():
+            self.budgets += (BudgetTracker(spec.budget, self.saved.usage, self.saved.tool_calls),)
         self.scope = Scope(self, above, above.requires if above else ())
-        self.usage, self.streaming = self.past.usage, tree.streaming
-        self.printed_before = self.past.printed
-        self._ids = sequence(id, first=not self.has_past)
-        self._began = time.monotonic() - self.past.duration_ms / 1000
+        self.usage, self.streaming = self.saved.usage, tree.streaming
+        self.printed_before = self.saved.printed
+        self._ids = sequence(id, first=not self.is_resumed)
+        self._began = time.monotonic() - self.saved.duration_ms / 1000
         self._opened = self._ended = False
         if op:
             self.delivered = self.loop.create_future()
@@ -140,10 +143,10 @@ class Run(BaseRun):
             self.task.add_done_callback(above.tasks.discard)
 
     @cached_property
-    def reach(self) -> Reach:
+    def file_policy(self) -> FilePolicy:
         if self.parent and self.is_delegated:
-            return self.parent.reach.narrowed(self.site, self.plan.layers)
-        return Reach(self.tree.places, self.site, self.layers)
+            return self.parent.file_policy.narrowed(self.workspace, self.spec.layers)
+        return FilePolicy(self.tree.paths, self.workspace, self.layers)
 
     @property
     def is_delegated(self) -> bool:
@@ -176,12 +179,12 @@ class Run(BaseRun):
         self.log.flush()
         if sync and not self.root.stopped:
             try:
-                with self.tree.work(object()):
+                with self.tree.busy(object()):
                     await in_thread(self.log.sync)
             except StoreError as error:
                 self.lose(error)
         if self.stopped or self.root.stopped:
-            await self.scope.proceed()
+            await self.scope.checkpoint()
 
     async def call_sync(self, name: str, function: Callable[[], T], *, writes: bool = True) -> T:
         """Calls an author's sync function in a thread."""
@@ -190,12 +193,12 @@ class Run(BaseRun):
     def spend(self, usage: Usage) -> None:
         for run in self.lineage:
             run.usage += usage
-        for meter in self.meters:
+        for meter in self.budgets:
             meter.spend(usage)
 
     @property
     def can_resume(self) -> bool:
-        return self.plan.resumable and bool(self.stopped or is_resumable(self.error))
+        return self.spec.resumable and bool(self.stopped or is_resumable(self.error))
 
     @property
     def store_error(self) -> AxonError | None:
@@ -203,11 +206,11 @@ class Run(BaseRun):
 
     @property
     def seconds_left(self) -> float | None:
-        limit = self.plan.budget.max_seconds
+        limit = self.spec.budget.max_seconds
         return limit - (time.monotonic() - self._began) if limit else None
 
     def time_out(self) -> None:
-        self.stop(BudgetExceeded(f"all {self.plan.budget.max_seconds:g} seconds", "max_seconds or --timeout"))
+        self.stop(BudgetExceeded(f"all {self.spec.budget.max_seconds:g} seconds", "max_seconds or --timeout"))
 
     def stop(self, reason: AxonError) -> None:
         """Ends the run with `reason`, whatever its code does about the cancellation."""
@@ -243,30 +246,30 @@ class Run(BaseRun):
     def _open(self) -> None:
         self._opened = True
         above, mark = self.scope.parent, self.op.mark if self.op else None
-        setup, parent_id, within = (None, above.run.id, above.within) if above else (self.tree.setup, None, None)
-        start = self.plan.start(entries.Start, self.thread.principal, setup, parent_id, within=within, mark=mark)
-        if (self.past.start or self.plan).concealed:
+        launch, parent_id, within = (None, above.run.id, above.within) if above else (self.tree.launch, None, None)
+        start = self.spec.start(entries.Start, self.thread.principal, launch, parent_id, within=within, mark=mark)
+        if (self.saved.start or self.spec).concealed:
             start = replace(start, concealed=True)
         self.emit(start)
 
     async def _execute(self) -> Any:
-        exits.guarded.set(True)
+        in_user_code.set(True)
         if self.op:
             await self.op.replay.caught_up.wait()
-            await self.scope.proceed()
+            await self.scope.checkpoint()
             self._open()
         if (left := self.seconds_left) is not None:
             timer = self.loop.call_later(left, self.time_out)
             self.done.add_done_callback(lambda _: timer.cancel())
         try:
             if self.scope.parent:
-                await self.scope.parent.proceed()
-            if self.plan.locks and self.tree.take_locks:
+                await self.scope.parent.checkpoint()
+            if self.spec.locks and self.tree.take_locks:
                 await self.tree.take_locks(self)
-            self.value = await self.plan.body(self)
-            output = plain(self.value, labels=not self.op)
+            self.value = await self.spec.body(self)
+            output = to_jsonable(self.value, labels=not self.op)
             if self.op:
-                self.value = self.plan.decode(output)
+                self.value = self.spec.decode(output)
             return output
         finally:
             await self.scope.close()
@@ -308,7 +311,7 @@ class Run(BaseRun):
             self.error = self.tree.lost or self.error
             self._finish()
         self._ended = self.scope.closed = True
-        if self.has_past:
+        if self.is_resumed:
             self.tree.ended.add(self.id)
         if self.op:
             if isinstance(self.error, Exception) and not isinstance(self.error, Cancelled) and not cut:
@@ -325,7 +328,7 @@ class Run(BaseRun):
         if isinstance(error, Cancelled):
             interrupted = isinstance(error, Interrupted) or self.tree.sync_calls.is_working(self.id)
             return entries.Abort(*spent, str(error), interrupted, error.by, cut=cut)
-        return failure(error, *spent, fault=freeze(error) if self.op else None, cut=cut)
+        return failure(error, *spent, fault=dump_error(error) if self.op else None, cut=cut)
 
     def _finish(self) -> None:
         self.listeners.clear()
@@ -337,13 +340,13 @@ class Run(BaseRun):
 
 
 def failure(
-    error: BaseException, usage: Usage, duration_ms: int, *, fault: Fault | None = None, cut: bool
+    error: BaseException, usage: Usage, duration_ms: int, *, fault: ErrorInfo | None = None, cut: bool
 ) -> entries.Error:
     """The entry that closes a run which has raised `error`."""
     return entries.Error(
         usage=usage,
         duration_ms=duration_ms,
-        error=located(error),
+        error=with_location(error),
         error_type=type(error).__name__,
         fault=fault,
         error_code=error.code if isinstance(error, AxonError) else "error",

@@ -26,11 +26,11 @@ class Scope(Struct, eq=False):
     step: str | None = None
     replay: "Replay | None" = None
     reason: str = ""  # Why the call was judged to have the effect that it has.
-    relays: bool = False
+    reentrant: bool = False
     for_model: bool = False  # The call's result goes straight to a model, and not to code.
     tasks: set["asyncio.Task[Any]"] = set()
     closed: bool = False
-    acted: bool = False
+    had_side_effect: bool = False
 
     def lineage(self) -> Iterator["Scope"]:
         scope: Scope | None = self
@@ -49,14 +49,14 @@ class Scope(Struct, eq=False):
 
     @property
     def is_opaque(self) -> bool:
-        return not self.run.plan.resumable or bool(self.within and not self.relays)
+        return not self.run.spec.resumable or bool(self.within and not self.reentrant)
 
-    def note_effect(self) -> None:
+    def note_side_effect(self) -> None:
         """Something was done or paid for, so no tool above this point may simply be tried again."""
         for scope in self.lineage():
-            scope.acted = True
+            scope.had_side_effect = True
 
-    async def proceed(self) -> None:
+    async def checkpoint(self) -> None:
         """Returns only if this code may start more work."""
         tree = self.run.tree
         if self.closed or self.run.stopped or tree.root.stopped:

@@ -8,7 +8,7 @@ from axon.core.entries import Entry, Usage
 from axon.core.errors import Cancelled
 from axon.runs.run import BaseRun
 from axon.runs.scope import CLEANUP_SECONDS, current_scope
-from axon.runs.subscription import Feed
+from axon.runs.subscription import Subscription
 
 T = TypeVar("T")
 
@@ -40,9 +40,9 @@ class Stream(Generic[T]):
     def __init__(self, run: BaseRun, *, live: bool = True) -> None:
         self.run = run
         self.run_id, self.thread_id = run.id, run.thread.id
-        self._record = Feed(run, deltas=False)
+        self._record = Subscription(run, deltas=False)
         self._entries: list[Entry] = []
-        self.feed = Feed(run) if live else self._record
+        self.feed = Subscription(run) if live else self._record
         self._interruption = Cancelled(f"The {run.kind} was interrupted.")
 
     @property
@@ -78,7 +78,7 @@ class Stream(Generic[T]):
         if self.run.error:
             scope = current_scope.get()
             if scope and (scope.closed or scope.run.tree.ending):  # The stop of the whole tree cannot be caught.
-                await scope.proceed()
+                await scope.checkpoint()
             raise self.run.error
 
 

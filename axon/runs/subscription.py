@@ -14,7 +14,7 @@ BACKLOG_BYTES = 4 << 20
 _ENTRY_BYTES = 150
 
 
-class Feed:
+class Subscription:
     """Never slows the run. A reader that falls far behind catches up from the log.
 
     The deltas that it gets of a message are always the message's beginning, with no gap.
@@ -31,8 +31,8 @@ class Feed:
         self._run, self._deltas = run, deltas
         self._position = after or 0
         self._weight = 0
-        self._behind = after is not None or run.has_past
-        self._retelling = deltas and after is None and run.has_past
+        self._behind = after is not None or run.is_resumed
+        self._retelling = deltas and after is None and run.is_resumed
         self._missed: set[str] = set()
         self._news = asyncio.Event()
         run.listeners.append(self._receive)

@@ -12,8 +12,8 @@ from axon.core import entries
 from axon.core.errors import AxonError, Parked, clip
 from axon.core.ids import lineage
 from axon.core.json import as_text
-from axon.policy.files import Places
-from axon.runs.durable.journal import Past
+from axon.policy.files import SystemPaths
+from axon.runs.durable.journal import SavedRun
 from axon.runs.host import Host
 from axon.runs.scope import Scope
 from axon.runs.sync_calls import SyncCalls
@@ -26,28 +26,33 @@ REST_SECONDS = 0.01
 GRACE_SECONDS = 2  # How long other branches may start new work while a call waits. A poller would never stop.
 
 
-class Tree:
+class RunTree:
     root: "Run"
 
     def __init__(
-        self, log: Log, setup: entries.Setup, pasts: dict[str, Past], places: Places, sync_calls: SyncCalls
+        self,
+        log: Log,
+        launch: entries.LaunchOptions,
+        saved_runs: dict[str, SavedRun],
+        paths: SystemPaths,
+        sync_calls: SyncCalls,
     ) -> None:
         self.sync_calls = sync_calls
         self.take_locks: Callable[[Run], Awaitable[None]] | None = None
         self.closing: dict[
             Run, Callable[[], None]
         ] = {}  # Cancelled runs that wait for a sync call, and how to close each.
-        self.log, self.setup, self.pasts, self.places = log, setup, pasts, places
+        self.log, self.launch, self.saved_runs, self.paths = log, launch, saved_runs, paths
         self.echo: Callable[[str], object] | None = None
         self.host: Host | None = None
-        self.on_approval: Callable[[Run, entries.Escalating], object] | None = None
+        self.on_approval: Callable[[Run, entries.ApprovalRequested], object] | None = None
         self.expires = 0.0
         self.halt: AxonError | None = None
         self.lost: AxonError | None = None
         # What must finish before the tree parks: tools, steps, model requests and plain scripts.
         self.working: set[object] = set()
         self.queued: set[Scope] = set()
-        self.waiting: dict[str, tuple[entries.Escalating, asyncio.Future[entries.Decision]]] = {}
+        self.waiting: dict[str, tuple[entries.ApprovalRequested, asyncio.Future[entries.Decision]]] = {}
         self.printed: deque[tuple[tuple[Scope, bool], str]] = deque()
         self.streaming: dict[str, tuple[Any, list[str]]] = {}  # Each message's first delta, and its text so far.
         self.unstored = self.emitted = 0
@@ -74,7 +79,7 @@ class Tree:
         if self.halt and not any(isinstance(token, Scope) and token.call_id for token in self.working):
             self.root.stop(self.halt)
 
-    async def await_decision(self, asked: entries.Escalating) -> entries.Decision:
+    async def await_decision(self, asked: entries.ApprovalRequested) -> entries.Decision:
         """It rarely returns: the tree parks, unless other work keeps it going until somebody decides."""
         assert asked.approval_id
         self.waiting[asked.approval_id] = asked, self.root.loop.create_future()
@@ -109,10 +114,10 @@ class Tree:
     @cached_property
     def _stopped_turns(self) -> dict[str, list[list[str]]]:
         found: dict[str, list[list[str]]] = {}
-        for id, past in self.pasts.items():
-            starts = [self.pasts[above].start for above in lineage(id)]
-            if past.messages and past.is_open and all(s and s.resumable and not s.within for s in starts):
-                found.setdefault(past.thread_id, []).append(lineage(id))
+        for id, saved in self.saved_runs.items():
+            starts = [self.saved_runs[above].start for above in lineage(id)]
+            if saved.messages and saved.is_open and all(s and s.resumable and not s.within for s in starts):
+                found.setdefault(saved.thread_id, []).append(lineage(id))
         return found
 
     def record_prints(self) -> None:
@@ -126,7 +131,7 @@ class Tree:
                 scope.run.append(entries.Printed(text, aside))
 
 
-def _parked(run_id: str, asks: list[entries.Escalating]) -> Parked:
+def _parked(run_id: str, asks: list[entries.ApprovalRequested]) -> Parked:
     asks.sort(key=lambda asked: (len(asked.call_id), asked.call_id))  # As they were made, not as they were stored.
     lines = [f"The run {run_id} is parked until somebody decides:"]
     for asked in asks[:20]:

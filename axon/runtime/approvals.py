@@ -7,17 +7,17 @@ from contextvars import Context
 
 from msgspec.structs import replace
 
-from axon.core.entries import Escalating
+from axon.core.entries import ApprovalRequested
 from axon.core.errors import AxonError, BudgetExceeded, Conflict, InputError
 from axon.core.ids import now_ms, root_of
 from axon.core.settings import Budget
-from axon.core.terminal import inert
-from axon.core.tracebacks import located
+from axon.core.terminal import escape_controls
+from axon.core.tracebacks import with_location
 from axon.runs.run import BaseRun, Run
 from axon.runtime import resume
-from axon.runtime.error_log import complain, report_failure
+from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.project import Project
-from axon.runtime.start_script import plan_script
+from axon.runtime.start_script import prepare_script
 from axon.runtime.supervisor import Origin, origin
 from axon.store import approvals
 from axon.store.log import Log
@@ -46,7 +46,7 @@ async def decide(
             release()
         raise
     release = release or await log.locks.acquire(root_id)
-    return resume.carry_on(project, root_id, release, force=force, if_decided=True)
+    return resume.resume_locked(project, root_id, release, force=force, if_decided=True)
 
 
 def expire(log: Log) -> None:
@@ -69,15 +69,15 @@ async def settle(project: Project, root_id: str) -> None:
 
     def start() -> BaseRun:
         origin.set(Origin(on_start=report_failure))
-        return resume.carry_on(project, root_id, release, force=False, if_decided=True)
+        return resume.resume_locked(project, root_id, release, force=False, if_decided=True)
 
     try:
         await Context().run(start).wait()
     except AxonError as error:
-        complain(f"Resuming {root_id}", error)
+        log_error(f"Resuming {root_id}", error)
 
 
-def notify(project: Project, run: Run, asked: Escalating) -> None:
+def notify(project: Project, run: Run, asked: ApprovalRequested) -> None:
     """Runs the notify script on its own, outside the run's thread, budget and policy layers."""
     name = project.settings.approvals.notify
     if name is None or (run.root.kind, run.root.name) == ("script", name):
@@ -87,7 +87,9 @@ def notify(project: Project, run: Run, asked: Escalating) -> None:
 
     def report(error: BaseException | None) -> None:
         if error:
-            sys.stderr.write(inert(project.secrets.hide(f"axon: The notify script failed: {located(error)}\n")))
+            sys.stderr.write(
+                escape_controls(project.secrets.redact(f"axon: The notify script failed: {with_location(error)}\n"))
+            )
 
     def ended(notice: BaseRun) -> None:
         late = AxonError(f"It was stopped after {NOTIFY_SECONDS} s, which is all that it may take. Make it do less.")
@@ -95,12 +97,12 @@ def notify(project: Project, run: Run, asked: Escalating) -> None:
 
     def start() -> None:
         declared = project.scripts.parameters(project.scripts.get(name)).named
-        plan = plan_script(project, name, {key: value for key, value in facts.items() if key in declared}, None)
+        spec = prepare_script(project, name, {key: value for key, value in facts.items() if key in declared}, None)
         notice = project.runs.start(
-            plan, replace(project.setup, limits=Budget(max_seconds=NOTIFY_SECONDS)), exempt=True
+            spec, replace(project.launch, limits=Budget(max_seconds=NOTIFY_SECONDS)), exempt=True
         )
-        project.errands.add(notice.done)
-        notice.done.add_done_callback(project.errands.discard)
+        project.background_runs.add(notice.done)
+        notice.done.add_done_callback(project.background_runs.discard)
         notice.done.add_done_callback(lambda _: ended(notice))
 
     try:

@@ -4,22 +4,24 @@ import sys
 
 from axon.core import tracebacks
 from axon.core.errors import ApprovalRequired, AxonError, Cancelled, Rejected
-from axon.core.terminal import inert, one_line
+from axon.core.terminal import escape_controls, one_line
 from axon.runs.run import Run
 from axon.runtime.project import Project
 
 
-def complain(subject: str, error: BaseException, verb: str = "failed") -> None:
+def log_error(subject: str, error: BaseException, verb: str = "failed") -> None:
     detail = (
-        f" {tracebacks.located(error)}\n" if isinstance(error, AxonError) else f"\n{tracebacks.author_traceback(error)}"
+        f" {tracebacks.with_location(error)}\n"
+        if isinstance(error, AxonError)
+        else f"\n{tracebacks.author_traceback(error)}"
     )
-    sys.stderr.write(Project.current().secrets.hide(f"axon: {one_line(subject)} {verb}:{inert(detail)}"))
+    sys.stderr.write(Project.current().secrets.redact(f"axon: {one_line(subject)} {verb}:{escape_controls(detail)}"))
 
 
 def report_failure(run: Run) -> None:
     def report(_: object) -> None:
         if run.error and not isinstance(run.error, Cancelled | ApprovalRequired | Rejected):
-            complain(
+            log_error(
                 f"The {run.kind} {run.name} ({run.id})", run.error, "was interrupted" if run.tree.lost else "failed"
             )
 

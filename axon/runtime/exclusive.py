@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from axon.core.entries import Setup
+from axon.core.entries import LaunchOptions
 from axon.core.errors import AlreadyRunning
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.store import approvals, queries
 from axon.store.log import Log
 
@@ -12,37 +12,37 @@ from axon.store.log import Log
 Settle = Callable[[str], Awaitable[None]]
 
 
-def lock_names(plan: Plan, principal: str, setup: Setup | None) -> tuple[str, ...]:
-    """The locks that a run needs. Only a root run has a `setup`."""
+def lock_names(spec: RunSpec, principal: str, launch: LaunchOptions | None) -> tuple[str, ...]:
+    """The locks that a run needs. Only a root run has a `launch`."""
     names = []
-    if setup and setup.lock:
-        names.append(f"only {setup.lock}")
-    elif setup and setup.exclusive:
-        names.append(f"only {plan.kind} {plan.name}")
-    if plan.exclusive:
-        names.append(f"exclusive {plan.name!r} for {principal!r}")
+    if launch and launch.lock:
+        names.append(f"only {launch.lock}")
+    elif launch and launch.exclusive:
+        names.append(f"only {spec.kind} {spec.name}")
+    if spec.exclusive:
+        names.append(f"exclusive {spec.name!r} for {principal!r}")
     return tuple(names)
 
 
-def check_free(log: Log, run_id: str, plan: Plan, setup: Setup) -> None:
+def check_free(log: Log, run_id: str, spec: RunSpec, launch: LaunchOptions) -> None:
     """Raises, before a resume writes anything, if another run has one of its locks.
 
     A run that is parked itself is not held up by other parked runs, or none of them could ever go on.
     """
     is_parked = bool(approvals.select(log, "a.root_id = ? AND open = 1", run_id))
-    for name in plan.locks:
+    for name in spec.locks:
         release = log.locks.attempt(name)
         if release:
             release()
         if release is None or (not is_parked and approvals.roots_holding(log, name)):
-            subject = setup.lock or plan.name
+            subject = launch.lock or spec.name
             raise AlreadyRunning(f"Another run of {subject!r} is going on. When it has ended: axon resume {run_id}")
 
 
 async def take_locks(run: Run, settle: Settle) -> None:
     """Takes the run's locks until it has ended. A new run that cannot have one is skipped."""
-    for name in run.plan.locks:
-        if run.has_past:
+    for name in run.spec.locks:
+        if run.is_resumed:
             _hold(run, await run.log.locks.acquire(name))
             continue
         for root_id in _parked_holders(run, name):
@@ -61,7 +61,7 @@ def _hold(run: Run, release: Callable[[], object]) -> None:
 
 def _parked_holders(run: Run, name: str) -> list[str]:
     holders = set(approvals.roots_holding(run.log, name))
-    if run.plan.exclusive:  # One that parked before its script was made EXCLUSIVE counts too.
+    if run.spec.exclusive:  # One that parked before its script was made EXCLUSIVE counts too.
         holders.update(queries.roots_parked_in(run.log, run.name, run.thread.principal))
     return sorted(holders - {run.root.id})
 
@@ -75,4 +75,4 @@ def _skip_if_parked(run: Run, name: str) -> None:
 
 
 def _subject(run: Run) -> str:
-    return (run.tree.setup.lock if run is run.root else None) or run.name
+    return (run.tree.launch.lock if run is run.root else None) or run.name

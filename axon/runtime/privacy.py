@@ -8,9 +8,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from axon.core.entries import Setup
-from axon.core.json import plain
-from axon.runs.run import Plan
+from axon.core.entries import LaunchOptions
+from axon.core.json import to_jsonable
+from axon.runs.run import RunSpec
 from axon.runs.scope import Scope
 from axon.store import queries
 from axon.store.log import Log, Thread
@@ -43,33 +43,35 @@ def normalize(text: str) -> str:
     return " ".join(text.split())
 
 
-def remember_own_words(setup: Setup, plan: Plan, sender: Sender | None) -> Setup:
+def remember_own_words(launch: LaunchOptions, spec: RunSpec, sender: Sender | None) -> LaunchOptions:
     """Notes which of a script's arguments its principal wrote, since a resume no longer has the HTTP request."""
-    if sender is None or plan.kind != "script":
-        return setup
-    digests = {_digest(text) for text in strings_in(plain(plan.args)) if sender.wrote(text)}
-    return replace(setup, own_words=tuple(sorted(digests)))
+    if sender is None or spec.kind != "script":
+        return launch
+    digests = {_digest(text) for text in strings_in(to_jsonable(spec.args)) if sender.wrote(text)}
+    return replace(launch, own_words=tuple(sorted(digests)))
 
 
-def is_own(text: str, setup: Setup, sender: Sender | None) -> bool:
+def is_own(text: str, launch: LaunchOptions, sender: Sender | None) -> bool:
     """Whether the principal wrote the text."""
-    if setup.own_words and _digest(text) in setup.own_words:
+    if launch.own_words and _digest(text) in launch.own_words:
         return True
     return sender is not None and sender.wrote(text)
 
 
-def is_concealed(plan: Plan, thread: Thread, above: Scope | None, setup: Setup, sender: Sender | None) -> bool:
+def is_concealed(
+    spec: RunSpec, thread: Thread, above: Scope | None, launch: LaunchOptions, sender: Sender | None
+) -> bool:
     """Whether a run is the project's own business. All that is below such a run is hidden with it."""
-    if plan.fresh:
+    if spec.fresh:
         return True
     if above and (above.call_id or above.run.kind != "script"):
         return True
-    if plan.message is None or plan.message.from_user:
+    if spec.message is None or spec.message.from_user:
         return False
     # The reply to a prompt of the project's is meant for the principal, unless it is given in a side thread.
-    is_aside = thread.id != above.run.root.thread.id if above else plan.thread is not None
-    name = plan.thread or thread.name or thread.id
-    return is_aside and not is_own(name, setup, sender)
+    is_aside = thread.id != above.run.root.thread.id if above else spec.thread is not None
+    name = spec.thread or thread.name or thread.id
+    return is_aside and not is_own(name, launch, sender)
 
 
 def visitor_thread(log: Log, visit: str, name: str) -> Thread:

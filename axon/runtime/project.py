@@ -20,24 +20,24 @@ from axon.catalog.prompts import Prompts
 from axon.catalog.scripts import Scripts
 from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
-from axon.core.entries import Escalating, Setup
+from axon.core.entries import ApprovalRequested, LaunchOptions
 from axon.core.env import VARIABLE
-from axon.core.errors import ConfigError, Interrupted, hiders
+from axon.core.errors import ConfigError, Interrupted, redactors
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Settings
 from axon.engines.base import Engine
 from axon.gate.gate import Gate
 from axon.models.registry import Models
-from axon.policy.files import Places, inside
+from axon.policy.files import SystemPaths, inside
 from axon.policy.rules import Layer
-from axon.runs.durable.replay import Op
+from axon.runs.durable.replay import Claim
 from axon.runs.host import Host
 from axon.runs.patches import stdio
 from axon.runs.patches import tasks as exits
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.runs.scope import current_scope
 from axon.runs.stream import Result, drain
-from axon.runtime.supervisor import OPERATOR, Runs, origin
+from axon.runtime.supervisor import OPERATOR, Supervisor, origin
 from axon.store import switches
 from axon.store.backends.connect import connect
 from axon.store.log import Log
@@ -88,14 +88,14 @@ class Project:
         self.state = Path(state or (found / ".agent" if found else user_folder("STATE"))).expanduser().resolve()
         self.engine = None if isinstance(model, str) else model
         named = model if isinstance(model, str) else None
-        places = folders(Path(agents).resolve() if agents else None, found, None if alone else cwd)
+        paths = folders(Path(agents).resolve() if agents else None, found, None if alone else cwd)
         workdir = str(Path(workdir).resolve()) if workdir else None
-        self.setup = Setup(workdir, named, any_lifecycle, cwd=str(cwd), agents=places, root=str(found or ""))
+        self.launch = LaunchOptions(workdir, named, any_lifecycle, cwd=str(cwd), agents=paths, root=str(found or ""))
         self.database_url, self._may_share = "", self.exists and not state
-        self.errands: set[asyncio.Future[None]] = set()  # Runs that must end before the project closes.
+        self.background_runs: set[asyncio.Future[None]] = set()  # Runs that must end before the project closes.
         self._code = code
         self.owns_process = False
-        self.runs_things = (
+        self.validate_on_open = (
             True  # One that is only looked at opens in spite of a bad rule, which is then easier to mend.
         )
         self.secrets = Secrets()
@@ -122,21 +122,21 @@ class Project:
 
     async def __aexit__(self, *_: object) -> None:
         async with self._cleanup:
-            if self.errands:
-                await asyncio.wait(self.errands)
+            if self.background_runs:
+                await asyncio.wait(self.background_runs)
             if "runs" in vars(self):
                 await self.runs.stop_all(Interrupted("The project was closed."))
 
     def _load(self, cleanup: AsyncExitStack) -> None:
         from axon.runtime.start_script import define_args
-        from axon.runtime.tool_proxy import Bound, for_prompt, gated, route, tool_globals
+        from axon.runtime.tool_proxy import ToolProxy, for_prompt, gated, route, tool_globals
 
         cleanup.enter_context(chdir(self.root))
         self.loop = asyncio.get_running_loop()
-        cleanup.enter_context(exits.contained(self.loop))
+        cleanup.enter_context(exits.install_task_factory(self.loop))
         cleanup.callback(stdio.restore)
-        hiders.append(self.secrets.hide)
-        cleanup.callback(hiders.clear)
+        redactors.append(self.secrets.redact)
+        cleanup.callback(redactors.clear)
         # With no project, whatever lies in the caller's folder is nobody's to load.
         home = self.root if self.exists else self.state / "no-project"
         dotenv = read_env(home / ".env")
@@ -161,14 +161,14 @@ class Project:
         self.globals.add({"axon": axon, "define_args": define_args, GATED: partial(gated, self.tools)})
         self.globals.add({name: partial(_late, name) for name in ROUTE_GLOBALS})
         self.globals.add(tool_globals(self.tools))
-        parts = self.setup, self.tools, self.prompts, self.skills, self.modules, self.secrets
+        parts = self.launch, self.tools, self.prompts, self.skills, self.modules, self.secrets
         self.agents = Agents(self.root if self.exists else None, self.settings, where, *parts)
-        self.globals.add({name: Bound(name, self.tools.by_id) for name in self.tools.servers})
+        self.globals.add({name: ToolProxy(name, self.tools.by_id) for name in self.tools.servers})
         cleanup.push_async_callback(close_all, self.agents.servers)
         self.histories = Histories()
         hook = cache(lambda: policy.load_hook(home, self.globals))
         self.gate = Gate(hook, self.settings.retry, self.modules.disabled)
-        if self.runs_things:
+        if self.validate_on_open:
             self.check()
         for name, fake in self._fakes.items():
             self.tools.find(name).body = fake
@@ -178,7 +178,7 @@ class Project:
         self.agents.check(self.settings.policy, self.where)
         if notify := self.settings.approvals.notify:
             try:
-                self.scripts.shelf.find(notify)
+                self.scripts.index.find(notify)
             except ConfigError as error:
                 raise ConfigError(f"{self.where(('approvals', 'notify'))}: {error}") from None
 
@@ -194,31 +194,33 @@ class Project:
         self._cleanup.callback(log.close)
         return log
 
-    def here(self, setup: Setup) -> Setup:
+    def here(self, launch: LaunchOptions) -> LaunchOptions:
         """How a run was started, with the project's own folders where they are for this process."""
         workdir, agents = (
-            setup.workdir and self.moved(setup.workdir, setup),
-            [self.moved(at, setup) for at in setup.agents],
+            launch.workdir and self.moved(launch.workdir, launch),
+            [self.moved(at, launch) for at in launch.agents],
         )
         return replace(
-            setup, workdir=workdir, cwd=self.moved(setup.cwd, setup), agents=tuple(agents), root=self.setup.root
+            launch, workdir=workdir, cwd=self.moved(launch.cwd, launch), agents=tuple(agents), root=self.launch.root
         )
 
-    def moved(self, path: str, setup: Setup | None) -> str:
+    def moved(self, path: str, launch: LaunchOptions | None) -> str:
         return (
-            f"{self.root}{path.removeprefix(setup.root)}" if setup and setup.root and inside(path, setup.root) else path
+            f"{self.root}{path.removeprefix(launch.root)}"
+            if launch and launch.root and inside(path, launch.root)
+            else path
         )
 
     @cached_property
-    def places(self) -> Places:
+    def paths(self) -> SystemPaths:
         private = (str(self.state), str(user_folder("STATE")), str(user_folder("CONFIG")))
         modules = [str(module.folder) for module in self.modules.all.values()] if self._code else []
-        return Places(
+        return SystemPaths(
             project=str(self.root) if self.exists else None,
             private=private,
             home=os.path.realpath(os.path.expanduser("~")),
             command_records=str(command_records()),
-            loaded=(*modules, *self.setup.agents),
+            loaded=(*modules, *self.launch.agents),
         )
 
     def stack(self, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
@@ -226,8 +228,8 @@ class Project:
         return (Layer("axon.toml", self.settings.policy), *layers) if self.exists or not layers else layers
 
     @cached_property
-    def runs(self) -> Runs:
-        runs = Runs(self.log, self.settings, self.places, self.stack, self._notify, self._settle)
+    def runs(self) -> Supervisor:
+        runs = Supervisor(self.log, self.settings, self.paths, self.stack, self._notify, self._settle)
         self._cleanup.callback(vars(self).pop, "runs", None)
         runs.host = self.host
         if self.settings.otel.enabled or (self.settings.otel.enabled is None and any(map(os.getenv, _COLLECTORS))):
@@ -235,18 +237,18 @@ class Project:
 
             runs.observers += filter(None, [otel.observer(self.settings.otel, self.root.name, self._cleanup)])
         if self.is_shared:
-            from axon.store.backends.postgres_notify import Relay
+            from axon.store.backends.postgres_notify import PgPubSub
 
-            runs.relay = Relay(self.log.database)  # type: ignore[arg-type]
+            runs.relay = PgPubSub(self.log.database)  # type: ignore[arg-type]
             self._cleanup.callback(runs.relay.close)
         return runs
 
-    def start(self, plan: Plan, op: Op | None = None) -> Run:
-        return self.on_loop().runs.start(plan, self.current_setup(), op)
+    def start(self, spec: RunSpec, op: Claim | None = None) -> Run:
+        return self.on_loop().runs.start(spec, self.current_launch(), op)
 
-    def current_setup(self) -> Setup:
+    def current_launch(self) -> LaunchOptions:
         scope = current_scope.get()
-        return scope.run.tree.setup if scope else origin.get().setup or self.setup
+        return scope.run.tree.launch if scope else origin.get().launch or self.launch
 
     async def approve(
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
@@ -276,7 +278,7 @@ class Project:
 
         await settle(self, root_id)
 
-    def _notify(self, run: Run, asked: Escalating) -> None:
+    def _notify(self, run: Run, asked: ApprovalRequested) -> None:
         from axon.runtime.approvals import notify
 
         notify(self, run, asked)

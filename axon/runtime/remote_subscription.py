@@ -10,27 +10,27 @@ from msgspec.structs import replace
 from axon.core.entries import Entry, Text
 from axon.core.errors import StoreError
 from axon.core.ids import root_of
-from axon.core.states import GOING
-from axon.runtime.supervisor import Runs
+from axon.core.states import ACTIVE
+from axon.runtime.supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from axon.store.backends.postgres_notify import Piece
+    from axon.store.backends.postgres_notify import DeltaChunk
 
 POLL_SECONDS = 0.1
 RELAYED_POLL_SECONDS = 1  # With news coming, a look is only for a process that has died.
 MOST_UNREAD = 4000
 
 
-class LogFeed:
+class RemoteSubscription:
     """On Postgres it has deltas too: of each message whose beginning it heard, and then all of that message."""
 
-    def __init__(self, runs: Runs, run_id: str, after: int, *, deltas: bool) -> None:
+    def __init__(self, runs: Supervisor, run_id: str, after: int, *, deltas: bool) -> None:
         self.ready: deque[Entry] = deque()
         self.run_id = run_id
         self._runs, self._position, self._relay = runs, after, runs.relay
         self._start, self._deltas = after, deltas
         self._news = asyncio.Event()
-        self._pieces: deque[Piece] = deque(maxlen=MOST_UNREAD)
+        self._pieces: deque[DeltaChunk] = deque(maxlen=MOST_UNREAD)
         self._begun: dict[str, tuple[Any, int]] = {}  # A delta of each message, and how much of it has been given.
         self._ended: set[str] = set()
         if self._relay:
@@ -41,7 +41,7 @@ class LogFeed:
         while not self.ready:
             self._news.clear()
             with suppress(StoreError) if self._relay else nullcontext():  # The run may outlast a restart of Postgres.
-                is_going = self._runs.status(self.run_id) in GOING
+                is_going = self._runs.status(self.run_id) in ACTIVE
                 if self._read():
                     continue
                 if not is_going:
@@ -59,7 +59,7 @@ class LogFeed:
             self._relay.leave(root_of(self.run_id), self._hear)
         self.ready.clear()
 
-    def _hear(self, piece: "Piece | None") -> None:
+    def _hear(self, piece: "DeltaChunk | None") -> None:
         """Pieces lag behind the log. One from before the reader's start may be of a message that it has whole."""
         if piece and self._deltas and piece.after >= self._start and piece.delta.id.startswith(f"{self.run_id}."):
             self._pieces.append(piece)

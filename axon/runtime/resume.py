@@ -4,20 +4,20 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from axon.core.entries import Setup
+from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError, Conflict
 from axon.core.ids import root_of
 from axon.core.settings import Budget
 from axon.core.tracebacks import shorten
 from axon.runs.durable import journal
-from axon.runs.durable.journal import Past
+from axon.runs.durable.journal import SavedRun
 from axon.runs.durable.recovery import close_abandoned
-from axon.runs.finished import Recalled
-from axon.runs.run import BaseRun, Plan
+from axon.runs.finished import FinishedRun
+from axon.runs.run import BaseRun, RunSpec
 from axon.runtime.project import Project
-from axon.runtime.start_script import plan_script
-from axon.runtime.start_turn import plan_resumed_turn
-from axon.runtime.tool_proxy import plan_call
+from axon.runtime.start_script import prepare_script
+from axon.runtime.start_turn import prepare_resumed_turn
+from axon.runtime.tool_proxy import prepare_call
 from axon.store import approvals, queries
 from axon.store.backends.locks import Release
 from axon.store.log import Thread
@@ -29,10 +29,10 @@ def resume(project: Project, run_id: str, *, force: bool = False, limits: Budget
     release = project.log.locks.attempt(root_id)
     if release is None:
         raise Conflict(f"The run {root_id} is going on, in this or another process.")
-    return carry_on(project, root_id, release, force=force, limits=limits)
+    return resume_locked(project, root_id, release, force=force, limits=limits)
 
 
-def carry_on(
+def resume_locked(
     project: Project,
     root_id: str,
     release: Release,
@@ -51,35 +51,37 @@ def carry_on(
         stack.callback(tuple if keep_lock else release)
         log.migrate()
         close_abandoned(log, root_id)
-        pasts = read(project, root_id)
+        saved_runs = read(project, root_id)
         if if_decided and not approvals.has_unused(log, root_id):  # Its owner got there first.
-            return Recalled(log, root_id, pasts[root_id], lambda output: output)
-        plan, setup = prepare(project, root_id, pasts, force)
+            return FinishedRun(log, root_id, saved_runs[root_id], lambda output: output)
+        spec, launch = prepare(project, root_id, saved_runs, force)
         row = queries.run(log, root_id)
         stack.pop_all()
-    setup = replace(setup, limits=setup.limits.overridden(limits))
-    pasts = pasts if pasts[root_id].has_begun else {}
-    return project.runs.own(root_id, plan, Thread(row.thread_id, row.principal), setup, pasts, release)
+    launch = replace(launch, limits=launch.limits.overridden(limits))
+    saved_runs = saved_runs if saved_runs[root_id].has_begun else {}
+    return project.runs.own(root_id, spec, Thread(row.thread_id, row.principal), launch, saved_runs, release)
 
 
-def read(project: Project, root_id: str, *, reveal: bool = True) -> dict[str, Past]:
+def read(project: Project, root_id: str, *, reveal: bool = True) -> dict[str, SavedRun]:
     return journal.read(project.log.read_tree(root_id, reveal=reveal))
 
 
-def prepare(project: Project, root_id: str, pasts: dict[str, Past], force: bool) -> tuple[Plan, Setup]:
+def prepare(
+    project: Project, root_id: str, saved_runs: dict[str, SavedRun], force: bool
+) -> tuple[RunSpec, LaunchOptions]:
     """Raises if the run cannot go on."""
-    journal.reopen(pasts, root_id)
-    past = pasts[root_id]
-    start = past.start
-    assert start and start.setup
-    if past.end and not past.end.cut:
-        raise Conflict(f"The run {root_id} has come to its own end ({past.end.status}). Start a new one.")
-    setup, is_new = project.here(start.setup), past.queued is not None and not past.has_begun
-    if is_new and not setup.model:  # A worker's --model.
-        setup = replace(setup, model=project.setup.model)
+    journal.reopen(saved_runs, root_id)
+    saved = saved_runs[root_id]
+    start = saved.start
+    assert start and start.launch
+    if saved.end and not saved.end.cut:
+        raise Conflict(f"The run {root_id} has come to its own end ({saved.end.status}). Start a new one.")
+    launch, is_new = project.here(start.launch), saved.queued is not None and not saved.has_begun
+    if is_new and not launch.model:  # A worker's --model.
+        launch = replace(launch, model=project.launch.model)
     if not start.resumable and not is_new:
         raise Conflict(f"The run {root_id} cannot be resumed: only turns, single calls and DURABLE scripts can.")
-    for each in pasts.values():
+    for each in saved_runs.values():
         if each.start and each.start.source and not force and not is_new and each.is_open:
             script = project.scripts.get(each.start.name)
             if script.digest != each.start.source:
@@ -88,10 +90,10 @@ def prepare(project: Project, root_id: str, pasts: dict[str, Past], force: bool)
                     f"Restore it, pass --force to go on with the new code, or: axon cancel {root_id}"
                 )
     if start.kind == "turn":
-        return plan_resumed_turn(project, past, setup), setup
+        return prepare_resumed_turn(project, saved, launch), launch
     if start.kind == "tool":
-        return plan_call(project, project.tools.by_id(start.name), start.args), setup
-    plan = plan_script(project, start.name, start.args, None)
-    if not plan.resumable and not is_new:
+        return prepare_call(project, project.tools.by_id(start.name), start.args), launch
+    spec = prepare_script(project, start.name, start.args, None)
+    if not spec.resumable and not is_new:
         raise ConfigError(f"The script {start.name!r} is no longer DURABLE, so it would repeat what it has done.")
-    return plan, setup
+    return spec, launch

@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 from axon.catalog.imports import load_failure, module_for
 from axon.catalog.script_source import Script
 from axon.contracts.parameters import Parameters
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.errors import ConfigError, InputError, ScriptExit
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.tracebacks import shorten
 from axon.gate import approval
 from axon.runs.durable.replay import Replay
 from axon.runs.patches.tasks import TaskExit, unwrap
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.runs.scope import current_scope
 from axon.runtime.project import Project
-from axon.runtime.tool_proxy import Bound
+from axon.runtime.tool_proxy import ToolProxy
 
 T = TypeVar("T")
 
 
-def plan_script(project: Project, name: str, args: Mapping[str, Any] | None, thread: str | None) -> Plan:
+def prepare_script(project: Project, name: str, args: Mapping[str, Any] | None, thread: str | None) -> RunSpec:
     script = project.scripts.get(name)
     if args is not None and not isinstance(args, Mapping):
         raise InputError(f"The arguments of script {name!r} must be a mapping of names to values.")
@@ -31,7 +31,7 @@ def plan_script(project: Project, name: str, args: Mapping[str, Any] | None, thr
     _validate(script, project.scripts.parameters(script), given)
     # A tool that it names and that cannot load should stop it now, not after a paid request.
     for free in sorted(script.free_names):
-        if not isinstance(project.globals.names.get(free), Bound):
+        if not isinstance(project.globals.names.get(free), ToolProxy):
             continue
         if free in project.tools.servers or project.tools.exported(free) or free in project.tools.modules:
             project.gate.load_hook()
@@ -39,8 +39,8 @@ def plan_script(project: Project, name: str, args: Mapping[str, Any] | None, thr
             del project.globals.names[free]
     source = script.digest if script.durable else None
     if script.durable:  # A resume has only the JSON form, so the first run gets that too.
-        _validate(script, project.scripts.parameters(script), given := plain(given))
-    return Plan(
+        _validate(script, project.scripts.parameters(script), given := to_jsonable(given))
+    return RunSpec(
         "script",
         script.name,
         _Body(project, script, given),
@@ -56,14 +56,14 @@ def decode_output(project: Project, name: str, data: Any) -> Any:
     """What a script returned, as a durable parent gets it."""
     try:
         return project.scripts.returns(project.scripts.get(name)).decode(data)
-    except Mismatch as error:
+    except ValidationError as error:
         raise ConfigError(f"What script {name!r} returned does not come back from JSON as its type: {error}.") from None
 
 
 def define_args(kind: type[T]) -> T:
     """The running script's arguments, as a dataclass, TypedDict, msgspec Struct or pydantic model."""
     scope = current_scope.get()
-    body = scope.run.plan.body if scope and not scope.call_id else None
+    body = scope.run.spec.body if scope and not scope.call_id else None
     if not isinstance(body, _Body):
         raise ConfigError("define_args works only in a script.")
     if not isinstance(kind, type):
@@ -83,9 +83,9 @@ class _Body:
 
     async def __call__(self, run: Run) -> Any:
         if not self.script.durable:
-            if run.has_past and run.scope.parent:
-                await approval.before_repeating(run.scope.parent, run.id, f"script {run.name}", plain(self.given))
-            with run.tree.work(run.scope):
+            if run.is_resumed and run.scope.parent:
+                await approval.before_repeating(run.scope.parent, run.id, f"script {run.name}", to_jsonable(self.given))
+            with run.tree.busy(run.scope):
                 return await self._execute(run)
         replay = run.scope.replay = Replay(run)
         try:
@@ -137,5 +137,5 @@ class _Body:
 def _validate(script: Script, parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return parameters.validate(given)
-    except Mismatch as error:
+    except ValidationError as error:
         raise InputError(f"Bad call to script {script.name!r}: {error}") from None

@@ -10,21 +10,21 @@ from msgspec.structs import replace
 
 from axon.catalog.agents import find_skill
 from axon.contracts.parse import parse
-from axon.contracts.validator import Shape, shape_of
-from axon.core.entries import Setup, UserMessage
+from axon.contracts.validator import Validator, validator_for
+from axon.core.entries import LaunchOptions, UserMessage
 from axon.core.errors import ConfigError, Conflict, InputError, clip, suggest
 from axon.core.settings import Params, Policy
 from axon.models.registry import Model
-from axon.policy.files import Site
+from axon.policy.files import Workspace
 from axon.policy.rules import Layer
-from axon.runs.durable.journal import Past
-from axon.runs.run import Plan
+from axon.runs.durable.journal import SavedRun
+from axon.runs.run import RunSpec
 from axon.runs.scope import current_scope
 from axon.runtime.attachments import Source, attach
 from axon.runtime.privacy import is_own
 from axon.runtime.project import Project
 from axon.runtime.supervisor import MAX_DEPTH, origin
-from axon.turn.agent import Profile
+from axon.turn.agent import LoadedAgent
 from axon.turn.loop import TurnLoop
 
 Text = str | Sequence[str]
@@ -50,42 +50,44 @@ def prepare_turn(project: Project, prompt: Text, output: Any, options: Options) 
         raise ConfigError(f"A request cannot be both fresh and in the thread {thread!r}. Drop one of the two.")
     if isinstance(output, dict | list | str):
         raise ConfigError(f"output= takes a type, such as a dataclass, and not {clip(repr(output), 60)}.")
-    shape = None if output is None else shape_of(output)
-    setup = project.current_setup()
+    shape = None if output is None else validator_for(output)
+    launch = project.current_launch()
     message = _message(prompt, options.get("attachments") or (), shape)
-    return _loop(project, setup, _attributed(message, options.get("from_user"), setup), shape, options)
+    return _loop(project, launch, _attributed(message, options.get("from_user"), launch), shape, options)
 
 
-def _attributed(message: UserMessage, from_user: bool | None, setup: Setup) -> UserMessage:
+def _attributed(message: UserMessage, from_user: bool | None, launch: LaunchOptions) -> UserMessage:
     """Marks what the principal wrote. Files count as its own only if the request says so."""
     if from_user is None:
-        return replace(message, from_user=is_own(message.content, setup, origin.get().sender))
+        return replace(message, from_user=is_own(message.content, launch, origin.get().sender))
     if not isinstance(from_user, bool):
         raise ConfigError(f"from_user= takes True or False, and not {clip(repr(from_user), 60)}.")
     return replace(message, from_user=from_user, files_from_user=from_user)
 
 
-def plan_resumed_turn(project: Project, past: Past, setup: Setup) -> Plan:
+def prepare_resumed_turn(project: Project, saved: SavedRun, launch: LaunchOptions) -> RunSpec:
     """The type of its `output=` went with the process that asked, so any JSON will do now."""
-    assert past.start
-    if not (message := past.messages[0] if past.messages else past.queued and past.queued.message):
+    assert saved.start
+    if not (message := saved.messages[0] if saved.messages else saved.queued and saved.queued.message):
         raise Conflict("That turn was stopped before its message was stored. Send the message again.")
-    options = dict(past.start.args or {})
+    options = dict(saved.start.args or {})
     params = options.pop("params", None)
-    options["agent"] = past.start.name
-    if site := options.pop("site", None):
-        setup = replace(setup, workdir=project.moved(site[0], past.start.setup))
-    loop = _loop(project, setup, message, shape_of(Any) if message.schema else None, options)  # type: ignore[arg-type]
-    return (replace(loop, params=msgspec.convert(params, Params)) if params else loop).plan()
+    options["agent"] = saved.start.name
+    if workspace := options.pop("site", None):
+        launch = replace(launch, workdir=project.moved(workspace[0], saved.start.launch))
+    loop = _loop(project, launch, message, validator_for(Any) if message.schema else None, options)  # type: ignore[arg-type]
+    return (replace(loop, params=msgspec.convert(params, Params)) if params else loop).spec()
 
 
-def _loop(project: Project, setup: Setup, message: UserMessage, shape: Shape | None, options: Options) -> TurnLoop:
-    agent = project.agents.get(options.get("agent"), setup)
-    models = models_of(project, agent, options.get("model") or setup.model)
+def _loop(
+    project: Project, launch: LaunchOptions, message: UserMessage, shape: Validator | None, options: Options
+) -> TurnLoop:
+    agent = project.agents.get(options.get("agent"), launch)
+    models = models_of(project, agent, options.get("model") or launch.model)
     for file in message.attachments:
         if file.media_type in models[0].unreadable:
             raise InputError(f"{models[0].name} cannot read {file.name}. Attach it as PNG or JPEG, or send its text.")
-    loop = build(project, agent, setup, models, message, shape, options)
+    loop = build(project, agent, launch, models, message, shape, options)
     for member in agent.team[1:]:
         _sub_agent(loop, member, message, 0)
     return loop
@@ -93,11 +95,11 @@ def _loop(project: Project, setup: Setup, message: UserMessage, shape: Shape | N
 
 def build(
     project: Project,
-    agent: Profile,
-    setup: Setup,
+    agent: LoadedAgent,
+    launch: LaunchOptions,
     models: list[Model],
     message: UserMessage,
-    shape: Shape | None,
+    shape: Validator | None,
     options: Options,
     levels: int = MAX_DEPTH,
 ) -> TurnLoop:
@@ -110,7 +112,11 @@ def build(
         project.agents.check(policy, lambda _: "policy=")
         layers += (Layer("the request's policy", policy),)
     scope = current_scope.get()
-    budgets = [project.settings.budget, agent.settings.budget, *(m.limits for m in (scope.run.meters if scope else ()))]
+    budgets = [
+        project.settings.budget,
+        agent.settings.budget,
+        *(m.limits for m in (scope.run.budgets if scope else ())),
+    ]
     for model in models:
         if not model.price.known and any(budget.max_cost_usd for budget in budgets):
             raise ConfigError(
@@ -118,25 +124,31 @@ def build(
                 f'dollars for a million tokens:\n  [prices]\n  "{model.name}" = {{ input = 1.0, output = 5.0 }}'
             )
     named = options.get("skill")
-    skill = find_skill(named, [Path(setup.cwd), agent.home, agent.home / "src"], "--skill") if named else agent.skill
-    above = scope.run.site if scope else Site(setup.workdir or str(project.root if project.exists else setup.cwd))
-    site = agent.site(above, pinned=bool(setup.workdir), skill=skill)
-    facts = agent.settings.params, layers, dict(options), site, skill
+    skill = find_skill(named, [Path(launch.cwd), agent.home, agent.home / "src"], "--skill") if named else agent.skill
+    above = (
+        scope.run.workspace
+        if scope
+        else Workspace(launch.workdir or str(project.root if project.exists else launch.cwd))
+    )
+    workspace = agent.workspace(above, pinned=bool(launch.workdir), skill=skill)
+    facts = agent.settings.params, layers, dict(options), workspace, skill
     loop = TurnLoop(project, agent, models, message, shape, *facts, None, agent.settings.memory.enabled)
     if agent.sub_agents and (levels := min(levels, agent.settings.sub_agents_config.max_depth or DEFAULT_DEPTH)):
-        loop.plan_sub_agent = lambda other, task: _sub_agent(loop, other, _message(task, (), None), levels - 1).plan()
+        loop.prepare_sub_agent = lambda other, task: _sub_agent(
+            loop, other, _message(task, (), None), levels - 1
+        ).spec()
     return loop
 
 
-def _sub_agent(caller: TurnLoop, agent: Profile, message: UserMessage, levels: int) -> TurnLoop:
+def _sub_agent(caller: TurnLoop, agent: LoadedAgent, message: UserMessage, levels: int) -> TurnLoop:
     """It keeps a model of its own, and a workdir of its own, whatever the command line says."""
     project, settings = caller.project, agent.settings
-    chosen = project.current_setup().model if settings.model in (None, project.settings.model) else None
+    chosen = project.current_launch().model if settings.model in (None, project.settings.model) else None
     models = models_of(project, agent, chosen) if settings.model else list(caller.models)
-    return build(project, agent, replace(agent.setup, workdir=None), models, message, None, {}, levels)
+    return build(project, agent, replace(agent.launch, workdir=None), models, message, None, {}, levels)
 
 
-def _message(prompt: Text, sources: Sequence[Source], shape: Shape | None) -> UserMessage:
+def _message(prompt: Text, sources: Sequence[Source], shape: Validator | None) -> UserMessage:
     parts = prompt if isinstance(prompt, list | tuple) else [prompt]
     for part in parts:
         if not isinstance(part, str):
@@ -149,7 +161,7 @@ def _message(prompt: Text, sources: Sequence[Source], shape: Shape | None) -> Us
     return UserMessage(text, attachments, shape.schema if shape else None)
 
 
-def models_of(project: Project, agent: Profile, chosen: str | None) -> list[Model]:
+def models_of(project: Project, agent: LoadedAgent, chosen: str | None) -> list[Model]:
     if project.engine:
         return [Model.of("scripted", project.engine)]
     if chosen:

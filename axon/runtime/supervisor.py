@@ -11,30 +11,30 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from axon.core.entries import Escalating, Queued, Setup
+from axon.core.entries import ApprovalRequested, LaunchOptions, Queued
 from axon.core.errors import AxonError, Busy, Cancelled, ConfigError, Conflict, StoreError
 from axon.core.ids import new_id, root_of
 from axon.core.settings import Settings, read_duration
-from axon.core.states import UNFINISHED
-from axon.policy.files import Places
+from axon.core.states import NON_TERMINAL
+from axon.policy.files import SystemPaths
 from axon.policy.rules import Layer
-from axon.runs.durable.journal import Past
+from axon.runs.durable.journal import SavedRun
 from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover_run
-from axon.runs.durable.replay import Op
+from axon.runs.durable.replay import Claim
 from axon.runs.host import Host
 from axon.runs.patches import stdio
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.runs.scope import CLEANUP_SECONDS, Scope, current_scope
 from axon.runs.sync_calls import SyncCalls
-from axon.runs.tree import Tree
+from axon.runs.tree import RunTree
 from axon.runtime import exclusive, privacy
 from axon.store import approvals, queries
 from axon.store.backends.locks import Release
-from axon.store.detached_writer import Scribe
+from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Log, Thread
 
 if TYPE_CHECKING:
-    from axon.store.backends.postgres_notify import Relay
+    from axon.store.backends.postgres_notify import PgPubSub
 
 OPERATOR = "operator"
 MAX_DEPTH = 8
@@ -47,7 +47,7 @@ class Origin(Struct, frozen=True):
     principal: str = OPERATOR
     thread: Thread | None = None
     on_start: Callable[[Run], object] | None = None
-    setup: Setup | None = None
+    launch: LaunchOptions | None = None
     echo: Callable[[str], object] | None = None
     host: Host | None = None
     sender: privacy.Sender | None = None
@@ -56,20 +56,20 @@ class Origin(Struct, frozen=True):
 origin: ContextVar[Origin] = ContextVar("axon.origin", default=Origin())  # noqa: B039 - It is frozen.
 
 
-def _with_privacy(plan: Plan, thread: Thread, above: Scope | None, setup: Setup) -> Plan:
+def _with_privacy(spec: RunSpec, thread: Thread, above: Scope | None, launch: LaunchOptions) -> RunSpec:
     if thread.principal == OPERATOR:
-        return plan
-    return replace(plan, concealed=privacy.is_concealed(plan, thread, above, setup, origin.get().sender))
+        return spec
+    return replace(spec, concealed=privacy.is_concealed(spec, thread, above, launch, origin.get().sender))
 
 
-class Runs:
+class Supervisor:
     def __init__(
         self,
         log: Log,
         settings: Settings,
-        places: Places,
+        paths: SystemPaths,
         stack: Callable[[tuple[Layer, ...]], tuple[Layer, ...]],
-        on_approval: Callable[[Run, Escalating], object],
+        on_approval: Callable[[Run, ApprovalRequested], object],
         settle: exclusive.Settle,
     ) -> None:
         self.sync_calls = SyncCalls()
@@ -80,18 +80,18 @@ class Runs:
         self.limit: int | None = None  # A server sets it.
         self.host: Host | None = None
         self.observers: list[Callable[[Run], object]] = []
-        self.relay: Relay | None = None
+        self.relay: PgPubSub | None = None
         log.on_lost = self._lose_all
         self._stubborn: set[Run] = set()
         self._counts: Counter[str] = Counter()
-        self._settings, self._places, self._stack, self._on_approval = settings, places, stack, on_approval
+        self._settings, self._places, self._stack, self._on_approval = settings, paths, stack, on_approval
         self._poll: asyncio.TimerHandle | None = None
 
-    def start(self, plan: Plan, setup: Setup, op: Op | None = None, *, exempt: bool = False) -> Run:
+    def start(self, spec: RunSpec, launch: LaunchOptions, op: Claim | None = None, *, exempt: bool = False) -> Run:
         """Starts a run below the current one, or a root run if there is none."""
         above = current_scope.get()
         if above:
-            return self._start_below(above, plan, op)
+            return self._start_below(above, spec, op)
         if self.limit is not None and not exempt:
             principal = origin.get().principal
             if len(self.roots) >= self.limit:
@@ -99,49 +99,57 @@ class Runs:
             if principal != OPERATOR and self._counts[principal] >= (each := self._settings.server.max_runs_each):
                 raise Busy(f"You may have {each} runs at once (max_runs_each). Try again when one has ended.")
         self.log.migrate()
-        thread, id = self._thread(plan), new_id("run")
-        if plan.kind == "turn" and (plan.thread or origin.get().thread):
+        thread, id = self._thread(spec), new_id("run")
+        if spec.kind == "turn" and (spec.thread or origin.get().thread):
             self.check_not_parked(thread, id)
-        setup = privacy.remember_own_words(setup, plan, origin.get().sender)
-        plan = _with_privacy(plan, thread, None, setup)
+        launch = privacy.remember_own_words(launch, spec, origin.get().sender)
+        spec = _with_privacy(spec, thread, None, launch)
         release = self.log.locks.attempt(id)
         assert release, "nobody else knows a new run's id"
-        return self.own(id, plan, thread, setup, {}, release)
+        return self.own(id, spec, thread, launch, {}, release)
 
-    def enqueue(self, plan: Plan, setup: Setup) -> str:
+    def enqueue(self, spec: RunSpec, launch: LaunchOptions) -> str:
         """Stores a root run, for a worker to start, and gives its id."""
-        thread, id = self._thread(plan), new_id("run")
-        scribe = Scribe(self.log, id, thread)
-        queued = plan.start(Queued, thread.principal, replace(setup, queued=True), None, message=plan.message)
-        scribe.emit(queued)
-        scribe.store()
+        thread, id = self._thread(spec), new_id("run")
+        writer = DetachedWriter(self.log, id, thread)
+        queued = spec.start(Queued, thread.principal, replace(launch, queued=True), None, message=spec.message)
+        writer.emit(queued)
+        writer.flush()
         return id
 
     def _lose_all(self, failure: StoreError) -> None:
         for run in list(self.live.values()):
             run.lose(failure)
 
-    def own(self, id: str, plan: Plan, thread: Thread, setup: Setup, pasts: dict[str, Past], release: Release) -> Run:
+    def own(
+        self,
+        id: str,
+        spec: RunSpec,
+        thread: Thread,
+        launch: LaunchOptions,
+        saved_runs: dict[str, SavedRun],
+        release: Release,
+    ) -> Run:
         """Starts or resumes a root run, whose lock the caller has taken."""
-        settings, tree = self._settings, Tree(self.log, setup, pasts, self._places, self.sync_calls)
+        settings, tree = self._settings, RunTree(self.log, launch, saved_runs, self._places, self.sync_calls)
         tree.take_locks = self._take_locks
         tree.echo, tree.on_approval = origin.get().echo, self._on_approval
         tree.host = origin.get().host or self.host
         tree.expires = read_duration(settings.approvals.expires) if settings.approvals.expires else 0
-        budget = settings.budget.tightened(plan.budget).overridden(setup.limits)
-        plan = replace(
-            plan,
-            layers=self._stack(plan.layers),
+        budget = settings.budget.tightened(spec.budget).overridden(launch.limits)
+        spec = replace(
+            spec,
+            layers=self._stack(spec.layers),
             budget=budget,
-            locks=exclusive.lock_names(plan, thread.principal, setup),
+            locks=exclusive.lock_names(spec, thread.principal, launch),
         )
-        if pasts:
+        if saved_runs:
             try:
-                exclusive.check_free(self.log, id, plan, setup)
+                exclusive.check_free(self.log, id, spec, launch)
             except AxonError:
                 release()
                 raise
-        run = self._register(Run(tree, id, plan, thread, None, None))
+        run = self._register(Run(tree, id, spec, thread, None, None))
         self.roots.add(run)
         self._counts[thread.principal] += 1
 
@@ -155,14 +163,14 @@ class Runs:
         run.done.add_done_callback(disown)
         stdio.route(tree)
         if self.relay:
-            run.listeners.append(self.relay.teller(id))
+            run.listeners.append(self.relay.publisher(id))
         if self._poll is None:
             self._watch()
         for on_start in filter(None, (origin.get().on_start, *self.observers)):
             on_start(run)
         return run
 
-    def _start_below(self, above: Scope, plan: Plan, op: Op | None) -> Run:
+    def _start_below(self, above: Scope, spec: RunSpec, op: Claim | None) -> Run:
         parent = above.run
         if above.closed and (parent.tree.ending or above.replay):
             raise asyncio.CancelledError
@@ -170,31 +178,31 @@ class Runs:
             raise ConfigError(f"The {parent.kind} {parent.name!r} has ended, so it can start nothing more.")
         if len(parent.lineage) >= MAX_DEPTH:
             path = " > ".join(run.name for run in reversed(parent.lineage))
-            raise AxonError(f"Runs nest {MAX_DEPTH} deep at most, so {path} cannot start {plan.name}. Use a loop.")
-        if id := op.record.id if op and op.record else plan.resumes:
-            thread = Thread(parent.tree.pasts[id].thread_id, parent.thread.principal)
+            raise AxonError(f"Runs nest {MAX_DEPTH} deep at most, so {path} cannot start {spec.name}. Use a loop.")
+        if id := op.record.id if op and op.record else spec.resumes:
+            thread = Thread(parent.tree.saved_runs[id].thread_id, parent.thread.principal)
         else:
-            id, thread = parent.new_id(), self._thread(plan)
-            plan = _with_privacy(plan, thread, above, parent.tree.setup)
-        if plan.exclusive:
-            plan = replace(plan, locks=exclusive.lock_names(plan, thread.principal, None))
-        return self._register(Run(parent.tree, id, plan, thread, above, op))
+            id, thread = parent.new_id(), self._thread(spec)
+            spec = _with_privacy(spec, thread, above, parent.tree.launch)
+        if spec.exclusive:
+            spec = replace(spec, locks=exclusive.lock_names(spec, thread.principal, None))
+        return self._register(Run(parent.tree, id, spec, thread, above, op))
 
     def _register(self, run: Run) -> Run:
         self.live[run.id] = run
         run.done.add_done_callback(lambda _: self.live.pop(run.id))
         return run
 
-    def _thread(self, plan: Plan) -> Thread:
-        above, name = current_scope.get(), plan.thread
+    def _thread(self, spec: RunSpec) -> Thread:
+        above, name = current_scope.get(), spec.thread
         principal = above.run.thread.principal if above else origin.get().principal
-        if plan.fresh or (above and above.call_id):  # A tool's own thread is busy with the turn that called it.
+        if spec.fresh or (above and above.call_id):  # A tool's own thread is busy with the turn that called it.
             return self.log.thread(principal)
         if name is None:
             return above.run.thread if above else origin.get().thread or self.log.thread(principal)
-        setup = above.run.tree.setup if above else origin.get().setup
-        if setup and setup.visit and principal == privacy.ANONYMOUS:
-            thread = privacy.visitor_thread(self.log, setup.visit, name)
+        launch = above.run.tree.launch if above else origin.get().launch
+        if launch and launch.visit and principal == privacy.ANONYMOUS:
+            thread = privacy.visitor_thread(self.log, launch.visit, name)
         else:
             thread = self.log.thread(principal, name)
         if above and any(run.kind == "turn" and run.thread.id == thread.id for run in above.run.lineage):
@@ -257,7 +265,7 @@ class Runs:
                         finally:
                             release()
                     await asyncio.sleep(0.02)
-                    if (status := self.status(run_id)) not in UNFINISHED:
+                    if (status := self.status(run_id)) not in NON_TERMINAL:
                         return None
         return None
 

@@ -7,37 +7,37 @@ from typing import Any, cast
 
 from axon.catalog.tools import BUILT_IN, Tools
 from axon.contracts.tool import Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.entries import Caller
 from axon.core.errors import ConfigError, ToolError
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.runs.scope import current_scope
 from axon.runs.stream import drain
 from axon.runtime.project import Project
 
 
-class Bound:
+class ToolProxy:
     """A dotted name that is looked up when it is called, so that no tool file loads before it is needed."""
 
     def __init__(self, path: str, find: Callable[[str], Tool], caller: Caller = "script") -> None:
         self.__path, self.__find, self.__caller = path, find, caller
 
-    def __getattr__(self, name: str) -> "Bound":
+    def __getattr__(self, name: str) -> "ToolProxy":
         # Libraries probe for these. A real tool of such a name is still reachable by subscript.
         if name.startswith("_") or name == "jinja_pass_arg":
             raise AttributeError(name)
         return self[name]
 
-    def __getitem__(self, name: str) -> "Bound":
+    def __getitem__(self, name: str) -> "ToolProxy":
         if not isinstance(name, str):
             raise self.__not_a_value()
-        return Bound(f"{self.__path}.{name}" if self.__path else name, self.__find, self.__caller)
+        return ToolProxy(f"{self.__path}.{name}" if self.__path else name, self.__find, self.__caller)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         tool = self.__axon_tool__()
         try:
             given = tool.parameters.name(args, kwargs)
-        except Mismatch as error:
+        except ValidationError as error:
             raise ToolError(f"Bad call to {tool.name}: {error}") from None
         call: Any = _call(tool, given, self.__caller)
         call.__qualname__ = tool.name  # For Python's warning about a call that is never awaited.
@@ -65,7 +65,7 @@ def gated(tools: Tools, function: Any) -> Any:
     file = getattr(function, "__module__", "").removeprefix("src.tools.").removeprefix("modules.").partition(".")[0]
     for tool in tools.load(file) if file in tools.loaded else ():
         if tool.function == function:
-            return Bound(tool.id, tools.by_id)
+            return ToolProxy(tool.id, tools.by_id)
     return function
 
 
@@ -74,7 +74,7 @@ def route(tool: Tool, /, *args: Any, **kwargs: Any) -> Any:
     scope = current_scope.get()
     if scope is None:
         return tool.body(*args, **kwargs)
-    call = Bound(tool.id, lambda _: tool)(*args, **kwargs)
+    call = ToolProxy(tool.id, lambda _: tool)(*args, **kwargs)
     try:
         asyncio.get_running_loop()
     except RuntimeError:  # A sync tool's thread, which can wait for the gate.
@@ -82,29 +82,29 @@ def route(tool: Tool, /, *args: Any, **kwargs: Any) -> Any:
     return call
 
 
-def tool_globals(tools: Tools) -> dict[str, Bound]:
+def tool_globals(tools: Tools) -> dict[str, ToolProxy]:
     find = cache(tools.by_global)
-    return {name: Bound(name, find) for name in (*tools.candidates, *BUILT_IN)}
+    return {name: ToolProxy(name, find) for name in (*tools.candidates, *BUILT_IN)}
 
 
-def for_prompt(tools: Tools, name: str) -> Bound | None:
+def for_prompt(tools: Tools, name: str) -> ToolProxy | None:
     is_tool = name in tools.servers or name in tools.modules or tools.exported(name)
-    return Bound(name, tools.by_global, "prompt") if is_tool else None
+    return ToolProxy(name, tools.by_global, "prompt") if is_tool else None
 
 
-def plan_call(project: Project, tool: Tool, given: Mapping[str, Any], thread: str | None = None) -> Plan:
+def prepare_call(project: Project, tool: Tool, given: Mapping[str, Any], thread: str | None = None) -> RunSpec:
     """A call from outside any run is a run of its own."""
 
     async def body(run: Run) -> Any:
-        earlier = next(iter(run.past.records), None)
-        return await project.gate.call(run.scope, tool, given, run.tree.setup.caller, earlier)
+        earlier = next(iter(run.saved.records), None)
+        return await project.gate.call(run.scope, tool, given, run.tree.launch.caller, earlier)
 
-    return Plan("tool", tool.id, body, dict(given), thread)
+    return RunSpec("tool", tool.id, body, dict(given), thread)
 
 
 async def _call(tool: Tool, given: Mapping[str, Any], caller: Caller) -> Any:
     scope = current_scope.get()
     if scope is None:
         project = Project.current()
-        return (await drain(project.start(plan_call(project, tool, given)))).output
+        return (await drain(project.start(prepare_call(project, tool, given)))).output
     return await Project.current().on_loop().gate.call(scope, tool, given, "tool" if scope.call_id else caller)

@@ -18,7 +18,7 @@ from axon.core.to_thread import invoke
 from axon.runs.patches.tasks import unwrap
 from axon.runs.run import Run
 from axon.runs.stream import Stream
-from axon.runtime.error_log import complain, report_failure
+from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.project import Project
 from axon.runtime.supervisor import origin
 from axon.server import console, control
@@ -73,7 +73,7 @@ class App:
         try:
             await response(scope, receive, send)
         except (Exception, SystemExit) as error:  # In a route's own streaming body or background task.
-            complain(f"{request.method} {request.url.path}", error)
+            log_error(f"{request.method} {request.url.path}", error)
 
     async def _guarded(self, step: Callable[[Request], Awaitable[object]], request: Request) -> Response:
         try:

@@ -13,14 +13,13 @@ from axon.catalog.imports import load_failure
 from axon.core.errors import ConfigError, Interrupted
 from axon.core.tracebacks import shorten
 from axon.runs.durable.recovery import recover
-from axon.runs.patches import tasks as exits
-from axon.runtime.error_log import complain, report_failure
+from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.project import Project
 from axon.runtime.supervisor import Origin, origin
 from axon.server import app
 from axon.server.http.sse import SEND_SECONDS, EntryStream
 from axon.server.routes import project_files
-from axon.workers.housekeeping import Sweep
+from axon.workers.housekeeping import Housekeeper
 from axon.workers.shutdown import on_signals
 
 LAST_WORDS_SECONDS = 2
@@ -35,7 +34,7 @@ class _Server(uvicorn.Server):
 
 async def serve(project: Project, host: str, port: int, dev: bool, ready: Callable[[str], None]) -> None:
     settings = project.settings.server
-    exits.guarded.set(True)
+    in_user_code.set(True)
     with suppress(ValueError, OSError):  # Each stream has a socket to its client, and one to its provider.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard < 0 else min(hard, 65536), hard))
@@ -52,7 +51,7 @@ async def serve(project: Project, host: str, port: int, dev: bool, ready: Callab
         server_header=False,
         timeout_keep_alive=75,  # Longer than a proxy keeps its side, or it would send on a closing connection.
     )
-    server, sweep = _Server(config), Sweep(project, on_schedule=not dev)
+    server, sweep = _Server(config), Housekeeper(project, on_schedule=not dev)
     stop, hurry = on_signals(settings.drain_seconds)
     origin.set(Origin(on_start=report_failure))
     async with AsyncExitStack() as stack:
@@ -65,7 +64,7 @@ async def serve(project: Project, host: str, port: int, dev: bool, ready: Callab
         serving.add_done_callback(lambda _: stop.set())
         name, port = listener.getsockname()[:2]
         ready(f"http://{f'[{name}]' if ':' in name else name}:{port}")
-        sweeping = asyncio.create_task(sweep.keep_on())
+        sweeping = asyncio.create_task(sweep.run_forever())
         await stop.wait()
         sweeping.cancel()
         server.should_exit = True
@@ -121,4 +120,4 @@ async def _plugin(path: Path, lifespan: Callable[[], AbstractAsyncContextManager
         except asyncio.CancelledError:  # It awaited a task that it had just cancelled.
             pass
         except (Exception, SystemExit) as error:
-            complain(f"Stopping {shorten(path)}", error)
+            log_error(f"Stopping {shorten(path)}", error)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from axon.core.entries import Decision, Entry
 from axon.core.errors import Conflict, NotFound, StoreError, clip
 from axon.store import queries
-from axon.store.detached_writer import Scribe
+from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Log
 from axon.store.queries import Page
 
@@ -97,9 +97,9 @@ def record(log: Log, id: str, approved: bool, by: str, reason: str | None) -> No
     """Of any number of deciders, in any processes, one gets through."""
     with log.locks.blocking("decisions"):
         approval = pending(log, id)
-        scribe = Scribe.of(log, queries.run(log, approval.run_id))
-        scribe.emit(Decision(id, approval.call_id, approved, by, reason))
-        scribe.store()
+        writer = DetachedWriter.of(log, queries.run(log, approval.run_id))
+        writer.emit(Decision(id, approval.call_id, approved, by, reason))
+        writer.flush()
 
 
 def pending(log: Log, id: str) -> Approval:

@@ -7,14 +7,14 @@ from axon.store.log import Log, Thread
 from axon.store.queries import RunRow
 
 
-class Scribe:
+class DetachedWriter:
     def __init__(self, log: Log, id: str, thread: Thread) -> None:
         self.id, self.thread = id, thread
         self._log, self._ids = log, sequence(id, first=False)
         self._failure: AxonError | None = None
 
     @classmethod
-    def of(cls, log: Log, row: RunRow) -> "Scribe":
+    def of(cls, log: Log, row: RunRow) -> "DetachedWriter":
         return cls(log, row.id, Thread(row.thread_id, row.principal))
 
     def emit(self, payload: Stored) -> None:

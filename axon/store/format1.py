@@ -40,10 +40,10 @@ def upgrade_payload(type: str, run_id: str, seq: int, data: Data) -> Data:
 
 
 def _start(data: Data) -> Data:
-    setup = data.get("setup") or {}
-    if setup.get("lock"):
-        return {"locks": [f"only {setup['lock']}"]}
-    if setup.get("exclusive"):
+    launch = data.get("setup") or {}
+    if launch.get("lock"):
+        return {"locks": [f"only {launch['lock']}"]}
+    if launch.get("exclusive"):
         return {"locks": [f"only {data['kind']} {data['name']}"]}
     return {}
 

@@ -119,7 +119,7 @@ class Log:
     def append(self, writer: Writer, id: str, payload: Stored) -> None:
         json, hidden = to_json(payload), ""
         if self.secrets.occur_in(json):
-            payload, hidden = self.secrets.hide_in(payload)
+            payload, hidden = self.secrets.redact_payload(payload)
             json = to_json(payload)
         if not self._pending:
             asyncio.get_running_loop().call_soon(self.flush)

@@ -24,7 +24,7 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
     payload, run_id, ms = entry.payload, entry.run_id, entry.time.ms
     if isinstance(payload, entries.Start):
         status = "queued" if entry.type == "pathway:queued" else "running"
-        requeues = bool(payload.setup and payload.setup.queued and payload.resumable)
+        requeues = bool(payload.launch and payload.launch.queued and payload.resumable)
         facts = run_id, entry.thread_id, payload.parent_run_id, payload.principal, payload.kind, payload.name
         execute(
             "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, ?9, ?10)"
@@ -32,10 +32,10 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
             (*facts, status, ms, root_of(run_id), requeues),
         )
         note_locks(execute, entry)
-        if payload.setup and payload.setup.once:
-            execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*payload.setup.once, run_id))
-        if payload.setup and payload.setup.tick:
-            note_tick(execute, payload.setup.tick, run_id)
+        if payload.launch and payload.launch.once:
+            execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*payload.launch.once, run_id))
+        if payload.launch and payload.launch.tick:
+            note_tick(execute, payload.launch.tick, run_id)
     elif isinstance(payload, entries.End):
         ended = None if isinstance(payload, entries.Paused) else ms
         execute("UPDATE runs SET status = ?, ended_ms = ? WHERE id = ?", (payload.status, ended, run_id))
@@ -50,9 +50,9 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
             execute("UPDATE approvals SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
         else:
             execute(f"{_CLOSE} WHERE run_id = ? AND open = 1 {'AND lasts = 0' * payload.cut}", (run_id,))
-    elif isinstance(payload, entries.Escalating) and payload.approval_id:
+    elif isinstance(payload, entries.ApprovalRequested) and payload.approval_id:
         row = (payload.approval_id, position, run_id, root_of(run_id), payload.call_id, payload.expires_ms)
-        execute("INSERT INTO approvals VALUES (?,?,?,?,?,?,'pending',1,NULL,NULL,NULL,?)", (*row, payload.lasts))
+        execute("INSERT INTO approvals VALUES (?,?,?,?,?,?,'pending',1,NULL,NULL,NULL,?)", (*row, payload.durable))
     elif isinstance(payload, entries.Decision):
         decided = ("approved" if payload.approved else "rejected", _text(payload.by), _text(payload.reason), position)
         execute(

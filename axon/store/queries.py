@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from axon.core.entries import PAYLOADS, Call, Setup, Start, Streamed
+from axon.core.entries import PAYLOADS, Call, LaunchOptions, Start, Streamed
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.store.log import Log
@@ -62,10 +62,10 @@ def run(log: Log, id: str, principal: str | None = None) -> RunRow:
     raise NotFound(f"There is no run {clip(id, 80)!r}.")
 
 
-def setup(log: Log, root_id: str) -> Setup:
+def launch(log: Log, root_id: str) -> LaunchOptions:
     """How a run was started. An unknown one, or one that is below another, has the defaults."""
     first = start(log, root_id)
-    return first.setup if first and first.setup else Setup()
+    return first.launch if first and first.launch else LaunchOptions()
 
 
 def start(log: Log, run_id: str) -> Start | None:

@@ -9,7 +9,6 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from axon.core.entries import PAYLOADS, Entry, Event
-from axon.runs.patches import tasks as exits
 from axon.runtime.project import Project
 from axon.server.app import build
 from axon.server.http.auth import operator_token
@@ -22,7 +21,7 @@ class Client(httpx2.AsyncClient):
         app = build(project, dev=False)
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            exits.guarded.set(True)
+            in_user_code.set(True)
             await app(scope, receive, send)
 
         async def in_own_task(scope: Scope, receive: Receive, send: Send) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from axon.core.entries import Usage
 from axon.core.errors import clip
-from axon.core.json import as_text, plain, to_json
-from axon.core.messages import Assistant, Message, Outcomes, User
-from axon.engines.base import Completion, Listener, RawCall, Turn
+from axon.core.json import as_text, to_json, to_jsonable
+from axon.core.messages import Assistant, Message, ToolResults, User
+from axon.engines.base import Listener, ModelRequest, ModelResponse, RawCall
 from axon.testing.strict import Strict
 
 
@@ -36,7 +36,7 @@ class Request:
     contracts: str = ""  # A digest of their descriptions and schemas.
 
     @classmethod
-    def of(cls, turn: Turn) -> "Request":
+    def of(cls, turn: ModelRequest) -> "Request":
         return cls(turn.system, tuple(turn.messages), tuple(each.name for each in turn.tools), _digest(turn.tools))
 
     @property
@@ -48,7 +48,7 @@ class Request:
     def results(self) -> list[str]:
         """What the calls of the last reply gave."""
         last = next((message for message in reversed(self.messages) if not isinstance(message, User)), None)
-        return [outcome.text for outcome in last.items] if isinstance(last, Outcomes) else []
+        return [outcome.text for outcome in last.items] if isinstance(last, ToolResults) else []
 
     @property
     def lines(self) -> list[str]:
@@ -84,7 +84,7 @@ class ScriptedModel(Strict):
         """
         self.queue.extend(replies)
 
-    async def stream(self, turn: Turn, listener: Listener) -> Completion:
+    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
         self.requests.append(request := Request.of(turn))
         completion = await self._complete(request)
         for word in re.findall(r"\S+\s*|\s+", completion.text):
@@ -94,7 +94,7 @@ class ScriptedModel(Strict):
             listener.unshown(each.arguments)
         return completion
 
-    async def _complete(self, request: Request) -> Completion:
+    async def _complete(self, request: Request) -> ModelResponse:
         reply = self.next(f"request {len(self.requests)}, which ends with {clip(request.lines[-1])!r}")
         if callable(reply):
             try:
@@ -104,7 +104,7 @@ class ScriptedModel(Strict):
         if isinstance(reply, BaseException):
             raise reply
         parts = reply if isinstance(reply, list) and any(isinstance(part, Call) for part in reply) else [reply]
-        text = "".join(as_text(plain(part)) for part in parts if not isinstance(part, Call))
+        text = "".join(as_text(to_jsonable(part)) for part in parts if not isinstance(part, Call))
         calls = [RawCall(part.name, as_text(part.args)) for part in parts if isinstance(part, Call)]
         written = len(text) + sum(len(each.arguments) for each in calls)
-        return Completion(text, calls=calls, usage=Usage(sum(map(len, request.lines)) // 4, written // 4 + 1))
+        return ModelResponse(text, calls=calls, usage=Usage(sum(map(len, request.lines)) // 4, written // 4 + 1))

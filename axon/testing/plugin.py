@@ -33,8 +33,8 @@ def project(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
     from axon.testing.project import ProjectCopy
 
     config, folder = request.config, tmp_path_factory.mktemp("axon")
-    places = [config.rootpath / named] if (named := config.getini("axon_project")) else request.path.parents
-    if not (path := next((at for at in places if (at / "axon.toml").is_file()), None)):
+    paths = [config.rootpath / named] if (named := config.getini("axon_project")) else request.path.parents
+    if not (path := next((at for at in paths if (at / "axon.toml").is_file()), None)):
         pytest.fail(f"No axon.toml is above {request.path}. Set `axon_project` in pytest's settings.", pytrace=False)
     is_live = config.getoption("axon_record") and "recording" in request.fixturenames
     with pytest.MonkeyPatch.context() as patch:
@@ -74,7 +74,7 @@ def recording(request: pytest.FixtureRequest, project: "ProjectCopy") -> "Record
     path = Path(request.path.parent, "recordings", request.path.stem, f"{name}.json")
     recorded = Recording(path, project.root, live=request.config.getoption("axon_record"))
     project.engine = None if recorded.live else recorded
-    project.around_engine = lambda engine: recorded.around(engine, project.secrets.hide)
+    project.around_engine = lambda engine: recorded.around(engine, project.secrets.redact)
     request.node.stash[_SCRIPTS].append(recorded)
     return recorded
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from axon.catalog.files import read_text
 from axon.core.errors import clip
-from axon.core.json import map_text, plain
-from axon.engines.base import Completion, Engine, Listener, Turn
+from axon.core.json import map_text, to_jsonable
+from axon.engines.base import Engine, Listener, ModelRequest, ModelResponse
 from axon.testing.model import Request, ScriptedModel
 
 ROOT = "<project>"
@@ -20,7 +20,7 @@ AGAIN = "To record it: pytest --axon-record"
 
 class Exchange(Struct):
     request: list[str]
-    reply: Completion
+    reply: ModelResponse
 
     def __repr__(self) -> str:
         return f"the recorded reply to {self.request[-1]!r}. {AGAIN}"
@@ -37,15 +37,15 @@ class Recording(ScriptedModel):
         if not live and path.exists():
             self.queue.extend(msgspec.json.decode(read_text(path), type=list[Exchange]))
 
-    def around(self, engine: Engine, hide: Callable[[str], str]) -> Engine:
+    def around(self, engine: Engine, redact: Callable[[str], str]) -> Engine:
         recording = self
 
         class Recorder:
-            async def stream(self, turn: Turn, listener: Listener) -> Completion:
+            async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
                 recording.requests.append(request := Request.of(turn))
                 reply = await engine.stream(turn, listener)
-                stored = map_text(plain(reply), lambda text: hide(text).replace(recording._root, ROOT))
-                recording._made.append(Exchange(recording._key(request), msgspec.convert(stored, Completion)))
+                stored = map_text(to_jsonable(reply), lambda text: redact(text).replace(recording._root, ROOT))
+                recording._made.append(Exchange(recording._key(request), msgspec.convert(stored, ModelResponse)))
                 return reply
 
         return Recorder()
@@ -56,12 +56,12 @@ class Recording(ScriptedModel):
         super().verify()
         if self.live:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.write_text(json.dumps(plain(self._made), indent=2, ensure_ascii=False) + "\n", "utf-8")
+            self.path.write_text(json.dumps(to_jsonable(self._made), indent=2, ensure_ascii=False) + "\n", "utf-8")
 
     def _key(self, request: Request) -> list[str]:
         return [self.scrub(line.replace(self._root, ROOT)) for line in request.lines]
 
-    async def _complete(self, request: Request) -> Completion:
+    async def _complete(self, request: Request) -> ModelResponse:
         key = self._key(request)
         if not self.queue:
             self.refuse(f"{self.path} holds no reply for {clip(key[-1])!r}. {AGAIN}")
@@ -70,4 +70,6 @@ class Recording(ScriptedModel):
             diff = "\n".join(unified_diff(before, now, "recorded", "now", lineterm="", n=1))
             self.refuse(f"The request is not one of those in {self.path}. {AGAIN}\n{clip(diff, 4000)}")
         self.queue.remove(exchange)
-        return msgspec.convert(map_text(plain(exchange.reply), lambda text: text.replace(ROOT, self._root)), Completion)
+        return msgspec.convert(
+            map_text(to_jsonable(exchange.reply), lambda text: text.replace(ROOT, self._root)), ModelResponse
+        )

@@ -16,12 +16,12 @@ from axon.catalog.prompts import Prompts
 from axon.catalog.skills import Skill, Skills, is_skill_file
 from axon.catalog.tools import Tools
 from axon.contracts.tool import Tool
-from axon.core.entries import Setup
+from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Agent, Budget, Network, Policy, Settings
 from axon.core.tracebacks import shorten
-from axon.policy.files import Site
+from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.toolbox.mcp.server import Server
 from axon.turn.context.toolset import Toolset
@@ -29,12 +29,14 @@ from axon.turn.context.toolset import Toolset
 DEFAULT = "default"
 
 
-class Profile:
+class LoadedAgent:
     """An agent, ready for a turn. The default one has no `path`."""
 
-    def __init__(self, name: str, path: Path | None, settings: Agent, where: Where, setup: Setup, of: "Agents") -> None:
-        self.name, self.path, self.settings, self.where, self.setup, self.of = name, path, settings, where, setup, of
-        self.own_servers = of.make_servers(settings, where, setup) if path else {}
+    def __init__(
+        self, name: str, path: Path | None, settings: Agent, where: Where, launch: LaunchOptions, of: "Agents"
+    ) -> None:
+        self.name, self.path, self.settings, self.where, self.launch, self.of = name, path, settings, where, launch, of
+        self.own_servers = of.make_servers(settings, where, launch) if path else {}
         self.layers: tuple[Layer, ...] = (Layer(shorten(path), settings.policy),) if path else ()
         if not path and not of.root:  # So that a request's own policy is never the outermost.
             self.layers = (Layer("the default policy", settings.policy),)
@@ -57,7 +59,7 @@ class Profile:
                 raise ConfigError(
                     f"{self.where(('tools',))}: {rule!r} in tools matches no tool. {catalog.suggest(rule)}"
                 )
-            chosen |= {t.id: t for t in found if self.setup.any_lifecycle or t.contract.lifecycle == "active"}
+            chosen |= {t.id: t for t in found if self.launch.any_lifecycle or t.contract.lifecycle == "active"}
         if self.skills:
             chosen["builtin.load_skill"] = self.of.skills.tool(self.skills)
         return Toolset(list(chosen.values()), self.settings.mode == "code")
@@ -77,14 +79,14 @@ class Profile:
         return self.of.skills.offered(self.settings.skills)
 
     @cached_property
-    def sub_agents(self) -> dict[str, "Profile"]:
+    def sub_agents(self) -> dict[str, "LoadedAgent"]:
         try:
-            return {name: self.of.get(name, self.setup) for name in self.settings.sub_agents}
+            return {name: self.of.get(name, self.launch) for name in self.settings.sub_agents}
         except ConfigError as error:
             raise ConfigError(f"{self.where(('sub_agents',))}: {error}") from None
 
     @cached_property
-    def team(self) -> list["Profile"]:
+    def team(self) -> list["LoadedAgent"]:
         """It, and every agent that it could lead to."""
         team = [self]
         for member in team:
@@ -96,7 +98,7 @@ class Profile:
         """The settings folder that its own paths start from."""
         root = self.of.root
         inside_project = root and (self.path is None or self.path.is_relative_to(root / "src"))
-        return root if root and inside_project else self.path.parents[1] if self.path else Path(self.setup.cwd)
+        return root if root and inside_project else self.path.parents[1] if self.path else Path(self.launch.cwd)
 
     @cached_property
     def skill(self) -> Path | None:
@@ -105,12 +107,12 @@ class Profile:
         bases = [self.home, *([self.path.parents[1], self.path.parent] if self.path else [self.home / "src"])]
         return agents.find_skill(self.settings.skill, bases, f"{self.where(('skill',))}: skill")
 
-    def site(self, above: Site, *, pinned: bool, skill: Path | None) -> Site:
+    def workspace(self, above: Workspace, *, pinned: bool, skill: Path | None) -> Workspace:
         """Where it works. `above` is where its caller does, and with `pinned` that workdir stands."""
         workdir, artifacts = above.workdir, above.artifacts
         if self.settings.workdir and not pinned:
             text = expand_path(self.settings.workdir, place := f"{self.where(('workdir',))}: workdir")
-            base = self.of.root if self.of.root and text.split("/")[0] not in (".", "..") else self.setup.cwd
+            base = self.of.root if self.of.root and text.split("/")[0] not in (".", "..") else self.launch.cwd
             if "\0" in text or not os.path.isdir(workdir := os.path.realpath(os.path.join(base, text))):
                 raise ConfigError(f"{place} leads to {workdir!r}, which is not a folder. Make it, or pass --workdir.")
         if self.settings.artifacts.dir and not artifacts:
@@ -121,7 +123,7 @@ class Profile:
         files = [skill, *(member.skill for member in self.team)]
         folders = [file.parent for file in files if file and is_skill_file(file.name)]
         folders += [each.folder.resolve() for member in self.team for each in member.skills]
-        return Site(workdir, artifacts, tuple(map(str, folders)))
+        return Workspace(workdir, artifacts, tuple(map(str, folders)))
 
 
 class Agents:
@@ -132,7 +134,7 @@ class Agents:
         root: Path | None,
         default: Settings,
         where: Where,
-        setup: Setup,
+        launch: LaunchOptions,
         tools: Tools,
         prompts: Prompts,
         skills: Skills,
@@ -140,25 +142,25 @@ class Agents:
         secrets: Secrets,
     ) -> None:
         self.root, self.tools, self.prompts, self.skills, self.modules = root, tools, prompts, skills, modules
-        self._default, self._where, self._setup, self._secrets = default, where, setup, secrets
+        self._default, self._where, self._setup, self._secrets = default, where, launch, secrets
         self.boot = root / "src" / "boot.md" if root else None
         self.servers: list[Server] = []
-        self._profiles = dict[tuple[object, ...], Profile]()
+        self._profiles = dict[tuple[object, ...], LoadedAgent]()
         if default.system_prompt is not None and self.boot and self.boot.exists():
             raise ConfigError(f"{where(('system_prompt',))}: src/boot.md is a system prompt too. Keep one of the two.")
-        tools.servers = self.make_servers(default, where, setup)
+        tools.servers = self.make_servers(default, where, launch)
 
     def names(self) -> list[str]:
         return [*dict.fromkeys([DEFAULT, *agents.names(self._setup.agents)])]
 
-    def get(self, name: str | None, setup: Setup | None = None) -> Profile:
-        name, setup = DEFAULT if name is None else name, setup or self._setup
-        key = name, setup.any_lifecycle, setup.cwd, setup.agents, self.modules.disabled()
+    def get(self, name: str | None, launch: LaunchOptions | None = None) -> LoadedAgent:
+        name, launch = DEFAULT if name is None else name, launch or self._setup
+        key = name, launch.any_lifecycle, launch.cwd, launch.agents, self.modules.disabled()
         if key not in self._profiles:
-            self._profiles[key] = self._load(name, setup)
+            self._profiles[key] = self._load(name, launch)
         return self._profiles[key]
 
-    def make_servers(self, settings: Agent, where: Where, setup: Setup) -> dict[str, Server]:
+    def make_servers(self, settings: Agent, where: Where, launch: LaunchOptions) -> dict[str, Server]:
         made: dict[str, Server] = {}
         for number, each in enumerate(settings.mcp_servers, 1):
             place = where(("mcp_servers",) * number)
@@ -167,7 +169,7 @@ class Agents:
                     f"{place}: {each.name!r} names a tool or another MCP server already. Rename this one."
                 )
             self.servers.append(
-                made.setdefault(each.name, Server(each, place, str(self.root or setup.cwd), self._secrets))
+                made.setdefault(each.name, Server(each, place, str(self.root or launch.cwd), self._secrets))
             )
         return made
 
@@ -181,15 +183,15 @@ class Agents:
                 settings, _ = read_settings(agents.find(name, self._setup.agents), Agent)
                 yield from (server.name for server in settings.mcp_servers)
 
-    def _load(self, name: str, setup: Setup) -> Profile:
+    def _load(self, name: str, launch: LaunchOptions) -> LoadedAgent:
         if name == DEFAULT:
             if self.root and (self.root / "src/agents/default.toml").exists():
                 raise ConfigError("src/agents/default.toml: the default agent is axon.toml. Rename this file.")
-            return Profile(name, None, self._default, self._where, setup, self)
-        path = agents.find(name, setup.agents)
+            return LoadedAgent(name, None, self._default, self._where, launch, self)
+        path = agents.find(name, launch.agents)
         settings, where = read_settings(path, Agent, self._default)
-        profile = Profile(
-            name if path.stem == DEFAULT else name.removesuffix(".toml"), path, settings, where, setup, self
+        profile = LoadedAgent(
+            name if path.stem == DEFAULT else name.removesuffix(".toml"), path, settings, where, launch, self
         )
         self.check(settings.policy, where)
         return profile

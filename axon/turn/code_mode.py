@@ -15,10 +15,10 @@ from typing import Any
 import pydantic_monty as monty
 
 from axon.contracts.tool import Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core import entries
 from axon.core.errors import AxonError, BudgetExceeded, ToolError
-from axon.core.json import as_text, map_text, plain
+from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.settings import Code
 from axon.runs.run import Run
 
@@ -40,18 +40,18 @@ class Interpreter:
         self._held = AsyncExitStack()
         cleanup.push_async_callback(self._held.aclose)
         self._session: monty.AsyncMontySession | None = None
-        self._clock_ms = run.past.code[0].clock_ms if run.past.code else time.time_ns() // 10**6
-        self._earlier = list(run.past.code)
+        self._clock_ms = run.saved.code[0].clock_ms if run.saved.code else time.time_ns() // 10**6
+        self._earlier = list(run.saved.code)
         self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
 
     async def answer(self, call_id: str, code: str) -> None:
         """Runs the code of one `run_code` call, and records that call."""
         run, began = self._run, time.monotonic()
-        if call_id not in run.past.records:
+        if call_id not in run.saved.records:
             run.emit(entries.Call(call_id, "run_code", "run_code", {"code": code}, "none", "model"))
             run.emit(entries.CallInput(call_id, code, self._clock_ms))
         while self._earlier and (step := self._earlier.pop(0)).call_id != call_id:
-            outcome = run.past.records[step.call_id].outcome
+            outcome = run.saved.records[step.call_id].outcome
             if isinstance(outcome, entries.CallResult) and outcome.interpreter_reset:
                 self._session = None
             else:
@@ -122,7 +122,7 @@ class _Step:
         return False, f"{said} {_GONE}"
 
     async def _work(self, step: Awaitable[Any]) -> Any:
-        with self._run.tree.work(self):
+        with self._run.tree.busy(self):
             return await step
 
     async def _resume(self, at: Any) -> Any:
@@ -151,19 +151,19 @@ class _Step:
         run = self._run
         try:
             if any(isinstance(value, bytes) for value in (*args, *kwargs.values())):
-                raise Mismatch(f"{tool.name} takes JSON values, and not bytes. Decode them.")
+                raise ValidationError(f"{tool.name} takes JSON values, and not bytes. Decode them.")
             given = _plain(tool.parameters.name(args, kwargs))
-            record = run.past.records.get(id)
+            record = run.saved.records.get(id)
             if (record and (record.what, record.args) != (f"call {tool.id}", given)) or (self._finished and not record):
                 raise ToolError("Not run: on its resume, this code took another path than before.")
             async with self._of._slots:  # First come, first served, so the calls reach the gate in their order.
                 value = await self._of._call(tool, given, id, self._call_id)
         except (AxonError, ValueError) as error:
-            if isinstance(error, BudgetExceeded) and any(meter.is_out for meter in run.meters):
+            if isinstance(error, BudgetExceeded) and any(meter.is_out for meter in run.budgets):
                 self.over_budget = error
-            return {"exception": RuntimeError(run.log.secrets.hide(str(error)))}
+            return {"exception": RuntimeError(run.log.secrets.redact(str(error)))}
         # Code could spell a secret out in a way that the log would not know it by.
-        return {"return_value": map_text(plain(value), run.log.secrets.hide)}
+        return {"return_value": map_text(to_jsonable(value), run.log.secrets.redact)}
 
     def _print(self, stream: str, text: str) -> None:
         if self._room > 0:
@@ -183,7 +183,7 @@ def _plain(value: Any) -> Any:
             parts += [*part, *part.values()] if isinstance(part, dict) else part
         else:
             parts += getattr(part, "__dict__", {}).values()
-    return plain(value)
+    return to_jsonable(value)
 
 
 def _named(name: str) -> Callable[..., None]:

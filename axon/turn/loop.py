@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from axon.catalog.config import user_folder
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core import entries
 from axon.core.entries import AgentMessage, Entry, Reply, UserMessage
 from axon.core.errors import (
@@ -21,25 +21,25 @@ from axon.core.errors import (
     clip,
 )
 from axon.core.settings import Params
-from axon.engines.base import Turn
+from axon.engines.base import ModelRequest
 from axon.models.registry import Model
-from axon.policy.files import Site
+from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.runs.durable.recovery import recover
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.runs.scope import Scope, current_scope
 from axon.runtime.project import Project
 from axon.toolbox.mcp.server import offered
-from axon.turn.agent import Profile
+from axon.turn.agent import LoadedAgent
 from axon.turn.context import agents_md, compaction, system_prompt
 from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
 from axon.turn.model_request import ask
 from axon.turn.replies import read_output
-from axon.turn.tool_calls import Answerer
+from axon.turn.tool_calls import ToolCallRunner
 
 if TYPE_CHECKING:
-    from axon.turn.context.memory_stores import Slate
+    from axon.turn.context.memory_stores import FileMemory
 
 REPAIRS = 2
 GUESSES = 4  # At a window that is unknown.
@@ -47,16 +47,16 @@ GUESSES = 4  # At a window that is unknown.
 
 class TurnLoop(Struct):
     project: Project
-    agent: Profile
+    agent: LoadedAgent
     models: list[Model]
     message: UserMessage
-    output: Shape | None
+    output: Validator | None
     params: Params
     layers: tuple[Layer, ...]
     options: dict[str, Any]
-    site: Site
+    workspace: Workspace
     skill: Path | None
-    plan_sub_agent: Callable[[Profile, str], Plan] | None  # None at the greatest depth.
+    prepare_sub_agent: Callable[[LoadedAgent, str], RunSpec] | None  # None at the greatest depth.
     remembers: bool
     # For a client that keeps the conversation itself. A text is what the model said.
     earlier: Sequence[UserMessage | str] = ()
@@ -67,70 +67,72 @@ class TurnLoop(Struct):
         """0 if it is unknown."""
         return self.agent.settings.context_window or self.models[0].window
 
-    def plan(self) -> Plan:
+    def spec(self) -> RunSpec:
         agent, options = self.agent, self.options
         # What a later process needs, beside the message, to go on with this turn.
         args = {key: options[key] for key in ("model", "policy", "skill") if options.get(key)}
         args |= {} if self.params == agent.settings.params else {"params": self.params}
-        args |= {"site": self.site} if agent.settings.workdir or agent.settings.artifacts.dir else {}
+        args |= {"site": self.workspace} if agent.settings.workdir or agent.settings.artifacts.dir else {}
         thread, fresh = options.get("thread"), options.get("fresh", False)
         rules = self.layers, agent.budget
-        return Plan("turn", agent.name, self._run, args or None, thread, fresh, *rules, message=self.message)
+        return RunSpec("turn", agent.name, self._run, args or None, thread, fresh, *rules, message=self.message)
 
-    def memory_of(self, principal: str) -> "Slate | None":
+    def memory_of(self, principal: str) -> "FileMemory | None":
         if not self.remembers:
             return None
-        from axon.turn.context.memory import slate_for
+        from axon.turn.context.memory import memory_for
 
-        return slate_for(self.project, self.agent, principal)
+        return memory_for(self.project, self.agent, principal)
 
     async def _run(self, run: Run) -> Any:
         async with AsyncExitStack() as cleanup:
             self._settle(run, cleanup)
             toolset = await self._toolset(run)
             history = await self._take_thread(run, toolset)
-            answerer = Answerer(run, self.project.gate, self.agent.settings, toolset, history, cleanup)
+            answerer = ToolCallRunner(run, self.project.gate, self.agent.settings, toolset, history, cleanup)
             value = await self._loop(run, history, toolset, answerer)
-        if slate := self.memory_of(run.thread.principal):
+        if store := self.memory_of(run.thread.principal):
             from axon.turn.context.memory import append
 
-            task, result = map(self.project.secrets.hide, (self.message.content, run.text))
-            with run.tree.work(slate):
-                await append(slate, task, result, unless_there=run.has_past)
+            task, result = map(self.project.secrets.redact, (self.message.content, run.text))
+            with run.tree.busy(store):
+                await append(store, task, result, unless_there=run.is_resumed)
         return value
 
     def _settle(self, run: Run, cleanup: AsyncExitStack) -> None:
         """A resumed turn works where it did, whatever its variables say now."""
-        before = (run.past.start.args or {}).get("site") if run.past.start else None
-        inherited, run.site = run.site.artifacts, self.site
+        before = (run.saved.start.args or {}).get("site") if run.saved.start else None
+        inherited, run.workspace = run.workspace.artifacts, self.workspace
         if before:
-            first = run.root.past.start.setup if run.root.past.start else None
+            first = run.root.saved.start.launch if run.root.saved.start else None
             workdir, made = (self.project.moved(path, first) for path in before[:2])
-            run.site = self.site._replace(workdir=workdir, artifacts=made)
+            run.workspace = self.workspace._replace(workdir=workdir, artifacts=made)
         if run.is_delegated:
-            run.site = run.site._replace(artifacts=inherited)
+            run.workspace = run.workspace._replace(artifacts=inherited)
         elif self.agent.settings.artifacts.enabled and not inherited:
             from axon.turn import artifacts
 
-            named = run.site.artifacts
-            run.site = run.site._replace(artifacts=named or str(user_folder("DATA") / "artifacts" / run.thread.id))
+            named = run.workspace.artifacts
+            run.workspace = run.workspace._replace(
+                artifacts=named or str(user_folder("DATA") / "artifacts" / run.thread.id)
+            )
             cleanup.enter_context(artifacts.folder(run, keep_empty=bool(named)))
 
     async def _toolset(self, run: Run) -> Toolset:
         agent, more = self.agent, []
-        if self.plan_sub_agent:
+        if self.prepare_sub_agent:
             from axon.turn import sub_agents
 
-            more.append(sub_agents.tool(self.project, agent, self.plan_sub_agent))
+            more.append(sub_agents.tool(self.project, agent, self.prepare_sub_agent))
         if agent.servers:
-            with run.tree.work(agent):
+            with run.tree.busy(agent):
                 more += await offered(agent.servers, run.layers, agent.where(("tools",)))
         return Toolset([*agent.toolset.chosen, *more], agent.toolset.in_code) if more else agent.toolset
 
-    async def _loop(self, run: Run, history: History, toolset: Toolset, answerer: Answerer) -> Any:
-        past = run.past
-        reply, text, paused = past.last_reply, past.said, ""  # A resumed turn goes on from the reply that it has.
-        asked, repairs = past.replies, max(len(past.messages) - 1, 0)
+    async def _loop(self, run: Run, history: History, toolset: Toolset, answerer: ToolCallRunner) -> Any:
+        saved = run.saved
+        reply, text, paused = saved.last_reply, saved.said, ""  # A resumed turn goes on from the reply that it has.
+        asked, repairs = saved.replies, max(len(saved.messages) - 1, 0)
         while reply or asked < self.agent.settings.max_turns + repairs:
             if reply is None:
                 text, reply = await self._ask_model(run, history, toolset, repairing=repairs > 0)
@@ -140,12 +142,12 @@ class TurnLoop(Struct):
             await answerer.answer(last.calls, text)
             if last.calls or last.stop == "pause":
                 continue
-            announce(run.scope, text)
+            set_last_text(run.scope, text)
             if last.stop != "end":
                 raise _incomplete(last, text)
             try:
                 return read_output(text, self.output) if self.output else text
-            except Mismatch as fault:
+            except ValidationError as fault:
                 if (repairs := repairs + 1) > REPAIRS:
                     raise InvalidOutput(f"After {REPAIRS} repairs, the reply does not fit output=: {fault}") from None
                 run.emit(UserMessage(f"That does not fit the schema: {fault}\nSend corrected JSON only."))
@@ -156,13 +158,13 @@ class TurnLoop(Struct):
         await self.models[0].engine()
         run.tree.queued.add(run.scope)
         try:
-            while not run.past.messages and run.tree.is_reserved(run.thread.id):
+            while not run.saved.messages and run.tree.is_reserved(run.thread.id):
                 await asyncio.sleep(0.02)
             release = await run.log.locks.acquire(run.thread.id)
         finally:
             run.tree.queued.discard(run.scope)
         run.done.add_done_callback(lambda _: release())
-        await run.scope.proceed()
+        await run.scope.checkpoint()
         recover(run.log, run.thread.id)
         self.project.runs.check_not_parked(run.thread, run.root.id)
         history = self.project.histories.load(run.log, run.thread.id)
@@ -172,7 +174,7 @@ class TurnLoop(Struct):
                 history.add(entry)
 
         run.listeners.append(follow)
-        if not run.past.messages:
+        if not run.saved.messages:
             await self._introduce(run, history, toolset)
         elif history.last_run != run.id:
             raise Conflict("This turn cannot be resumed, because its thread has gone on without it.")
@@ -184,7 +186,7 @@ class TurnLoop(Struct):
         try:
             kept, known = self.memory_of(run.thread.principal), history.instructions
             instructions = await system_prompt.instructions(
-                self.agent, lambda: run.reach, run.site, self.skill, kept, self.window, known
+                self.agent, lambda: run.file_policy, run.workspace, self.skill, kept, self.window, known
             )
         finally:
             current_scope.reset(token)
@@ -200,18 +202,20 @@ class TurnLoop(Struct):
             elif message.content.strip() or message.attachments:
                 run.emit(message)
         if toolset.touches_files:  # The workdir's own would otherwise cost the first call a round trip.
-            agents_md.show(run, history, [run.reach.workdir])
+            agents_md.show(run, history, [run.file_policy.workdir])
         run.emit(self.message)
 
     async def _ask_model(self, run: Run, history: History, toolset: Toolset, repairing: bool) -> tuple[str, Reply]:
-        await run.scope.proceed()
-        await run.stored()
+        await run.scope.checkpoint()
+        await run.flush()
         settings, offers = self.agent.settings, toolset.offers(run.log.secrets, history.found)
-        schema = run.log.secrets.hide_data(self.message.schema) if repairing or not offers else None
+        schema = run.log.secrets.redact_data(self.message.schema) if repairing or not offers else None
         beside = len(history.instructions.content) + toolset.size
 
         async def attempt() -> tuple[str, Reply]:
-            turn = Turn(history.instructions.content, history.messages, offers, self.params, history.memo, schema)
+            turn = ModelRequest(
+                history.instructions.content, history.messages, offers, self.params, history.encoding_cache, schema
+            )
             return await ask(run, self.models, turn, settings.retry, history.size + beside)
 
         if (window := self.window) and compaction.is_due(history, window, beside, self.params.max_tokens):
@@ -227,7 +231,7 @@ class TurnLoop(Struct):
         return await attempt()
 
 
-def announce(scope: Scope, text: str) -> None:
+def set_last_text(scope: Scope, text: str) -> None:
     """A script's text is its last agent message, leaving out those that its tools asked for."""
     for above in scope.lineage():
         if above.call_id:

@@ -10,7 +10,7 @@ from axon.core.entries import AgentMessage, Reply, Thinking, Usage
 from axon.core.errors import BudgetExceeded
 from axon.core.secrets.masking import Redactor
 from axon.core.settings import Retry
-from axon.engines.base import Completion, Turn
+from axon.engines.base import ModelRequest, ModelResponse
 from axon.models.attempt import BudgetCheck
 from axon.models.registry import Model
 from axon.models.retry import complete
@@ -18,7 +18,7 @@ from axon.runs.run import Run
 from axon.turn.replies import read_call
 
 
-async def ask(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int) -> tuple[str, Reply]:
+async def ask(run: Run, models: list[Model], turn: ModelRequest, retry: Retry, size: int) -> tuple[str, Reply]:
     """Asks for the conversation's next reply. `size` is about how many bytes the whole prompt holds."""
     deltas, began = _Deltas(run, turn, size), time.monotonic()
     try:
@@ -37,24 +37,28 @@ async def ask(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int
     return got.text, reply
 
 
-async def ask_aside(run: Run, models: list[Model], turn: Turn, retry: Retry, size: int) -> Completion:
+async def request_unrecorded(
+    run: Run, models: list[Model], turn: ModelRequest, retry: Retry, size: int
+) -> ModelResponse:
     """A request that is no part of the conversation. The caller records it."""
     return await _metered(run, models, turn, retry, _Requester(run, turn, size))
 
 
-async def _metered(run: Run, models: list[Model], turn: Turn, retry: Retry, requester: "_Requester") -> Completion:
-    run.scope.note_effect()
-    with run.tree.work(requester):
+async def _metered(
+    run: Run, models: list[Model], turn: ModelRequest, retry: Retry, requester: "_Requester"
+) -> ModelResponse:
+    run.scope.note_side_effect()
+    with run.tree.busy(requester):
         return await complete(models, turn, retry, requester)
 
 
 class _Requester:
     """A run as the retry layer sees it: it pays for each attempt, and records those that fail."""
 
-    def __init__(self, run: Run, turn: Turn, prompt_bytes: int) -> None:
+    def __init__(self, run: Run, turn: ModelRequest, prompt_bytes: int) -> None:
         self.prompt_bytes = prompt_bytes
         self._run, self._max_tokens = run, turn.params.max_tokens
-        self._meters = [meter for meter in run.meters if meter.caps_requests]
+        self._meters = [meter for meter in run.budgets if meter.caps_requests]
 
     def text(self, piece: str) -> None:
         pass
@@ -93,7 +97,7 @@ class _Requester:
     def spend(self, usage: Usage) -> None:
         self._run.spend(usage)
 
-    def lost(self, notice: entries.Lost) -> None:
+    def lost(self, notice: entries.FailedUsage) -> None:
         self._run.emit(notice)
 
     def retrying(self, notice: entries.Retrying) -> None:
@@ -103,7 +107,7 @@ class _Requester:
 class _Deltas(_Requester):
     """A requester that streams the reply as deltas. They share the id of the entry that they add up to."""
 
-    def __init__(self, run: Run, turn: Turn, prompt_bytes: int) -> None:
+    def __init__(self, run: Run, turn: ModelRequest, prompt_bytes: int) -> None:
         super().__init__(run, turn, prompt_bytes)
         self.thinking_id, self.message_id = run.new_id(), run.new_id()
         self._thinking, self._message = Redactor(run.log.secrets), Redactor(run.log.secrets)

@@ -5,16 +5,16 @@ from typing import Any
 
 import msgspec
 
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core.entries import ModelCall
 from axon.core.errors import clip
-from axon.engines.base import Completion, RawCall
+from axon.engines.base import ModelResponse, RawCall
 
 DEEPEST_ARGUMENTS = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def read_output(text: str, shape: Shape) -> Any:
+def read_output(text: str, shape: Validator) -> Any:
     """The reply is JSON, or holds it in its only code fence."""
     try:
         try:
@@ -26,10 +26,10 @@ def read_output(text: str, shape: Shape) -> Any:
             data = msgspec.json.decode(fenced.removeprefix("json"))
         return shape.convert(data)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Mismatch(f"it is not JSON ({error}): {clip(text, 80)!r}") from None
+        raise ValidationError(f"it is not JSON ({error}): {clip(text, 80)!r}") from None
 
 
-def read_call(call_id: str, raw: RawCall, reply: Completion) -> ModelCall:
+def read_call(call_id: str, raw: RawCall, reply: ModelResponse) -> ModelCall:
     """Broken arguments are never repaired. The model is told, and the history holds an empty object."""
     args: dict[str, Any] = {}
     fault = None

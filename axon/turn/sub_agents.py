@@ -9,14 +9,14 @@ from axon.contracts.tool import Contract, Tool
 from axon.core import entries
 from axon.core.errors import AxonError, BudgetExceeded, Cancelled, StoreError, ToolError
 from axon.core.settings import Budget
-from axon.runs.run import Plan, Run
+from axon.runs.run import Run, RunSpec
 from axon.runs.scope import current_scope
 from axon.runs.stream import drain
 from axon.runtime.project import Project
-from axon.turn.agent import Profile
+from axon.turn.agent import LoadedAgent
 
 
-def tool(project: Project, caller: Profile, plan_turn: Callable[[Profile, str], Plan]) -> Tool:
+def tool(project: Project, caller: LoadedAgent, prepare_turn: Callable[[LoadedAgent, str], RunSpec]) -> Tool:
     limit = Budget(max_seconds=caller.settings.sub_agents_config.timeout)
 
     async def call_agent(agent: str, task: str, context: str = "") -> str:
@@ -28,11 +28,11 @@ def tool(project: Project, caller: Profile, plan_turn: Callable[[Profile, str], 
         if end and not end.cut:
             raise ToolError(f"The agent {agent!r} failed: {getattr(end, 'error', end.status)}")
         try:
-            plan = plan_turn(caller.sub_agents[agent], f"{task}\n\nContext:\n{context}" if context.strip() else task)
-            run = project.start(replace(plan, budget=plan.budget.tightened(limit), resumes=id))
+            spec = prepare_turn(caller.sub_agents[agent], f"{task}\n\nContext:\n{context}" if context.strip() else task)
+            run = project.start(replace(spec, budget=spec.budget.tightened(limit), resumes=id))
             return (await drain(run)).text
         except AxonError as error:
-            shared = isinstance(error, BudgetExceeded) and any(meter.is_out for meter in scope.run.meters)
+            shared = isinstance(error, BudgetExceeded) and any(meter.is_out for meter in scope.run.budgets)
             if shared or isinstance(error, StoreError) or (isinstance(error, Cancelled) and scope.run.tree.ending):
                 raise
             raise ToolError(f"The agent {agent!r} failed: {error}") from None
@@ -43,12 +43,12 @@ def tool(project: Project, caller: Profile, plan_turn: Callable[[Profile, str], 
     )
     call_agent.__annotations__["agent"] = Literal[tuple(caller.sub_agents)]
     # All that it does is done by the sub-agent's own calls, each of which passes the gate.
-    return Tool("builtin.call_agent", "call_agent", call_agent, call_agent, Contract("none"), relays=True)
+    return Tool("builtin.call_agent", "call_agent", call_agent, call_agent, Contract("none"), reentrant=True)
 
 
 def _earlier(run: Run, call_id: str) -> tuple[str | None, entries.End | None]:
     """The turn that this call started in an earlier process, and how that ended."""
-    for id in run.past.records if call_id in run.past.acted else ():
-        if (past := run.tree.pasts.get(id)) and past.start and past.start.within == call_id:
-            return id, past.end
+    for id in run.saved.records if call_id in run.saved.had_side_effect else ():
+        if (saved := run.tree.saved_runs.get(id)) and saved.start and saved.start.within == call_id:
+            return id, saved.end
     return None, None

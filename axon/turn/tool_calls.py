@@ -15,7 +15,7 @@ from axon.core.errors import AxonError, BudgetExceeded, ConfigError, ToolError, 
 from axon.core.settings import Agent
 from axon.gate.file_guard import FileGuard
 from axon.gate.gate import Gate
-from axon.policy.rules import Objection
+from axon.policy.rules import PolicyVerdict
 from axon.runs.run import Run
 from axon.turn.call_order import CallOrder, claims_of
 from axon.turn.context import agents_md
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from axon.turn.code_mode import Interpreter
 
 
-class Answerer:
+class ToolCallRunner:
     """Makes the calls of one turn's model, and records an answer to each."""
 
     def __init__(
@@ -40,11 +40,11 @@ class Answerer:
 
     async def answer(self, calls: Sequence[ModelCall], text: str) -> None:
         """A reply that passed the budget ends the turn, as does a call past it. `text` is what the reply said."""
-        run, records = self._run, self._run.past.records
+        run, records = self._run, self._run.saved.records
         resumed = any(call.call_id in records for call in calls)
         calls = [call for call in calls if call.call_id not in records or not records[call.call_id].outcome]
         try:
-            for meter in run.meters:
+            for meter in run.budgets:
                 meter.check(text=text)
         except BudgetExceeded as error:
             self._refuse(calls, f"Not run: {error}")
@@ -88,7 +88,7 @@ class Answerer:
                 gate.refuse(
                     run,
                     call,
-                    Objection("deny", "the agent's tools", f"it was not offered. {suggest(call.name, offered)}"),
+                    PolicyVerdict("deny", "the agent's tools", f"it was not offered. {suggest(call.name, offered)}"),
                 )
             elif call.fault or (in_code and not isinstance(call.args.get("code"), str)):
                 gate.refuse(run, call, call.fault or "Not run: run_code takes one argument, `code`, which is text.")
@@ -97,7 +97,7 @@ class Answerer:
             else:
                 await self._call(self._toolset.tools[call.name], call.args, call.call_id)
         except BudgetExceeded as error:
-            return error if any(meter.is_out for meter in run.meters) else None
+            return error if any(meter.is_out for meter in run.budgets) else None
         except AxonError:  # The gate has recorded it, and that is what the model reads.
             pass
         return None
@@ -114,8 +114,8 @@ class Answerer:
         if not tool.contract.access:
             return await self._gate.call(run.scope, tool, given, "model", call_id, within)
         touched = agents_md.touched(run, tool, given)
-        async with self._order.hold(claims_of(tool, touched, run.reach.workdir)):
-            is_new_from_code = within is not None and call_id not in run.past.records
+        async with self._order.hold(claims_of(tool, touched, run.file_policy.workdir)):
+            is_new_from_code = within is not None and call_id not in run.saved.records
             if is_new_from_code and agents_md.show(run, self._history, (path for _, path in touched)):
                 self._gate.refuse(run, ModelCall(call_id, tool.id, given), agents_md.WAIT)
                 raise ToolError(agents_md.WAIT)

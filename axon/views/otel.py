@@ -39,7 +39,7 @@ def observer(settings: Otel, service: str, cleanup: AsyncExitStack) -> Callable[
     tracer = provider.get_tracer("axon", __version__)
 
     def observe(run: Run) -> None:
-        around, since = context.get_current(), now_ms() - 1 if run.has_past else 0
+        around, since = context.get_current(), now_ms() - 1 if run.is_resumed else 0
 
         def export(_: object) -> None:
             if not run.tree.lost:

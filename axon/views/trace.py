@@ -82,7 +82,7 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
             took = payload.duration_ms
             run.children.append(Span("model", payload.model, entry.id, ms - took, "succeeded", took, payload.usage))
             run.children[-1].note = "compaction"
-        elif isinstance(payload, entries.Lost):
+        elif isinstance(payload, entries.FailedUsage):
             charged[run.id] = Span("model", payload.model, entry.id, since, "failed", max(ms - since, 0), payload.usage)
             run.children.append(charged[run.id])
         elif isinstance(payload, entries.Retrying) and lost:
@@ -114,7 +114,7 @@ def _follow_call(call: Span, payload: entries.Payload) -> None:
         call.duration_ms, call.note = payload.duration_ms, payload.error or call.note
     elif isinstance(payload, entries.Denied):
         call.status, call.note = "denied", f"by {payload.layer}: {payload.rule}"
-    elif isinstance(payload, entries.Escalating):
+    elif isinstance(payload, entries.ApprovalRequested):
         call.status, call.note = "awaiting_approval", payload.approval_id
     elif isinstance(payload, entries.Decision):
         reason = f": {payload.reason}" if payload.reason else ""

@@ -8,9 +8,9 @@ from time import monotonic
 from axon.core.errors import StoreError
 from axon.runs.durable.recovery import recover
 from axon.runtime.approvals import expire
-from axon.runtime.error_log import complain, report_failure
+from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.project import Project
-from axon.runtime.resume import carry_on
+from axon.runtime.resume import resume_locked
 from axon.runtime.supervisor import Origin, origin
 from axon.store import approvals
 from axon.workers import schedules
@@ -21,7 +21,7 @@ RETRY_SECONDS = 30
 WORKERS_FIRST_MS = 2000  # A server leaves a tick to the workers for this long, since they can take a run over.
 
 
-class Sweep:
+class Housekeeper:
     def __init__(self, project: Project, queue: Queue | None = None, *, on_schedule: bool = True) -> None:
         """A worker has a `queue`."""
         self._project, self._queue = project, queue
@@ -29,7 +29,7 @@ class Sweep:
         self._due = checked if on_schedule else []
         self._complained: dict[str, float] = {}  # With the time of the next try.
 
-    async def keep_on(self) -> None:
+    async def run_forever(self) -> None:
         origin.set(Origin(on_start=report_failure))
         lag = WORKERS_FIRST_MS if self._project.is_shared and not self._queue else 0
         submit = self._queue.submit if self._queue else None
@@ -51,7 +51,7 @@ class Sweep:
             pass
         except Exception as error:
             if subject not in self._complained:
-                complain(subject, error)
+                log_error(subject, error)
             self._complained[subject] = monotonic() + RETRY_SECONDS
 
     def _mend(self) -> None:
@@ -74,4 +74,4 @@ class Sweep:
 
     def _resume(self, run_id: str) -> None:
         if release := self._project.log.locks.attempt(run_id):
-            carry_on(self._project, run_id, release, force=False, if_decided=True)
+            resume_locked(self._project, run_id, release, force=False, if_decided=True)

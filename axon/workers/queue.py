@@ -4,9 +4,9 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from axon.core.entries import Setup
+from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError, StoreError
-from axon.runs.run import Plan
+from axon.runs.run import RunSpec
 from axon.runtime.project import Project
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ class Queue:
     def _is_made(self) -> bool:
         return bool(self._log.query("SELECT to_regclass('procrastinate_jobs')::text")[0][0])
 
-    def submit(self, plan: Plan, setup: Setup) -> str:
-        self._defer(run_id := self._project.runs.enqueue(plan, setup))
+    def submit(self, spec: RunSpec, launch: LaunchOptions) -> str:
+        self._defer(run_id := self._project.runs.enqueue(spec, launch))
         return run_id
 
     def mend(self) -> None:

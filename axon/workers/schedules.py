@@ -8,37 +8,37 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from axon.core.entries import Setup, Tick
+from axon.core.entries import LaunchOptions, Tick
 from axon.core.errors import AlreadyRunning, AxonError, ConfigError, clip, suggest
 from axon.core.ids import now_ms
 from axon.core.json import canonical
 from axon.core.settings import Budget, Schedule, read_duration
-from axon.core.states import UNFINISHED
-from axon.runs.run import Plan, Run
+from axon.core.states import NON_TERMINAL
+from axon.runs.run import Run, RunSpec
 from axon.runtime.project import Project
-from axon.runtime.start_script import plan_script
+from axon.runtime.start_script import prepare_script
 from axon.store import projections, queries
 from axon.store.log import check_thread_name
 
-Submit = Callable[[Plan, Setup], object]
+Submit = Callable[[RunSpec, LaunchOptions], object]
 LATE_MS = 10_000  # A tick is never missed for so little, even with no catching up.
 _NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0"}
 _NICKNAMES |= {"@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}
 
 
-def read(project: Project) -> list["Timetable"]:
+def read(project: Project) -> list["CronJob"]:
     """Raises for one that could never fire."""
-    found: list[Timetable] = []
+    found: list[CronJob] = []
     for number, each in enumerate(project.settings.schedules, 1):
         try:
-            found.append(Timetable(project, each))
+            found.append(CronJob(project, each))
         except ConfigError as error:
             place = project.where(("schedules",) * number)
             raise ConfigError(f"{place}: in this schedule, {str(error)[0].lower()}{str(error)[1:]}") from None
     return found
 
 
-class Timetable:
+class CronJob:
     def __init__(self, project: Project, settings: Schedule) -> None:
         from cronsim import CronSim, CronSimError
 
@@ -60,7 +60,7 @@ class Timetable:
             ) from None
         if not settings.script:
             raise ConfigError("There is no `script`. Name one.")
-        self._plan = partial(plan_script, project, settings.script, settings.args, settings.thread)
+        self._plan = partial(prepare_script, project, settings.script, settings.args, settings.thread)
         self._plan()
         if settings.thread is not None:
             check_thread_name(settings.thread)
@@ -109,22 +109,24 @@ class Timetable:
     def _start(self, tick: Tick, submit: Submit | None) -> None:
         """The tick is stored in one transaction with its run's first entry."""
         project, runs = self._project, self._project.runs
-        setup = replace(project.setup, schedule=self.name, tick=tick, limits=Budget(max_seconds=self.settings.timeout))
+        launch = replace(
+            project.launch, schedule=self.name, tick=tick, limits=Budget(max_seconds=self.settings.timeout)
+        )
         for last in self.last_runs():
-            if runs.status(last.id) in UNFINISHED:
+            if runs.status(last.id) in NON_TERMINAL:
                 projections.note_tick(project.log.database.execute, tick, None)
                 said = f"Skipped: the last run of the schedule {self.name!r}, {last.id}, has not ended."
-                return self._record(replace(setup, tick=None), AlreadyRunning(said))
+                return self._record(replace(launch, tick=None), AlreadyRunning(said))
         try:
-            plan = self._plan()
+            spec = self._plan()
         except AxonError as error:  # The script has been broken since, which is a failed run like any other.
-            return self._record(setup, error)
-        (submit or partial(runs.start, exempt=True))(plan, setup)
+            return self._record(launch, error)
+        (submit or partial(runs.start, exempt=True))(spec, launch)
         return None
 
-    def _record(self, setup: Setup, reason: AxonError) -> None:
+    def _record(self, launch: LaunchOptions, reason: AxonError) -> None:
         async def nothing(run: Run) -> None:
             pass
 
-        plan = Plan("script", self.settings.script, nothing, self.settings.args, resumable=False)
-        self._project.runs.start(plan, setup, exempt=True).stop(reason)
+        spec = RunSpec("script", self.settings.script, nothing, self.settings.args, resumable=False)
+        self._project.runs.start(spec, launch, exempt=True).stop(reason)

@@ -12,16 +12,15 @@ from procrastinate.exceptions import ConnectorException
 
 from axon.core.errors import AxonError, Interrupted, StoreError
 from axon.runs.durable.recovery import close_cancelled
-from axon.runs.patches import tasks as exits
 from axon.runs.run import BaseRun, failure
 from axon.runtime import resume
-from axon.runtime.error_log import complain, report_failure
+from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.project import Project
 from axon.runtime.supervisor import Origin, origin
 from axon.store import queries
 from axon.store.backends.postgres import SHARED_SETTINGS
-from axon.store.detached_writer import Scribe
-from axon.workers.housekeeping import SWEEP_SECONDS, Sweep
+from axon.store.detached_writer import DetachedWriter
+from axon.workers.housekeeping import SWEEP_SECONDS, Housekeeper
 from axon.workers.queue import READY, TASK, Queue
 
 HEARTBEAT_SECONDS = 2
@@ -34,14 +33,14 @@ class Worker:
         self._project, self._queue, self._concurrency = project, Queue.of(project), concurrency
         project.log.migrate()
         self._room = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
-        self._sweep = Sweep(project, self._queue)
+        self._sweep = Housekeeper(project, self._queue)
 
     async def work(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         """After `stop`, it takes no more. What has not ended when the drain has goes back to the queue."""
         project = self._project
-        exits.guarded.set(True)
+        in_user_code.set(True)
         project.loop.set_exception_handler(_spare_outages)
-        tasks = [asyncio.create_task(self._fetch()), asyncio.create_task(self._sweep.keep_on())]
+        tasks = [asyncio.create_task(self._fetch()), asyncio.create_task(self._sweep.run_forever())]
         for task in tasks:
             task.add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -118,7 +117,7 @@ class Worker:
             sql = "SELECT count(*) FROM entries WHERE root_id = ?1 AND run_id = ?1 AND type = 'pathway:abort'"
             if log.query(sql, run_id)[0][0] >= MOST_INTERRUPTIONS:
                 raise AxonError(f"It was interrupted {MOST_INTERRUPTIONS} times. To try again: axon resume {run_id}")
-            return resume.carry_on(project, run_id, release, force=False, keep_lock=True)
+            return resume.resume_locked(project, run_id, release, force=False, keep_lock=True)
         except AxonError as error:
             try:
                 if not isinstance(error, StoreError):
@@ -130,15 +129,15 @@ class Worker:
     def _refuse(self, run_id: str, error: AxonError) -> None:
         """It leaves the queue as failed, and can be resumed by hand once the cause is mended."""
         log = self._project.log
-        past, scribe = (
+        saved, writer = (
             resume.read(self._project, run_id, reveal=False)[run_id],
-            Scribe.of(log, queries.run(log, run_id)),
+            DetachedWriter.of(log, queries.run(log, run_id)),
         )
-        assert past.start
-        scribe.emit(past.start)
-        scribe.emit(failure(error, past.usage, past.duration_ms, cut=True))
-        scribe.store()
-        complain(f"Starting {run_id}", error)
+        assert saved.start
+        writer.emit(saved.start)
+        writer.emit(failure(error, saved.usage, saved.duration_ms, cut=True))
+        writer.flush()
+        log_error(f"Starting {run_id}", error)
 
 
 async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:

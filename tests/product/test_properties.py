@@ -17,9 +17,9 @@ from axon.catalog.prompts import Prompt
 from axon.cli.parsing import script_flags
 from axon.contracts.parameters import Parameters
 from axon.contracts.tool import EFFECTS, Contract, Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.settings import Policy
-from axon.engines.base import Completion
+from axon.engines.base import ModelResponse
 from axon.engines.protocols.anthropic import MessagesAssembler
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
 from axon.engines.transport.sse import Framer
@@ -95,7 +95,7 @@ def test_a_damaged_stream_gives_a_well_typed_reply_or_a_providers_error(protocol
     with suppress(axon.ProviderError, msgspec.DecodeError):
         for event in events:
             assembler.feed(json.dumps(event).encode())
-        msgspec.json.decode(msgspec.json.encode(assembler.finish()), type=Completion)
+        msgspec.json.decode(msgspec.json.encode(assembler.finish()), type=ModelResponse)
 
 
 SYNTAX = [*"ab ;|&()'\"#\\\n{}!$`=<>*", " a ", " b ", "&&", "||", "$(", "<<<", ">/dev/null", "2>&1", "; }", "{ "]
@@ -127,7 +127,7 @@ def test_flags_carry_any_value(text, n, on, tags):
     st.lists(st.sampled_from(["--text", "--n", "--on", "--no-on", "--tag", "--", "=", "--n=", "1", "-1"]) | st.text())
 )
 def test_any_words_give_typed_values_or_a_clear_error(words):
-    with suppress(Mismatch):
+    with suppress(ValidationError):
         values = Parameters(target).validate(script_flags.take(words, Parameters(target), Path("/"))[0])
         assert [type(values[name]) for name in ("text", "n", "on")] == [str, int, bool]
 

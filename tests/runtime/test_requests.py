@@ -14,7 +14,7 @@ import pydantic
 import pytest
 
 import axon
-from axon.engines.base import Completion, RawCall
+from axon.engines.base import ModelResponse, RawCall
 from tests.support.entries import payloads
 from tests.support.provider import STALL, call, delta, error, sse
 
@@ -350,8 +350,8 @@ async def test_a_project_swaps_in_state_an_engine_and_gated_fakes(project, tmp_p
     class Scripted:
         async def stream(self, turn, listener):
             if len(turn.messages) == 1:
-                return Completion(calls=[RawCall("add", '{"a": 1, "b": 2}'), RawCall("add", '{"a": "x", "b": 2}')])
-            return Completion(" | ".join(outcome.text[:15] for outcome in turn.messages[-1].items))
+                return ModelResponse(calls=[RawCall("add", '{"a": 1, "b": 2}'), RawCall("add", '{"a": "x", "b": 2}')])
+            return ModelResponse(" | ".join(outcome.text[:15] for outcome in turn.messages[-1].items))
 
     project.tool()
     async with project.open(state=tmp_path / "elsewhere", model=Scripted(), tools={"add": lambda a, b: 99}):

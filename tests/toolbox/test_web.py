@@ -8,8 +8,6 @@ from axon.policy import network
 from axon.policy.rules import Layer
 from tests.support.provider import call
 
-PAGE = f"<script>{'x' * 100_000}</script><style>p{{}}</style><h1>Blå</h1><p>See <a href='/more'>more</a>.</p>"
-FORM = '<meta charset="windows-1251"><body><form><h1>Привет</h1></form>'
 
 
 async def test_loopback_is_refused_by_default_however_it_is_spelt(project, site):

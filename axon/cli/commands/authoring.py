@@ -44,7 +44,7 @@ def main(options: Namespace) -> int:
 
 def _looked_at(root: Path | str | None) -> Project:
     project = Project(require_project(root))
-    project.runs_things = False
+    project.validate_on_open = False
     return project
 
 
@@ -109,7 +109,7 @@ async def _new(options: Namespace) -> Answer:
 
 def _new_agent(options: Namespace, name: str) -> Answer:
     project = choose(options)
-    path = Path(project.setup.agents[0 if options.agents_dir or project.exists else -1], f"{name}.toml")
+    path = Path(project.launch.agents[0 if options.agents_dir or project.exists else -1], f"{name}.toml")
     if model := options.model or (None if project.exists else "local/small"):
         split_name(model)
     line = f"model = {json.dumps(model, ensure_ascii=False)}" if model else '# model = "PROVIDER/MODEL"'
@@ -191,7 +191,7 @@ _disable = _enable
 async def _edit(options: Namespace) -> Answer:
     project = choose(options)
     is_default = project.exists and options.agent == "default"
-    path = project.root / "axon.toml" if is_default else agents.find(options.agent, project.setup.agents)
+    path = project.root / "axon.toml" if is_default else agents.find(options.agent, project.launch.agents)
     if not (editor := os.environ.get("VISUAL") or os.environ.get("EDITOR")):
         raise ConfigError(f"EDITOR is not set. Set it, or open the file yourself: {path}")
     if code := subprocess.call(f"{editor} {shlex.quote(str(path))}", shell=True):

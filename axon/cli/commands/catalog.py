@@ -12,7 +12,7 @@ from axon.cli.open_project import choose
 from axon.cli.parsing.script_flags import flag
 from axon.cli.terminal.results import Answer, answer, table
 from axon.core.errors import ConfigError, StoreError
-from axon.core.json import as_text, map_text, plain
+from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.terminal import one_line
 from axon.devtools import inventory
 from axon.devtools import search as discover
@@ -34,11 +34,11 @@ def main(options: Namespace) -> int:
 
 async def _execute(options: Namespace) -> Answer:
     project = choose(options)
-    project.runs_things = False
+    project.validate_on_open = False
     try:
         async with project:
             data, lines, code = await globals()[f"_{options.command}"](project, options)
-            return map_text(plain(data), project.secrets.hide), list(map(project.secrets.hide, lines)), code
+            return map_text(to_jsonable(data), project.secrets.redact), list(map(project.secrets.redact, lines)), code
     except (ConfigError, StoreError) as error:
         if options.command != "doctor":
             raise

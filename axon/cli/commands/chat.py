@@ -23,15 +23,15 @@ from axon.cli.terminal.chat_view import View
 from axon.cli.terminal.host import TerminalHost
 from axon.cli.terminal.output import Output, explain
 from axon.cli.terminal.progress import spent
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.entries import End, Usage
 from axon.core.errors import AxonError, Cancelled, ConfigError, Interrupted, suggest
 from axon.core.ids import lineage, root_of
-from axon.core.json import as_text, plain
+from axon.core.json import as_text, to_jsonable
 from axon.runs.run import BaseRun
 from axon.runtime.project import Project
 from axon.runtime.resume import resume
-from axon.runtime.start_script import plan_script
+from axon.runtime.start_script import prepare_script
 from axon.runtime.start_turn import models_of, prepare_turn
 from axon.runtime.supervisor import OPERATOR, Origin, origin
 from axon.store import queries
@@ -63,7 +63,7 @@ async def _execute(options: Namespace, output: Output) -> int:
     signals.before_run()
     cwd = Path.cwd()
     async with choose(options) as project:
-        output.hide = project.secrets.hide
+        output.redact = project.secrets.redact
         return await Chat(project, options, cwd).talk()
 
 
@@ -105,8 +105,8 @@ class Chat:
         origin.set(replace(origin.get(), thread=self._thread))
 
     def _model_name(self, chosen: str | None = None) -> str:
-        setup = self._project.current_setup()
-        return models_of(self._project, self._project.agents.get(self._agent, setup), chosen or setup.model)[0].name
+        launch = self._project.current_launch()
+        return models_of(self._project, self._project.agents.get(self._agent, launch), chosen or launch.model)[0].name
 
     async def _recall(self) -> None:
         """Shows how the thread ended and, if it is parked, asks what it waits for."""
@@ -127,13 +127,13 @@ class Chat:
         if not command.startswith("/") or "/" in command[1:]:  # A path is no command.
             message = line[1:] if line.startswith("//") else line
             turn = prepare_turn(self._project, message, None, {"agent": self._agent})
-            await self._follow(self._project.start(turn.plan()))
+            await self._follow(self._project.start(turn.spec()))
         elif command == "/script":
             await self._script(argument)
         elif command == "/model":
             name = self._model_name(argument)
             if argument:
-                origin.set(replace(origin.get(), setup=replace(self._project.current_setup(), model=argument)))
+                origin.set(replace(origin.get(), launch=replace(self._project.current_launch(), model=argument)))
             view.note(f"The model is {name}.")
         elif command == "/cost":
             view.note(f"This thread: {spent(self._usage())}.")
@@ -152,20 +152,20 @@ class Chat:
         try:
             name, *words = shlex.split(text) or [""]
             if not name:
-                raise Mismatch(f"name a script. {suggest('', scripts.shelf.names())}".rstrip("."))
+                raise ValidationError(f"name a script. {suggest('', scripts.index.names())}".rstrip("."))
             parameters = scripts.parameters(script := scripts.get(name))
             values, left = script_flags.take(words, parameters, self._cwd)
             if "--help" in left:
                 text = script_flags.describe(f"/script {name}", scripts.description(script), parameters)
                 return self._view.note(text.rpartition("\n\n")[0])
             if left:
-                raise Mismatch(script_flags.unknown(left[0], parameters, ()).rstrip("."))
+                raise ValidationError(script_flags.unknown(left[0], parameters, ()).rstrip("."))
             parameters.validate(values, script_flags.flag)
         except ValueError as error:
             raise ConfigError(f"/script: {error}.") from None
-        run = await self._follow(self._project.start(plan_script(self._project, name, values, None)))
+        run = await self._follow(self._project.start(prepare_script(self._project, name, values, None)))
         if run.value is not None and run.value != run.text:
-            self._view.result(self._project.secrets.hide(as_text(plain(run.value))))
+            self._view.result(self._project.secrets.redact(as_text(to_jsonable(run.value))))
         return None
 
     async def _follow(self, run: BaseRun) -> BaseRun:
@@ -184,7 +184,7 @@ class Chat:
         return run
 
     def _complain(self, error: BaseException) -> None:
-        text = self._project.secrets.hide(explain(error) or str(error)).removeprefix("axon: ").rstrip()
+        text = self._project.secrets.redact(explain(error) or str(error)).removeprefix("axon: ").rstrip()
         self._view.note(text, "yellow" if isinstance(error, Cancelled) else "red")
 
     def _usage(self) -> Usage:
@@ -199,7 +199,7 @@ class _History(FileHistory):
         make_private(project.state)
         (path := project.state / "chat-history").touch(0o600)
         super().__init__(path)
-        self._hide = project.secrets.hide
+        self._hide = project.secrets.redact
 
     def store_string(self, string: str) -> None:
         super().store_string(self._hide(string))
@@ -222,7 +222,7 @@ def _session(project: Project) -> PromptSession[str]:
     def new_line(event: KeyPressEvent) -> None:
         event.current_buffer.newline(copy_margin=False)
 
-    commands = [*COMMANDS, *(f"/script {name}" for name in project.scripts.shelf.names())]
+    commands = [*COMMANDS, *(f"/script {name}" for name in project.scripts.index.names())]
     return PromptSession(
         history=_History(project),
         multiline=True,

@@ -6,30 +6,33 @@ from axon.core.entries import UserMessage
 from axon.core.errors import ConfigError
 from axon.core.settings import Params
 from axon.engines.providers import split_name
-from axon.policy.files import Reach
+from axon.policy.files import FilePolicy
 from axon.runtime.project import Project
 from axon.runtime.start_turn import build
 from axon.runtime.supervisor import OPERATOR
-from axon.turn.agent import Profile
+from axon.turn.agent import LoadedAgent
 from axon.turn.context import system_prompt
 
 
-async def preview(project: Project, agent: Profile, text: str, options: Namespace) -> str:
-    setup, settings = project.current_setup(), agent.settings
-    if not (model := setup.model or settings.model):
+async def preview(project: Project, agent: LoadedAgent, text: str, options: Namespace) -> str:
+    launch, settings = project.current_launch(), agent.settings
+    if not (model := launch.model or settings.model):
         raise ConfigError('No model is set. Add model = "PROVIDER/MODEL" to the settings, or pass --model.')
     split_name(model)
-    turn = build(project, agent, setup, [], UserMessage(text), None, {"skill": options.skill})
-    reach, window = Reach(project.places, turn.site, project.stack(turn.layers)), settings.context_window or 0
-    system = await system_prompt.instructions(
-        agent, lambda: reach, turn.site, turn.skill, turn.memory_of(OPERATOR), window, None
+    turn = build(project, agent, launch, [], UserMessage(text), None, {"skill": options.skill})
+    file_policy, window = (
+        FilePolicy(project.paths, turn.workspace, project.stack(turn.layers)),
+        settings.context_window or 0,
     )
-    budget = project.settings.budget.tightened(agent.budget).overridden(setup.limits)
+    system = await system_prompt.instructions(
+        agent, lambda: file_policy, turn.workspace, turn.skill, turn.memory_of(OPERATOR), window, None
+    )
+    budget = project.settings.budget.tightened(agent.budget).overridden(launch.limits)
     facts = {
         "agent": agent.name,
         "file": str(agent.path or ""),
         "model": model,
-        "workdir": turn.site.workdir,
+        "workdir": turn.workspace.workdir,
         "tools": list(agent.toolset.tools),
         "mcp_servers": [server.name for server in agent.servers],
         "sub_agents": list(agent.sub_agents),
@@ -45,7 +48,7 @@ async def preview(project: Project, agent: Profile, text: str, options: Namespac
         return project.secrets.to_json(facts | {"system_prompt": system.content, "message": text}).decode()
     lines = [f"{key + ':':13}{_words(value)}" for key, value in facts.items() if value]
     lines += ["", "--- System prompt ---", system.content, "", "--- Message ---", text]
-    return project.secrets.hide("\n".join(lines))
+    return project.secrets.redact("\n".join(lines))
 
 
 def _words(value: object) -> str:

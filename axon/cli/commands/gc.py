@@ -13,7 +13,7 @@ from axon.core.settings import Agent
 from axon.runs.stream import drain
 from axon.runtime.project import Project
 from axon.runtime.start_turn import build, models_of
-from axon.turn.agent import Profile
+from axon.turn.agent import LoadedAgent
 from axon.turn.context import memory
 
 _BRIEF = (
@@ -46,7 +46,7 @@ async def _collect(options: Namespace) -> Answer:
             except AxonError as error:
                 if not options.all:
                     raise
-                outcomes.append(Outcome(name, error=project.secrets.hide(str(error))))
+                outcomes.append(Outcome(name, error=project.secrets.redact(str(error))))
                 code = error.exit_code
     verb = "would be removed" if options.dry_run else "removed"
     lines = [
@@ -56,22 +56,22 @@ async def _collect(options: Namespace) -> Answer:
     return outcomes, lines or ["No agent has a memory."], code
 
 
-async def _one(project: Project, agent: Profile, options: Namespace) -> Outcome:
+async def _one(project: Project, agent: LoadedAgent, options: Namespace) -> Outcome:
     """Each principal's memory is trimmed. Only the operator's is sent to the model."""
     outcome, settings = Outcome(agent.name), agent.settings
     keep = settings.memory.last_n or settings.memory.max_entries
-    for number, slate in enumerate(memory.slates(project, agent)):
-        _, entries = await memory.read(slate)
+    for number, store in enumerate(memory.slates(project, agent)):
+        _, entries = await memory.read(store)
         if entries and number == 0:
             models = models_of(project, agent, options.model)
             window = settings.context_window or models[0].window or memory.MOST_RECALLED
             text = "".join(memory.recall(entries, 0, min(2 * window, memory.MOST_RECALLED)) or entries[-1:])
             bare = Agent(system_prompt=_BRIEF, retry=settings.retry, budget=settings.budget, timeout=settings.timeout)
-            reviewer = Profile(f"gc {agent.name}", agent.path, bare, agent.where, agent.setup, agent.of)
-            plan = build(project, reviewer, agent.setup, models, UserMessage(text), None, {}).plan()
-            outcome.report = (await drain(project.start(replace(plan, resumable=False)))).text
+            reviewer = LoadedAgent(f"gc {agent.name}", agent.path, bare, agent.where, agent.launch, agent.of)
+            spec = build(project, reviewer, agent.launch, models, UserMessage(text), None, {}).spec()
+            outcome.report = (await drain(project.start(replace(spec, resumable=False)))).text
         oldest = entries[:-keep] if keep else []
         if oldest and not options.dry_run:
-            await memory.drop(slate, oldest)
+            await memory.drop(store, oldest)
         outcome.kept, outcome.removed = outcome.kept + len(entries) - len(oldest), outcome.removed + len(oldest)
     return outcome

@@ -11,7 +11,7 @@ from axon.catalog.config import check_origin, command_records
 from axon.cli.commands.authoring import prepare
 from axon.cli.terminal.output import Output
 from axon.core.errors import ConfigError
-from axon.core.terminal import inert
+from axon.core.terminal import escape_controls
 from axon.engines.providers import split_name
 from axon.toolbox.builtin import quarantine
 
@@ -49,7 +49,7 @@ def main(options: Namespace) -> int:
     try:
         written += asyncio.run(prepare(folder))
     except ConfigError as error:
-        print(inert(f"axon: {error} Then run: axon prepare"), file=sys.stderr)
+        print(escape_controls(f"axon: {error} Then run: axon prepare"), file=sys.stderr)
     if options.json:
         print(json.dumps({"status": "succeeded", "root": str(folder.resolve()), "model": model, "files": written}))
         return 0

@@ -9,13 +9,13 @@ from axon.cli.open_project import choose
 from axon.cli.terminal.host import user
 from axon.cli.terminal.progress import spent
 from axon.cli.terminal.results import Answer, answer, table
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core.errors import ConfigError, clip
 from axon.core.ids import now_ms, root_of
 from axon.core.json import as_text
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Duration, read_duration
-from axon.core.terminal import one_line, visible
+from axon.core.terminal import escape_invisible, one_line
 from axon.runs.durable.recovery import recover
 from axon.runtime.approvals import expire
 from axon.runtime.project import Project
@@ -55,8 +55,8 @@ def _approvals(project: Project, options: Namespace) -> Answer:
         state += f": {each.reason}" if each.reason else ""
         state += f", expires {_when(each.expires_ms)}" if each.expires_ms and each.status == "pending" else ""
         # Whole and unambiguous, since this is what a person consents to.
-        lines += [f"{each.id}  {one_line(state)}", f"  {each.tool} {visible(as_text(each.args))}"]
-        lines += [f"    {visible(line.expandtabs(4))}" for line in (each.diff or "").split("\n")[2:]]
+        lines += [f"{each.id}  {one_line(state)}", f"  {each.tool} {escape_invisible(as_text(each.args))}"]
+        lines += [f"    {escape_invisible(line.expandtabs(4))}" for line in (each.diff or "").split("\n")[2:]]
         lines += [f"  {each.layer}: {each.rule}"]
         lines += [f"  {run.kind} {run.name} of {run.principal}, {_when(each.created_ms)}, {run.id}", ""]
     if due := approvals.due(project.log):
@@ -111,8 +111,8 @@ async def _verify(options: Namespace) -> Answer:
 
 def _prune(project: Project, options: Namespace) -> Answer:
     try:
-        seconds = read_duration(Shape(Duration).convert(options.older_than))
-    except Mismatch:
+        seconds = read_duration(Validator(Duration).convert(options.older_than))
+    except ValidationError:
         raise ConfigError(f"--older-than cannot be {options.older_than!r}. Write it like 30d, 12h or 90m.") from None
     removed = audit.prune(project.log, now_ms() - round(seconds * 1000), dry_run=options.dry_run)
     return {"threads": removed}, [f"{'Would remove' if options.dry_run else 'Removed'} {len(removed):,} threads."], 0

@@ -13,7 +13,6 @@ from pathlib import Path
 from axon.catalog.config import require_project
 from axon.cli.terminal.output import Output
 from axon.core.errors import AxonError
-from axon.runs.patches import tasks as exits
 from axon.runtime.project import Project
 
 
@@ -54,7 +53,7 @@ async def _serve(current: "Current", routed: bool) -> None:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda number: leaving.append(asyncio.ensure_future(leave(number))), number
         )
-    exits.guarded.set(True)
+    in_user_code.set(True)
     server = Handlers(current.open, routed).server()
     async with stdio_server() as (incoming, outgoing):
         sys.stdout = sys.stderr  # What is left in its buffer would reach the client when the SDK lets go of it.

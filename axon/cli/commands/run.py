@@ -15,16 +15,16 @@ from axon.cli.parsing.parser import UsageError
 from axon.cli.terminal import signals
 from axon.cli.terminal.output import Output
 from axon.contracts.parameters import Parameters
-from axon.contracts.validator import Mismatch
-from axon.core.entries import Setup
+from axon.contracts.validator import ValidationError
+from axon.core.entries import LaunchOptions
 from axon.core.errors import AxonError, Cancelled, ConfigError, Rejected
 from axon.core.json import as_text
 from axon.core.settings import Budget
-from axon.runs.run import BaseRun, Plan
+from axon.runs.run import BaseRun, RunSpec
 from axon.runtime.project import Project
-from axon.runtime.start_script import plan_script
+from axon.runtime.start_script import prepare_script
 from axon.runtime.supervisor import Origin, origin
-from axon.runtime.tool_proxy import plan_call
+from axon.runtime.tool_proxy import prepare_call
 from axon.views.summary import Report
 
 
@@ -49,17 +49,17 @@ async def _execute(options: Namespace, output: Output) -> int:
     project = choose(options)
     project.owns_process = True
     async with project:
-        output.hide = project.secrets.hide
+        output.redact = project.secrets.redact
         origin.set(Origin(echo=output.echo))
         if options.command == "run" and options.script is None:
             return await _turn(project, options, cwd, output)
         if options.command in ("run", "call"):
-            plan = await _plan(project, options, cwd)
+            spec = await _plan(project, options, cwd)
             is_free = (
-                options.command == "call" or not options.interactive or not project.scripts.get(plan.name).reads_input
+                options.command == "call" or not options.interactive or not project.scripts.get(spec.name).reads_input
             )
             _attend(options, output, is_free)
-            return await _start(project, plan, options, output)
+            return await _start(project, spec, options, output)
         _attend(options, output, True)
         from axon.cli.terminal.host import user
         from axon.runtime import approvals as decisions
@@ -94,14 +94,14 @@ def _attend(options: Namespace, output: Output, stdin_is_free: bool) -> None:
         origin.set(replace(origin.get(), host=host))
 
 
-async def _start(project: Project, plan: Plan, options: Namespace, output: Output) -> int:
+async def _start(project: Project, spec: RunSpec, options: Namespace, output: Output) -> int:
     if not options.queue:
-        return await _follow(project.start(plan), output)
+        return await _follow(project.start(spec), output)
     if options.interactive:
         raise ConfigError("A queued run has no terminal to ask on. Drop -i or --queue.")
     from axon.workers.queue import Queue
 
-    run_id = Queue.of(project).submit(plan, project.current_setup())
+    run_id = Queue.of(project).submit(spec, project.current_launch())
     first, report = next(project.log.read_tree(run_id)), Report()
     report.add(first)
     output.show(as_text(report.summary() if options.json else first if options.jsonl else run_id))
@@ -121,7 +121,7 @@ async def _turn(project: Project, options: Namespace, cwd: Path, output: Output)
     from axon.runtime.start_turn import prepare_turn
 
     set_up(project, options, cwd)
-    agent = project.agents.get(options.agent, project.current_setup())
+    agent = project.agents.get(options.agent, project.current_launch())
     _attend(options, output, options.stdin is False)
     text = message(options.prompt, options.stdin)
     if options.dry_run:
@@ -131,10 +131,10 @@ async def _turn(project: Project, options: Namespace, cwd: Path, output: Output)
         return 0
     turn = prepare_turn(project, text, None, {"agent": options.agent, "thread": options.thread, "skill": options.skill})
     output.streams = agent.settings.stream
-    return await _start(project, turn.plan(), options, output)
+    return await _start(project, turn.spec(), options, output)
 
 
-async def _plan(project: Project, options: Namespace, cwd: Path) -> Plan:
+async def _plan(project: Project, options: Namespace, cwd: Path) -> RunSpec:
     named = (options.tool if options.command == "call" else options.script) or ""
     if not project.exists and named.replace("/", ".").partition(".")[0] not in project.modules.all:
         raise no_project()
@@ -146,7 +146,7 @@ async def _plan(project: Project, options: Namespace, cwd: Path) -> Plan:
             tool = await server.find(tool.id)
         args = take_arguments(options, f"axon call {options.tool}", tool.parameters.docs[0], tool.parameters, cwd)
         set_up(project, options, cwd)
-        return plan_call(project, tool, args, options.thread)
+        return prepare_call(project, tool, args, options.thread)
     script = project.scripts.get(options.script)
     parameters, description = project.scripts.parameters(script), project.scripts.description(script)
     args = take_arguments(options, f"axon run -s {script.name}", description, parameters, cwd)
@@ -157,7 +157,7 @@ async def _plan(project: Project, options: Namespace, cwd: Path) -> Plan:
             "Pass it flags of its own."
         )
     set_up(project, options, cwd, keep_input=(script.durable or options.queue) and script.reads_input)
-    return plan_script(project, script.name, args, options.thread)
+    return prepare_script(project, script.name, args, options.thread)
 
 
 def take_arguments(
@@ -182,9 +182,9 @@ def take_arguments(
         setattr(options, target, before)
         if strays or word not in (None, before):
             ours = [flag for action in options.parser._actions for flag in action.option_strings]
-            raise Mismatch(script_flags.unknown(strays[0] if strays else word, parameters, ours))
+            raise ValidationError(script_flags.unknown(strays[0] if strays else word, parameters, ours))
         parameters.validate(values, script_flags.flag)
-    except Mismatch as error:
+    except ValidationError as error:
         message = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise ConfigError(f"{message[0].upper()}{message[1:]} See `{command} --help`.") from None
     return values
@@ -199,12 +199,12 @@ def set_up(project: Project, options: Namespace, cwd: Path, *, keep_input: bool 
         from axon.cli.terminal.stdin import read
 
         piped = read()
-    agents = project.setup.agents
+    agents = project.launch.agents
     if folder := getattr(options, "agents_dir", None):  # After a script's name, it is parsed only now.
         agents = tuple(dict.fromkeys([str((cwd / os.path.expanduser(folder)).resolve()), *agents]))
     flags = options.model, options.any_lifecycle, options.exclusive, options.lock, _limits(options), piped
-    setup = Setup(str(workdir) if workdir else None, *flags, str(cwd), agents, root=project.setup.root)
-    origin.set(replace(origin.get(), setup=setup))
+    launch = LaunchOptions(str(workdir) if workdir else None, *flags, str(cwd), agents, root=project.launch.root)
+    origin.set(replace(origin.get(), launch=launch))
 
 
 def _limits(options: Namespace) -> Budget:

@@ -14,7 +14,7 @@ from axon.catalog.config import require_project
 from axon.cli.terminal.output import Output
 from axon.core.errors import AxonError, ConfigError
 from axon.core.settings import LOOPBACK
-from axon.core.terminal import inert
+from axon.core.terminal import escape_controls
 from axon.devtools import stubs
 from axon.runtime.project import Project
 from axon.workers.shutdown import exit_within
@@ -64,12 +64,12 @@ async def _serve(root: Path, options: Namespace, output: Output) -> None:
         gc.set_threshold(20_000, 10, 10)
 
     async with Project(root, model=options.model) as project:
-        output.hide, settings = project.secrets.hide, project.settings.server
+        output.redact, settings = project.secrets.redact, project.settings.server
         if dev:
             try:
                 stubs.prepare(root, project.tools)
             except ConfigError as error:
-                print(inert(output.hide(f"axon: {error}")), file=sys.stderr)
+                print(escape_controls(output.redact(f"axon: {error}")), file=sys.stderr)
         host = options.host or (LOOPBACK[0] if dev else settings.host)
         await serve(project, host, settings.port if options.port is None else options.port, dev, ready)
 

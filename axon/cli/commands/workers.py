@@ -16,7 +16,7 @@ from axon.cli.terminal.output import Output
 from axon.cli.terminal.results import Answer, answer, table
 from axon.core.errors import AxonError, ConfigError
 from axon.core.ids import now_ms
-from axon.core.json import as_text, plain
+from axon.core.json import as_text, to_jsonable
 from axon.runtime.project import Project
 from axon.store.queries import RunRow
 from axon.workers import schedules
@@ -49,7 +49,7 @@ def main(options: Namespace) -> int:
 
 async def _work(options: Namespace, output: Output) -> None:
     async with Project(require_project(options.project), model=options.model) as project:
-        output.hide, settings = project.secrets.hide, project.settings.worker
+        output.redact, settings = project.secrets.redact, project.settings.worker
         Queue.of(project)
         from axon.workers.worker import Worker
 
@@ -87,7 +87,7 @@ _CRONTAB_NOTE = (
 )
 
 
-def _crontab(project: Project, schedule: schedules.Timetable) -> str:
+def _crontab(project: Project, schedule: schedules.CronJob) -> str:
     settings = schedule.settings
     words = [
         *own_command(),
@@ -101,7 +101,7 @@ def _crontab(project: Project, schedule: schedules.Timetable) -> str:
         settings.script,
         *["--"] * bool(settings.args),
     ]
-    for name, value in plain(settings.args).items():
+    for name, value in to_jsonable(settings.args).items():
         words += [f"{flag(name)}={as_text(item)}" for item in (value if isinstance(value, list) else [value])]
     line = f"cd {shlex.quote(str(project.root))} && {shlex.join(words)}".replace("%", r"\%")
     if (
@@ -109,7 +109,7 @@ def _crontab(project: Project, schedule: schedules.Timetable) -> str:
         or "L" in schedule.cron.upper().replace("JUL", "")
         or "#" in schedule.cron
         or "\n" in line
-        or [] in plain(settings.args).values()  # No flag says that.
+        or [] in to_jsonable(settings.args).values()  # No flag says that.
     ):
         raise ConfigError(f"The system's cron cannot take the schedule {schedule.name!r}. Let `axon serve` fire it.")
     return f"CRON_TZ={settings.timezone}\n{schedule.cron} {line}"

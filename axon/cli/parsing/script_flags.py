@@ -13,9 +13,9 @@ import msgspec
 
 from axon.catalog.script_args import Computed
 from axon.contracts.parameters import OWNERS_DEFAULT, Parameter, Parameters
-from axon.contracts.validator import Mismatch, Schema, Shape
+from axon.contracts.validator import Schema, ValidationError, Validator
 from axon.core.errors import ConfigError, clip, suggest
-from axon.core.json import as_text, plain
+from axon.core.json import as_text, to_jsonable
 
 
 def flag(name: str) -> str:
@@ -39,7 +39,7 @@ def take(words: Sequence[str], parameters: Parameters, cwd: Path) -> tuple[dict[
             only_theirs = True
         elif parameter is None or (negated and (equals or _types(schema) != {"boolean"})):
             if only_theirs and word not in ("-h", "--help"):
-                raise Mismatch(unknown(word, parameters, ()))
+                raise ValidationError(unknown(word, parameters, ()))
             left.append(word)
         else:
             if not equals and _types(schema) == {"boolean"}:
@@ -47,7 +47,7 @@ def take(words: Sequence[str], parameters: Parameters, cwd: Path) -> tuple[dict[
                 text = queue.popleft() if spelled else str(not negated)
             elif not equals:
                 if not queue or (queue[0].startswith("--") and " " not in queue[0]):
-                    raise Mismatch(f"{name} needs a value. If the value starts with --, write {name}=VALUE")
+                    raise ValidationError(f"{name} needs a value. If the value starts with --, write {name}=VALUE")
                 text = queue.popleft()
             _store(values, parameter.name, text, schema, cwd)
     return values, left
@@ -69,7 +69,7 @@ def unknown(word: str, parameters: Parameters, ours: Sequence[str]) -> str:
 def _store(values: dict[str, Any], name: str, text: str, schema: Schema, cwd: Path) -> None:
     if _types(schema) != {"array"}:
         if name in values:
-            raise Mismatch(f"{flag(name)} is given twice, and takes one value")
+            raise ValidationError(f"{flag(name)} is given twice, and takes one value")
         values[name] = _read(name, text, schema, cwd)
         return
     items = values.setdefault(name, [])
@@ -84,7 +84,7 @@ def _read(name: str, text: str, schema: Schema, cwd: Path) -> Any:
     options, types = _options(schema), _types(schema)
     if all(str(option.get("format")).endswith("path") for option in options):
         if not text:
-            raise Mismatch(f"{flag(name)} is empty, and needs a path")
+            raise ValidationError(f"{flag(name)} is empty, and needs a path")
         return str(cwd / os.path.expanduser(text))
     if "string" in types:
         return text
@@ -94,13 +94,13 @@ def _read(name: str, text: str, schema: Schema, cwd: Path) -> Any:
         if "any" not in types or isinstance(value, dict | list) or (value is not None and as_text(value) == text):
             return value
     if types & {"object", "array"} == types:
-        raise Mismatch(f"{flag(name)} takes JSON, and {clip(text, 80)!r} is not valid JSON")
+        raise ValidationError(f"{flag(name)} takes JSON, and {clip(text, 80)!r} is not valid JSON")
     return text
 
 
 def _schema(parameter: Parameter) -> Schema:
     if parameter.shape.kind is Any and type(parameter.default) in (str, int, float):
-        return Shape(type(parameter.default)).schema
+        return Validator(type(parameter.default)).schema
     try:
         return parameter.shape.schema
     except ConfigError:
@@ -138,7 +138,7 @@ def describe(command: str, description: str, parameters: Parameters) -> str:
             remarks.append("required")
         elif default is not OWNERS_DEFAULT and not isinstance(default, bool | None) and default not in ((), []):
             remarks.append(
-                f"default: {default if isinstance(default, Computed) else as_text(plain(default)) or repr(default)}"
+                f"default: {default if isinstance(default, Computed) else as_text(to_jsonable(default)) or repr(default)}"
             )
         note = parameters.docs[1].get(name) or schema.get("description", "")
         usage.append(spelled if parameter.required else f"[{spelled}]")

@@ -15,7 +15,7 @@ from rich.text import Text
 from axon.cli.terminal.markdown import markdown, settled
 from axon.core.entries import CallResult, Denied, End, Entry
 from axon.core.json import as_text
-from axon.core.terminal import inert, one_line, styled
+from axon.core.terminal import escape_controls, one_line, styled
 
 FRAME_SECONDS = 0.08
 
@@ -145,10 +145,10 @@ class View:
 
     def said(self, text: str) -> None:
         """An earlier message of the user's."""
-        self._block(Text.assemble(("> ", "bold cyan"), (inert(text[:2000]), "bold")))
+        self._block(Text.assemble(("> ", "bold cyan"), (escape_controls(text[:2000]), "bold")))
 
     def note(self, text: str, style: str = "dim") -> None:
-        self._block(Text(inert(text), style))
+        self._block(Text(escape_controls(text), style))
 
     def result(self, text: str) -> None:
         self._block(markdown(text))
@@ -192,7 +192,7 @@ class View:
         parts: list[RenderableType] = []
         if tail.strip():  # It must fit the screen, or it could not be wiped.
             is_short = tail.count("\n") < room and len(tail) < room * self.console.width
-            shown = markdown(tail) if is_short else Text(inert(tail[-room * self.console.width :]))
+            shown = markdown(tail) if is_short else Text(escape_controls(tail[-room * self.console.width :]))
             parts = [Text(), _Lines(self.console.render_lines(shown, pad=False, new_lines=True)[-room:])]
         parts += [Text()] * bool(parts or self._after_text)
         going = list(self._calls.values())[-5:]

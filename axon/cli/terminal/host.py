@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, nullcontext,
 from axon.core.entries import Question
 from axon.core.errors import ConfigError
 from axon.core.json import as_text, to_json
-from axon.core.terminal import inert, one_line, visible
+from axon.core.terminal import escape_controls, escape_invisible, one_line
 from axon.runs.host import Verdict
 from axon.store.approvals import Approval
 
@@ -47,7 +47,7 @@ class TerminalHost:
     async def ask(self, id: str, question: Question) -> str | None:
         options = question.options
         async with self._floor():
-            self._say(self._styled(inert(question.message), "1"))
+            self._say(self._styled(escape_controls(question.message), "1"))
             for number, option in enumerate(options, 1):
                 self._say(f"  {self._styled(str(number), '36')}. {one_line(option)}")
             if self._in_chat:
@@ -79,9 +79,9 @@ class TerminalHost:
         """Whole and unambiguous, since this is what a person consents to."""
         for name, value in approval.args.items() if isinstance(approval.args, dict) else [("args", approval.args)]:
             if whole or name not in _IN_DIFF:
-                yield f"  {visible(as_text(name))}: {visible(to_json(value).decode())}"
+                yield f"  {escape_invisible(as_text(name))}: {escape_invisible(to_json(value).decode())}"
         for line in () if whole else str(approval.diff).split("\n")[2:]:
-            yield f"  {self._styled(visible(line.expandtabs(4)), _COLOURS.get(line[:1], '0'))}"
+            yield f"  {self._styled(escape_invisible(line.expandtabs(4)), _COLOURS.get(line[:1], '0'))}"
 
     @asynccontextmanager
     async def _floor(self) -> AsyncIterator[None]:

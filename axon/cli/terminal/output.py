@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TextIO, cast
 from axon.core import tracebacks
 from axon.core.entries import Entry
 from axon.core.errors import AxonError, BudgetExceeded, IncompleteReply, ScriptExit
-from axon.core.json import as_text, plain, to_json
-from axon.core.terminal import inert, styled
+from axon.core.json import as_text, to_json, to_jsonable
+from axon.core.terminal import escape_controls, styled
 from axon.views.summary import Report
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Output:
         self._lost: ScriptExit | None = None
         self._mid_line = self._flush_due = False
         self.streams = self._streamed = False
-        self.hide: Callable[[str], str] = str
+        self.redact: Callable[[str], str] = str
         # cron's locale is often ASCII, and a model's text is not.
         cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")
         cast(TextIOWrapper, sys.stderr).reconfigure(encoding="utf-8", errors="replace")
@@ -59,7 +59,7 @@ class Output:
             self._stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
             os.dup2(2, 1)
         if options.json:
-            for entry in run.log.read_tree(run.id) if run.has_past else ():
+            for entry in run.log.read_tree(run.id) if run.is_resumed else ():
                 self._report.add(entry)
             run.listeners.append(lambda entry, position, _: self._report.add(entry) if position else None)
         if options.jsonl:
@@ -79,11 +79,11 @@ class Output:
     def _follow_turn(self, entry: Entry, position: int, size: int) -> None:
         if entry.type == "thread:instructions":
             for note in entry.payload.notes:
-                sys.stderr.write(inert(f"axon: {note}\n"))
+                sys.stderr.write(escape_controls(f"axon: {note}\n"))
         elif self.streams and not self.is_json and self._run and entry.run_id == self._run.id:
             if entry.type == "axon:agent:message:delta":
                 self._mid_line, self._streamed = not (text := entry.payload.content).endswith("\n"), True
-                self._write(inert(text) if self._on_terminal else text)
+                self._write(escape_controls(text) if self._on_terminal else text)
             elif entry.type in ("engine:reply", "engine:retry"):
                 self.echo("\n" * self._mid_line)
 
@@ -108,7 +108,7 @@ class Output:
 
     def show(self, text: str) -> None:
         """The answer of a command that starts no run."""
-        self._write(f"{inert(text) if self._on_terminal and not self.is_json else text}\n")
+        self._write(f"{escape_controls(text) if self._on_terminal and not self.is_json else text}\n")
         self._flush()
 
     def finish(self, run: "BaseRun") -> int:
@@ -129,9 +129,9 @@ class Output:
     def fail(self, error: BaseException) -> int:
         summary = self._report.summary()
         if summary.status in ("running", "succeeded"):
-            summary.status, summary.error = "failed", self.hide(tracebacks.located(error))
+            summary.status, summary.error = "failed", self.redact(tracebacks.with_location(error))
         code = self._close(error.exit_code if isinstance(error, AxonError) else 1)
-        sys.stderr.write(inert(self.hide(explain(error))))
+        sys.stderr.write(escape_controls(self.redact(explain(error))))
         return code
 
     def _close(self, code: int) -> int:
@@ -142,9 +142,9 @@ class Output:
 
     def _print_result(self, value: object) -> None:
         if value is not None and not self.is_json and not self._streamed:
-            text = as_text(plain(value, labels=True))
+            text = as_text(to_jsonable(value, labels=True))
             text = ("\n" if self._mid_line else "") + text + ("" if text.endswith("\n") else "\n")
-            self._write(inert(text) if self._on_terminal else text)
+            self._write(escape_controls(text) if self._on_terminal else text)
 
     def _print_entry(self, entry: Entry, position: int, size: int) -> None:
         self._write(f"{to_json(entry).decode()}\n")

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from axon.core.errors import ConfigError
-from axon.core.json import map_text, plain, to_json
+from axon.core.json import map_text, to_json, to_jsonable
 from axon.core.secrets.classify import SHORTEST, find_secrets, free_label, is_maskable
 from axon.core.secrets.classify import is_secret_name as is_secret_name
 from axon.core.settings import SecretRules
@@ -81,7 +81,7 @@ class Secrets:
         """Whether a variable is kept from other programs. That covers secrets which are too short to mask."""
         if name.upper() in _PROXIES:
             return False
-        if _matches(name, self._rules.add) or self.hide(value) != value:
+        if _matches(name, self._rules.add) or self.redact(value) != value:
             return True
         return not _matches(name, self._rules.exempt) and (is_secret_name(name) or bool(find_secrets(name, value)))
 
@@ -104,22 +104,22 @@ class Secrets:
         # Latin-1 only copies the bytes, and a search in `str` starts several times faster than one in `bytes`.
         return bool(self._in_json) and any(map(encoded.decode("latin-1").__contains__, self._in_json))
 
-    def hide(self, text: str, sign: str = "") -> str:
+    def redact(self, text: str, sign: str = "") -> str:
         """The text with a mark in place of each secret."""
         return _replaced(text, self._labels, sign)
 
-    def hide_data(self, data: Any) -> Any:
+    def redact_data(self, data: Any) -> Any:
         """`data` itself if it holds no secret, or else its JSON form with marks."""
-        return map_text(plain(data), self.hide) if self.occur_in(to_json(data)) else data
+        return map_text(to_jsonable(data), self.redact) if self.occur_in(to_json(data)) else data
 
     def to_json(self, data: object) -> bytes:
         """The JSON of `data`, masked."""
         encoded = to_json(data)
-        return to_json(map_text(plain(data), self.hide)) if self.occur_in(encoded) else encoded
+        return to_json(map_text(to_jsonable(data), self.redact)) if self.occur_in(encoded) else encoded
 
-    def hide_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+    def redact_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
         """A masked JSON Schema. A secret default is left out, or the caller would send its mark as the argument."""
-        masked: dict[str, Any] = self.hide_data(schema)
+        masked: dict[str, Any] = self.redact_data(schema)
         if masked is not schema:
             for field in masked.get("properties", {}).values():
                 if isinstance(field, dict) and self.marks(to_json(field.get("default")).decode()):
@@ -130,14 +130,14 @@ class Secrets:
         """The marks in the text that stand for one of these secrets."""
         return {found[0] for found in re.finditer(_MARK, text, re.ASCII) if found[1] in self._values}
 
-    def hide_in(self, payload: S) -> tuple[S, str]:
+    def redact_payload(self, payload: S) -> tuple[S, str]:
         """The payload with marks for its secrets, and which of the marks in its JSON stand for one."""
-        signed = to_json(_mapped(payload, lambda text: self.hide(text.replace(f"{_OURS}]", "]"), _OURS))).decode()
+        signed = to_json(_mapped(payload, lambda text: self.redact(text.replace(f"{_OURS}]", "]"), _OURS))).decode()
         marks = re.findall(rf"\[secret:[\w.-]+({_OURS}?)\]", signed, re.ASCII)
-        return _mapped(payload, self.hide), ",".join(str(number) for number, ours in enumerate(marks) if ours)
+        return _mapped(payload, self.redact), ",".join(str(number) for number, ours in enumerate(marks) if ours)
 
     def reveal(self, encoded: str, which: str) -> str:
-        """Undoes `hide_in`. A mark that came from outside stays, or it would be a way to ask for the secret."""
+        """Undoes `redact_payload`. A mark that came from outside stays, or it would be a way to ask for the secret."""
         ours, numbers = set(map(int, which.split(","))), iter(range(len(encoded)))
 
         def value(found: re.Match[str]) -> str:
@@ -158,7 +158,7 @@ class Secrets:
 
     def maskings(self, text: str) -> Iterator[str]:
         """Each way in which an earlier process may have masked the text, to compare with a digest that it took."""
-        yield self.hide(text)
+        yield self.redact(text)
         yield text
         yield _replaced(text, {value: label for label, value in reversed(self._of_format_1().items())})
         unexempted = Secrets()
@@ -202,12 +202,12 @@ class Redactor:
             return text
         end = self._secrets.unfinished_from(text)
         self.held = text[end:]
-        return self._secrets.hide(text[:end])
+        return self._secrets.redact(text[:end])
 
     def flush(self) -> str:
         """What was held back, now that the text has ended."""
         text, self.held = self.held, ""
-        return self._secrets.hide(text)
+        return self._secrets.redact(text)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

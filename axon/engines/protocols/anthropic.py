@@ -10,9 +10,9 @@ from msgspec import Raw, Struct
 
 from axon.core.entries import Stop, Usage
 from axon.core.json import as_text, to_json
-from axon.core.messages import Assistant, Message, Offer, User
+from axon.core.messages import Assistant, Message, ToolDefinition, User
 from axon.engines.assembler import Assembler
-from axon.engines.base import Completion, Listener, RawCall, Transcript, Turn
+from axon.engines.base import Listener, ModelRequest, ModelResponse, RawCall, Transcript
 from axon.engines.errors import failure
 from axon.engines.providers import Endpoint
 
@@ -35,10 +35,10 @@ class MessagesEngine:
         elif endpoint.key:
             self._headers["x-api-key"] = endpoint.key
 
-    async def stream(self, turn: Turn, listener: Listener) -> Completion:
+    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
         return await self._http.stream(self._url, self._headers, self._body(turn), MessagesAssembler(listener))
 
-    def _body(self, turn: Turn) -> bytes:
+    def _body(self, turn: ModelRequest) -> bytes:
         params = turn.params
         parts = Transcript.of(turn, self._endpoint.name, _encode).parts
         # The last mark writes the cache, and the one before reads what the previous request wrote.
@@ -62,7 +62,7 @@ class MessagesEngine:
 
 
 @lru_cache(32)
-def _tools(offers: tuple[Offer, ...]) -> Raw:
+def _tools(offers: tuple[ToolDefinition, ...]) -> Raw:
     return Raw(to_json([{"name": o.name, "description": o.description, "input_schema": o.schema} for o in offers]))
 
 
@@ -195,8 +195,8 @@ class MessagesAssembler(Assembler):
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
         return Usage(count("input_tokens", 0) + read + written, count("output_tokens", 0), read, written, None)
 
-    def _build(self) -> Completion:
-        reply = Completion(stop=self._stop, usage=self._usage())
+    def _build(self) -> ModelResponse:
+        reply = ModelResponse(stop=self._stop, usage=self._usage())
         for block, pieces in self._blocks.values():
             kind, joined = block["type"], "".join(pieces)
             if kind == "text":

@@ -9,7 +9,7 @@ import msgspec
 
 from axon.core.errors import AxonError, ConfigError, suggest
 from axon.core.json import to_json
-from axon.engines.base import Completion, Listener, Turn
+from axon.engines.base import Listener, ModelRequest, ModelResponse
 from axon.engines.errors import failure
 from axon.engines.protocols.openai_chat import request_body
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
@@ -45,11 +45,11 @@ class BridgeEngine:
             if missing := litellm.validate_environment(endpoint.model)["missing_keys"]:
                 raise ConfigError(f"{endpoint.name} needs {', '.join(missing)}. Set it in .env or the environment.")
 
-    async def stream(self, turn: Turn, listener: Listener) -> Completion:
+    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
         assembler = ChatAssembler(listener)
         return await assembler.assemble(self._request(turn, assembler))
 
-    async def _request(self, turn: Turn, assembler: ChatAssembler) -> None:
+    async def _request(self, turn: ModelRequest, assembler: ChatAssembler) -> None:
         endpoint = self._endpoint
         options: dict[str, Any] = {"api_key": endpoint.key, "api_base": endpoint.base_url or None}
         options |= {"aws_region_name": endpoint.region} if endpoint.region else {}

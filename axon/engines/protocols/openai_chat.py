@@ -8,8 +8,8 @@ from msgspec import Raw
 
 from axon.core.entries import Attachment
 from axon.core.json import as_text, to_json
-from axon.core.messages import Assistant, Message, Offer, User
-from axon.engines.base import Completion, Listener, Transcript, Turn
+from axon.core.messages import Assistant, Message, ToolDefinition, User
+from axon.engines.base import Listener, ModelRequest, ModelResponse, Transcript
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
 from axon.engines.providers import Endpoint, Provider
 
@@ -24,12 +24,12 @@ class ChatEngine:
         if endpoint.key:
             self._headers["Authorization"] = f"Bearer {endpoint.key}"
 
-    async def stream(self, turn: Turn, listener: Listener) -> Completion:
+    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
         url, body = f"{self._endpoint.base_url}/chat/completions", request_body(self._endpoint, turn)
         return await self._http.stream(url, self._headers, body, ChatAssembler(listener))
 
 
-def request_body(endpoint: Endpoint, turn: Turn) -> bytes:
+def request_body(endpoint: Endpoint, turn: ModelRequest) -> bytes:
     provider, params = endpoint.provider, turn.params
     parts = Transcript.of(turn, endpoint.name, lambda m, t: _encode(m, t, provider)).parts
     if turn.system:
@@ -62,7 +62,7 @@ def _system(text: str) -> bytes:
 
 
 @lru_cache(32)
-def _tools(offers: tuple[Offer, ...], formats: tuple[str, ...] | None) -> Raw:
+def _tools(offers: tuple[ToolDefinition, ...], formats: tuple[str, ...] | None) -> Raw:
     def adapt(node: Any) -> Any:
         if isinstance(node, dict) and formats is not None:
             odd = isinstance(node.get("format"), str) and node["format"] not in formats

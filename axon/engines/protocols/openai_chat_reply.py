@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from axon.core.entries import Stop, Usage
 from axon.core.json import as_text
 from axon.engines.assembler import Assembler
-from axon.engines.base import Completion, Listener, RawCall
+from axon.engines.base import Listener, ModelResponse, RawCall
 from axon.engines.errors import failure
 
 
@@ -87,7 +87,7 @@ class ChatAssembler(Assembler):
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener)
         self._size_at_finish = -1
-        self._reply = Completion(usage=Usage(cost_usd=None))
+        self._reply = ModelResponse(usage=Usage(cost_usd=None))
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._echo_thinking = False
@@ -141,7 +141,7 @@ class ChatAssembler(Assembler):
         if choice.finish_reason:
             self._add_finish_signal(choice.finish_reason)
 
-    def _build(self) -> Completion:
+    def _build(self) -> ModelResponse:
         reply = self._reply
         reply.text, reply.thinking = "".join(self._text), "".join(self._thinking)
         for call, pieces in self._calls:

@@ -13,7 +13,7 @@ from yarl import URL
 from axon.core.errors import ProviderError, clip
 from axon.core.settings import LOOPBACK
 from axon.engines.assembler import Assembler
-from axon.engines.base import Completion
+from axon.engines.base import ModelResponse
 from axon.engines.errors import failure
 from axon.engines.transport.sse import Framer
 
@@ -35,7 +35,7 @@ class Http:
     async def close(self) -> None:
         await self._session.close()
 
-    async def stream(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> Completion:
+    async def stream(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> ModelResponse:
         return await assembler.assemble(self._post(url, headers, body, assembler))
 
     async def _post(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> None:

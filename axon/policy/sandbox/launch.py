@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from axon.core.settings import Policy
-from axon.policy.files import Places, Reach, Site, inside
+from axon.policy.files import FilePolicy, SystemPaths, Workspace, inside
 from axon.policy.rules import Layer
 from axon.policy.sandbox import mounts, seccomp
 from axon.policy.sandbox.mounts import Level, Mount, Unenforceable
@@ -140,11 +140,11 @@ def seatbelt_profile(shown: list[Mount], temporary: str, *, network: bool) -> st
     return "\n".join(rules)
 
 
-def prepare(reach: Reach) -> list[Mount]:
+def prepare(file_policy: FilePolicy) -> list[Mount]:
     """It blocks. Raises `Unenforceable` if a command could not be held to the rules."""
     if reason := fault():
         raise Missing(reason)
-    return mounts.plan(reach)
+    return mounts.spec(file_policy)
 
 
 def fault() -> str | None:
@@ -162,8 +162,8 @@ def _fault(path: str | None) -> str | None:
         for name in ("open", ".env"):
             with open(f"{folder}/{name}", "w") as file:
                 file.write(name)
-        places = Places(project=None, private=(), home="/nowhere", command_records="/nowhere")
-        shown = mounts.plan(Reach(places, Site(folder), [Layer("", Policy())]))
+        paths = SystemPaths(project=None, private=(), home="/nowhere", command_records="/nowhere")
+        shown = mounts.spec(FilePolicy(paths, Workspace(folder), [Layer("", Policy())]))
         try:
             with closing(Launch(["/bin/sh", "-c", "cat open .env"], shown, folder, network=False)) as launch:
                 tried = subprocess.run(

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from axon.policy import trusted
-from axon.policy.files import Reach, inside, leads_to
+from axon.policy.files import FilePolicy, inside, leads_to
 
 MOST_MOUNTS = 500
 MOST_FOLDERS = 100_000
@@ -37,10 +37,10 @@ class Unenforceable(Exception):
     """The rules ask for something that a sandbox cannot do. The text says what."""
 
 
-def system(reach: Reach) -> list[str]:
+def system(file_policy: FilePolicy) -> list[str]:
     """What any command needs to run: programs, libraries and Axon's own Python. None of it is writable."""
     settings = [f"/etc/{name}" for name in (*_SETTINGS.split(), "ssl/certs", "ssl/openssl.cnf")]
-    owned = (reach.workdir, reach.places.home, reach.places.project or reach.workdir)
+    owned = (file_policy.workdir, file_policy.paths.home, file_policy.paths.project or file_policy.workdir)
     ours = os.path.dirname(os.path.dirname(__file__))  # pytest imports it, and an editable install has it elsewhere.
     homes = {sys.prefix, sys.base_prefix, *[ours] * (not inside(ours, sys.prefix))}
     pythons = [at for at in homes if not any(inside(path, at) for path in owned)]
@@ -49,18 +49,23 @@ def system(reach: Reach) -> list[str]:
     return [path for path in found if os.path.exists(path)]
 
 
-def plan(reach: Reach) -> list[Mount]:
+def spec(file_policy: FilePolicy) -> list[Mount]:
     """In order, the outer before the inner."""
-    programs = system(reach)
-    granted = {glob.base for grants in (reach.reads, reach.writes) for glob in grants[0].globs}
+    programs = system(file_policy)
+    granted = {glob.base for grants in (file_policy.reads, file_policy.writes) for glob in grants[0].globs}
     if "/" in granted:
         raise Unenforceable("the file rules grant the whole machine")
-    _make_folders(reach)
+    _make_folders(file_policy)
     # The system's folders are shown whole, so whatever of ours lies in them must be looked at too.
-    ours = [reach.workdir, reach.places.home, reach.places.project or reach.workdir, *reach.places.private]
-    ours += [glob.base for denial in reach.denials for glob in denial.globs]
+    ours = [
+        file_policy.workdir,
+        file_policy.paths.home,
+        file_policy.paths.project or file_policy.workdir,
+        *file_policy.paths.private,
+    ]
+    ours += [glob.base for denial in file_policy.denials for glob in denial.globs]
     tops = granted | {path for path in ours if any(inside(path, folder) for folder in programs)}
-    survey = _Survey(reach)
+    survey = _Survey(file_policy)
     for top in sorted(tops):
         if os.path.exists(top) and not any(top != other and inside(top, other) for other in tops):
             shown = any(inside(top, folder) for folder in programs)
@@ -68,7 +73,7 @@ def plan(reach: Reach) -> list[Mount]:
     mounts = survey.mounts
     levels = {path: mount.level for path, mount in mounts.items()}
     for path in programs:
-        if not level_at(levels, path) and not reach.barred(path):
+        if not level_at(levels, path) and not file_policy.check_denied(path):
             mounts[path] = Mount(path, Level.READ, os.path.isdir(path))
     # A folder that is a mount cannot be renamed, which would carry what it holds out from under the rules.
     for path in [path for path, level in levels.items() if level < Level.WRITE]:
@@ -83,17 +88,17 @@ def level_at(levels: dict[str, Level], path: str) -> Level:
     return levels.get(path, Level.HIDDEN)
 
 
-def _make_folders(reach: Reach) -> None:
+def _make_folders(file_policy: FilePolicy) -> None:
     """Only what exists can be shown as writable, or be protected."""
-    wanted = [glob.base for glob in reach.writes[0].globs if glob.is_plain and glob.text.endswith("/**")]
-    for folder in [*wanted, *([f"{reach.places.project}/data"] if reach.places.project else [])]:
-        if not os.path.lexists(folder) and not reach.write(folder):
+    wanted = [glob.base for glob in file_policy.writes[0].globs if glob.is_plain and glob.text.endswith("/**")]
+    for folder in [*wanted, *([f"{file_policy.paths.project}/data"] if file_policy.paths.project else [])]:
+        if not os.path.lexists(folder) and not file_policy.check_write(folder):
             os.makedirs(folder, exist_ok=True)
-    for folder in [*reach.places.private, *trusted.python_folders()]:
+    for folder in [*file_policy.paths.private, *trusted.python_folders()]:
         above = folder
         while not os.path.lexists(above):
             above = os.path.dirname(above)
-        if above != folder and os.path.isdir(above) and not reach.write(above):
+        if above != folder and os.path.isdir(above) and not file_policy.check_write(above):
             with suppress(OSError):
                 os.makedirs(folder, exist_ok=True)
 
@@ -121,10 +126,10 @@ def _listings(key: object) -> dict[str, tuple[object, _Listing]]:
 class _Survey:
     """A walk through folders, which collects a mount wherever the level changes."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, file_policy: FilePolicy) -> None:
         self.mounts: dict[str, Mount] = {}
-        self._reach = reach
-        self._known = _listings((reach.key, reach.protected))
+        self._reach = file_policy
+        self._known = _listings((file_policy.key, file_policy.protected))
         self._settled = time.time_ns() - SETTLING_NS
 
     def visit(self, top: str, around: Level) -> None:
@@ -142,11 +147,13 @@ class _Survey:
                 raise Unenforceable(f"the file rules take over {MOST_MOUNTS} mounts or {MOST_FOLDERS:,} folders")
 
     def _leads_on(self, folder: str) -> bool:
-        reach = self._reach
-        return not reach.barred(folder) and any(leads_to(grants[0], folder) for grants in (reach.reads, reach.writes))
+        file_policy = self._reach
+        return not file_policy.check_denied(folder) and any(
+            leads_to(grants[0], folder) for grants in (file_policy.reads, file_policy.writes)
+        )
 
     def _level(self, path: str, project: str | None) -> Level:
-        readable = not self._reach.read(path)
+        readable = not self._reach.check_read(path)
         writable = not self._reach.check_write(path, project)
         if writable and not readable:
             raise Unenforceable(f"{self._reach.show(path)} is writable but not readable")

@@ -5,7 +5,7 @@ from axon.core.errors import Cancelled, Interrupted
 from axon.core.ids import root_of
 from axon.runs.durable import journal
 from axon.store import queries
-from axon.store.detached_writer import Scribe
+from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Log
 
 
@@ -39,15 +39,15 @@ def _close(log: Log, root_id: str, states: tuple[str, ...], reason: Cancelled) -
     rows = [row for row in queries.tree(log, root_id) if row.status in states]
     if not rows:
         return
-    pasts = journal.read(log.read_tree(root_id))
+    saved_runs = journal.read(log.read_tree(root_id))
     for row in sorted(rows, key=lambda row: -row.id.count(".")):
-        scribe, past = Scribe.of(log, row), pasts[row.id]
-        if row.status != "running" and past.start:  # A parked run was closed once, and each closing needs its start.
-            scribe.emit(past.start)
-        for call in past.records.values():
+        writer, saved = DetachedWriter.of(log, row), saved_runs[row.id]
+        if row.status != "running" and saved.start:  # A parked run was closed once, and each closing needs its start.
+            writer.emit(saved.start)
+        for call in saved.records.values():
             if call.open and call.started:
-                scribe.emit(CallResult(call.id, False, None, journal.UNKNOWN_OUTCOME, cut=True, outcome_unknown=True))
-        scribe.emit(
-            Abort(past.usage, past.duration_ms, str(reason), isinstance(reason, Interrupted), reason.by, cut=True)
+                writer.emit(CallResult(call.id, False, None, journal.UNKNOWN_OUTCOME, cut=True, outcome_unknown=True))
+        writer.emit(
+            Abort(saved.usage, saved.duration_ms, str(reason), isinstance(reason, Interrupted), reason.by, cut=True)
         )
-    scribe.store()
+    writer.flush()

@@ -15,11 +15,11 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from axon.core.entries import Mark
+from axon.core.entries import OperationKey
 from axon.core.errors import Diverged
-from axon.core.json import canonical, plain
+from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost
-from axon.runs.durable.journal import Record, describe
+from axon.runs.durable.journal import OperationRecord, describe
 from axon.runs.durable.stored_errors import as_recorded
 
 if TYPE_CHECKING:
@@ -44,10 +44,10 @@ class Branch:
 _branch: ContextVar[Branch] = ContextVar("axon.branch")
 
 
-class Op:
+class Claim:
     """One thing that the script has asked for, with the log's record of it, if there is one."""
 
-    def __init__(self, replay: "Replay", mark: Mark, record: Record | None) -> None:
+    def __init__(self, replay: "Replay", mark: OperationKey, record: OperationRecord | None) -> None:
         self.replay, self.mark, self.record = replay, mark, record
         self.outcome = record.outcome if record else None
         self.release: Callable[[], object] | None = None
@@ -58,9 +58,9 @@ class Op:
 class Replay:
     def __init__(self, run: "Run") -> None:
         self.run = run
-        self._unclaimed = dict(run.past.marked)
-        self._order = deque(run.past.finished)
-        self._claimed: dict[Record, Op] = {}
+        self._unclaimed = dict(run.saved.marked)
+        self._order = deque(run.saved.finished)
+        self._claimed: dict[OperationRecord, Claim] = {}
         self._queue: deque[Callable[[], object]] = deque()
         self._branches: set[Branch] = set()
         self.paths: WeakKeyDictionary[asyncio.Future[Any], str] = WeakKeyDictionary()
@@ -91,16 +91,18 @@ class Replay:
         self._branches.discard(branch)
         self._steps += 1
 
-    def claim(self, what: str, args: object) -> Op:
+    def claim(self, what: str, args: object) -> Claim:
         branch = _branch.get()
         branch.asked += 1
         text, secrets = f"{what} {canonical(args)}", self.run.log.secrets
-        mark = Mark(f"{branch.path}{branch.asked}", _digest(secrets.hide(text)))  # A secret may be renewed meanwhile.
-        op = Op(self, mark, self._unclaimed.pop(mark.key, None))
+        mark = OperationKey(
+            f"{branch.path}{branch.asked}", _digest(secrets.redact(text))
+        )  # A secret may be renewed meanwhile.
+        op = Claim(self, mark, self._unclaimed.pop(mark.key, None))
         if op.record:
-            if all(op.record.mark != Mark(mark.key, _digest(masked)) for masked in secrets.maskings(text)):
+            if all(op.record.mark != OperationKey(mark.key, _digest(masked)) for masked in secrets.maskings(text)):
                 where = innermost(sys._getframe()) or f"step {mark.key}"
-                now = describe(what, plain(args))
+                now = describe(what, to_jsonable(args))
                 self._diverge(f"At {where} it asks for\n  {now}\nwhere before it asked for\n  {op.record.describe()}")
                 raise asyncio.CancelledError
             self._claimed[op.record] = op
@@ -108,7 +110,7 @@ class Replay:
         return op
 
     async def perform(
-        self, what: str, args: object, act: Callable[[Op], Awaitable[T]], recall: Callable[[Any], T]
+        self, what: str, args: object, act: Callable[[Claim], Awaitable[T]], recall: Callable[[Any], T]
     ) -> T:
         """`act` does it and emits its outcome last of all, unless `op.cancelled`: then it emits and raises that.
 
@@ -147,7 +149,7 @@ class Replay:
         if self.caught_up.is_set():
             self.run.printed_before = 0, 0
 
-    def cancel(self, op: Op) -> None:
+    def cancel(self, op: Claim) -> None:
         """The script has cancelled something that is on record."""
         op.cancelled = True
         self._pump()
@@ -164,7 +166,7 @@ class Replay:
         self._unclaimed.clear()
         self._pump()
 
-    async def _await_turn(self, op: Op) -> None:
+    async def _await_turn(self, op: Claim) -> None:
         assert op.record
         if len(self._branches) == 1 and self._order[0] is op.record and not op.record.cancelled:
             self._order.popleft()
@@ -240,7 +242,7 @@ class Replay:
         head = self._claimed.get(self._order[0]) if self._order else None
         if head:
             # No timer of the script's can be longer than its run was. If none cancels it again, it gets an error.
-            if self.run.loop.time() > head.since + self.run.past.duration_ms / 1000 + 1:
+            if self.run.loop.time() > head.since + self.run.saved.duration_ms / 1000 + 1:
                 self.cancel(head)
         elif still and not any(map(_waits_on_the_world, self._branches)):
             if held := next((record for record in self._order if record in self._claimed), None):

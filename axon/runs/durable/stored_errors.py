@@ -6,53 +6,53 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from axon.core.entries import Fault
-from axon.core.json import plain
+from axon.core.entries import ErrorInfo
+from axon.core.json import to_jsonable
 
 _BYTES = "$bytes"
 
 
-def freeze(error: BaseException, depth: int = 3) -> Fault:
+def dump_error(error: BaseException, depth: int = 3) -> ErrorInfo:
     members = error.exceptions if isinstance(error, BaseExceptionGroup) and depth else ()
     args = error.args
     if isinstance(error, OSError) and error.filename is not None:
         args = (*args, error.filename)
-    return Fault(
+    return ErrorInfo(
         tuple(_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)),
         error.message if isinstance(error, BaseExceptionGroup) else str(error),
         [] if members else [_frozen(arg) for arg in args],
         {name: _frozen(value) for name, value in vars(error).items() if not name.startswith("__")},
-        freeze(error.__cause__, depth - 1) if error.__cause__ and depth else None,
-        tuple(freeze(member, depth - 1) for member in members),
+        dump_error(error.__cause__, depth - 1) if error.__cause__ and depth else None,
+        tuple(dump_error(member, depth - 1) for member in members),
     )
 
 
 def as_recorded(error: Exception) -> Exception:
     """What a replay would raise, so that a first run behaves no differently. It keeps the traceback."""
-    return thaw(freeze(error)).with_traceback(error.__traceback__)
+    return load_error(dump_error(error)).with_traceback(error.__traceback__)
 
 
 def _frozen(value: object) -> Any:
     """A failed command's output is bytes, which JSON would turn into Base64 text."""
-    return {_BYTES: value.decode("latin-1")} if isinstance(value, bytes) else plain(value)
+    return {_BYTES: value.decode("latin-1")} if isinstance(value, bytes) else to_jsonable(value)
 
 
 def _thawed(value: Any) -> Any:
     return value[_BYTES].encode("latin-1") if isinstance(value, dict) and value.keys() == {_BYTES} else value
 
 
-def thaw(fault: Fault) -> Exception:
+def load_error(fault: ErrorInfo) -> Exception:
     """As the nearest of its classes that is loaded and can be made. Nothing is imported for it."""
     if fault.members:
-        return ExceptionGroup(fault.message, [thaw(member) for member in fault.members])
+        return ExceptionGroup(fault.message, [load_error(member) for member in fault.members])
     for kind in filter(None, map(_find, fault.types)):
         if error := _make(kind, fault):
-            error.__cause__ = thaw(fault.cause) if fault.cause else None
+            error.__cause__ = load_error(fault.cause) if fault.cause else None
             return error
     return Exception(fault.message)
 
 
-def _make(kind: type[Exception], fault: Fault) -> Exception | None:
+def _make(kind: type[Exception], fault: ErrorInfo) -> Exception | None:
     error: Any
     attributes = {name: _thawed(value) for name, value in fault.attributes.items()}
     with suppress(Exception):

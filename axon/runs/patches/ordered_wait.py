@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from axon.core.entries import Step
-from axon.runs.durable.replay import Op
+from axon.runs.durable.replay import Claim
 from axon.runs.scope import current_scope
 
 
@@ -48,7 +48,7 @@ async def wait(futures: Iterable[Any], **options: Any) -> Any:
             _InOrder([task for task in tasks if replay.paths[task] not in done]),
         )
 
-    async def act(op: Op) -> tuple[_InOrder, _InOrder]:
+    async def act(op: Claim) -> tuple[_InOrder, _InOrder]:
         try:
             if op.cancelled:
                 raise asyncio.CancelledError
@@ -57,7 +57,7 @@ async def wait(futures: Iterable[Any], **options: Any) -> Any:
             if not replay.run.tree.ending:
                 replay.run.emit(Step("asyncio.wait", None, cancelled=True, mark=op.mark))
             raise
-        await replay.run.scope.proceed()
+        await replay.run.scope.checkpoint()
         replay.run.emit(step := Step("asyncio.wait", [replay.paths[t] for t in done], mark=op.mark))
         return parted(step)
 

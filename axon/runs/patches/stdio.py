@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from axon.runs.run import Run
 from axon.runs.scope import current_scope
-from axon.runs.tree import Tree
+from axon.runs.tree import RunTree
 
 BACKLOG = 10_000
 _redirected: ContextVar[Any] = ContextVar("axon.redirected", default=None)
@@ -83,11 +83,11 @@ def _unseen(run: Run, text: str) -> str:
 class _Input:
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
-        self._recorded: WeakKeyDictionary[Tree, TextIO] = WeakKeyDictionary()
+        self._recorded: WeakKeyDictionary[RunTree, TextIO] = WeakKeyDictionary()
 
     def _own(self) -> TextIO:
         scope = current_scope.get()
-        if scope is None or (text := scope.run.tree.setup.stdin) is None:
+        if scope is None or (text := scope.run.tree.launch.stdin) is None:
             return self.stream
         if scope.run.tree not in self._recorded:
             self._recorded[scope.run.tree] = TextIOWrapper(BytesIO(text.encode()), "utf-8")
@@ -103,12 +103,12 @@ class _Input:
         return getattr(self._own(), name)
 
 
-def route(tree: Tree) -> None:
+def route(tree: RunTree) -> None:
     """Called for each root run, because test runners replace the streams between their phases."""
     if not isinstance(sys.stdout, _Output):
         sys.stdout = _Output(sys.stdout)
         vars(contextlib)["redirect_stdout"] = _redirect
-    if tree.setup.stdin is not None and not isinstance(sys.stdin, _Input):
+    if tree.launch.stdin is not None and not isinstance(sys.stdin, _Input):
         sys.stdin = _Input(sys.stdin)
 
 

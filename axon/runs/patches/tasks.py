@@ -40,7 +40,7 @@ async def _contain(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 
 @contextmanager
-def contained(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+def install_task_factory(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     previous: Any = loop.get_task_factory()
 
     def create(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
 from axon.contracts.returns import Returns
-from axon.contracts.validator import Mismatch, shape_of
+from axon.contracts.validator import ValidationError, validator_for
 from axon.core.errors import ConfigError
-from axon.runs.finished import Recalled
-from axon.runs.run import BaseRun, Plan
+from axon.runs.finished import FinishedRun
+from axon.runs.run import BaseRun, RunSpec
 from axon.runs.scope import current_scope
 from axon.runs.stream import Result, Stream, drain
 from axon.runtime.api.step import call_step, once
 from axon.runtime.api.ui import Ui
 from axon.runtime.project import Project
-from axon.runtime.start_script import decode_output, plan_script
+from axon.runtime.start_script import decode_output, prepare_script
 from axon.runtime.start_turn import Options, Text, prepare_turn
 from axon.runtime.supervisor import origin
-from axon.runtime.tool_proxy import Bound
-from axon.turn.loop import announce
+from axon.runtime.tool_proxy import ToolProxy
+from axon.turn.loop import set_last_text
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | None
@@ -67,7 +67,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     def decode(data: Any) -> Any:
         try:
             return Returns(function).decode(data)
-        except Mismatch as error:
+        except ValidationError as error:
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
     return await once(
@@ -91,7 +91,7 @@ class Scripts:
 
 scripts = Scripts()
 ui = Ui()
-tools: Any = Bound("", lambda id: Project.current().tools.by_id(id))
+tools: Any = ToolProxy("", lambda id: Project.current().tools.by_id(id))
 
 
 def root() -> Path:
@@ -100,7 +100,7 @@ def root() -> Path:
 
 def workdir() -> Path:
     project, scope = Project.current(), current_scope.get()
-    return Path(scope.run.site.workdir if scope else project.current_setup().workdir or project.root)
+    return Path(scope.run.workspace.workdir if scope else project.current_launch().workdir or project.root)
 
 
 def may_read(path: str | os.PathLike[str]) -> bool:
@@ -108,7 +108,7 @@ def may_read(path: str | os.PathLike[str]) -> bool:
     scope = current_scope.get()
     if scope is None:
         raise ConfigError("axon.may_read works only inside a run.")
-    return not scope.run.reach.read(scope.run.reach.resolve(path))
+    return not scope.run.file_policy.check_read(scope.run.file_policy.resolve(path))
 
 
 def principal() -> str:
@@ -121,25 +121,25 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     return _start(
         "a request",
         {"prompt": prompt, **options},
-        lambda: prepare_turn(project, prompt, output, options).plan(),
-        lambda data: data if output is None else shape_of(output).convert(data),
+        lambda: prepare_turn(project, prompt, output, options).spec(),
+        lambda data: data if output is None else validator_for(output).convert(data),
     )
 
 
 def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:
     project = Project.current()
-    plan = partial(plan_script, project, name, args, thread)
-    return _start(f"script {name}", args, plan, partial(decode_output, project, name))
+    spec = partial(prepare_script, project, name, args, thread)
+    return _start(f"script {name}", args, spec, partial(decode_output, project, name))
 
 
-def _start(what: str, args: object, plan: Callable[[], Plan], decode: Callable[[Any], Any]) -> BaseRun:
+def _start(what: str, args: object, spec: Callable[[], RunSpec], decode: Callable[[Any], Any]) -> BaseRun:
     """Below a durable script, a run that has finished before is not planned again: its files may be gone."""
     project, scope = Project.current(), current_scope.get()
     op = scope.replay.claim(what, args) if scope and scope.replay and not scope.closed else None
     if scope and op and op.record and op.outcome:
-        run = Recalled(project.log, op.record.id, scope.run.tree.pasts[op.record.id], decode, op)
-        run.done.add_done_callback(lambda _: announce(scope, run.text) if run.text else None)
+        run = FinishedRun(project.log, op.record.id, scope.run.tree.saved_runs[op.record.id], decode, op)
+        run.done.add_done_callback(lambda _: set_last_text(scope, run.text) if run.text else None)
         return run
-    planned = plan()
+    planned = spec()
     planned.decode = decode
     return project.start(planned, op)

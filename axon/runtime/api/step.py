@@ -7,11 +7,11 @@ from typing import Any
 
 from axon.core.entries import Step
 from axon.core.errors import Cancelled
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.to_thread import invoke
 from axon.gate import approval
-from axon.runs.durable.replay import Op
-from axon.runs.durable.stored_errors import freeze, thaw
+from axon.runs.durable.replay import Claim
+from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.scope import Scope, current_scope
 
 
@@ -31,25 +31,25 @@ async def once(
     scope = current_scope.get()
     if scope is None:
         return await compute()
-    await scope.proceed()
+    await scope.checkpoint()
     run = scope.run
     if scope.replay is None:
         value = await compute()
-        run.emit(Step(name, plain(value)))
+        run.emit(Step(name, to_jsonable(value)))
         return value
 
-    async def act(op: Op) -> Any:
+    async def act(op: Claim) -> Any:
         id, began = f"{run.id}.step-{op.mark.key.replace('.', '-')}", run.loop.time()
         inner = Scope(run, scope, scope.requires, step=id)
         try:
             if op.cancelled:
                 raise asyncio.CancelledError
-            if id in run.past.acted:
-                await approval.before_repeating(scope, id, name, plain(args))
+            if id in run.saved.had_side_effect:
+                await approval.before_repeating(scope, id, name, to_jsonable(args))
             token = current_scope.set(inner)
             try:
-                with run.tree.work(inner):
-                    data = plain(await compute(), labels=labels)
+                with run.tree.busy(inner):
+                    data = to_jsonable(await compute(), labels=labels)
             finally:
                 current_scope.reset(token)
                 await inner.close()
@@ -57,7 +57,7 @@ async def once(
         except Exception as error:
             if run.root.stopped:
                 raise asyncio.CancelledError from error
-            run.emit(Step(name, None, fault=freeze(error), mark=op.mark))
+            run.emit(Step(name, None, fault=dump_error(error), mark=op.mark))
             raise
         except asyncio.CancelledError:
             if not run.tree.ending:
@@ -69,7 +69,7 @@ async def once(
 
     def recall(step: Step) -> Any:
         if step.fault or step.cancelled:
-            raise thaw(step.fault) if step.fault else Cancelled(f"The step {name!r} was cancelled.")
+            raise load_error(step.fault) if step.fault else Cancelled(f"The step {name!r} was cancelled.")
         return decode(step.value)
 
     return await scope.replay.perform(name, args, act, recall)

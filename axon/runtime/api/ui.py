@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from axon.core.entries import Answer, Question
 from axon.core.errors import Cancelled, ConfigError, clip
-from axon.runs.durable.replay import Op
+from axon.runs.durable.replay import Claim
 from axon.runs.run import Run
 from axon.runs.scope import current_scope
 
@@ -25,7 +25,7 @@ class Ui:
             return Answer(unavailable=True)
         run = scope.run
 
-        async def act(op: Op | None) -> Answer:
+        async def act(op: Claim | None) -> Answer:
             blank = Answer(ask_id=run.new_id(), mark=op.mark if op else None)
             run.emit(question, blank.ask_id)
             try:
@@ -39,18 +39,18 @@ class Ui:
             run.emit(answer)
             return answer
 
-        await scope.proceed()
+        await scope.checkpoint()
         return await (scope.replay.perform("ui.ask", question, act, _recall) if scope.replay else act(None))
 
 
 async def _from_host(run: Run, question: Question, blank: Answer) -> Answer:
     if not (host := run.tree.host):
         return replace(blank, unavailable=True)
-    await run.stored()
-    hide = run.log.secrets.hide
-    shown = Question(hide(question.message), tuple(map(hide, question.options)), question.timeout)
+    await run.flush()
+    redact = run.log.secrets.redact
+    shown = Question(redact(question.message), tuple(map(redact, question.options)), question.timeout)
     try:
-        with run.tree.work(object()):
+        with run.tree.busy(object()):
             async with asyncio.timeout(question.timeout):
                 selected = await run.loop.create_task(host.ask(blank.ask_id, shown), context=Context())
     except TimeoutError:

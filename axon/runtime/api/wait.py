@@ -9,17 +9,17 @@ from functools import partial
 from typing import Any, TypedDict
 
 from axon.contracts.tool import Tool
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core.errors import ConfigError, DeadlinePassed, ToolError, clip
-from axon.core.json import as_text, plain
+from axon.core.json import as_text, to_jsonable
 from axon.core.settings import Duration, Policy, read_duration
 from axon.policy.rules import Layer
-from axon.runs.run import Plan
+from axon.runs.run import RunSpec
 from axon.runs.scope import Scope, current_scope
 from axon.runs.stream import drain
 from axon.runtime.api.step import once
 from axon.runtime.project import Project
-from axon.runtime.tool_proxy import Bound
+from axon.runtime.tool_proxy import ToolProxy
 
 LAST_CALL_SECONDS = 1  # For one that starts at the deadline.
 _READ_ONLY = Layer("axon.wait, which polls read-only tools", Policy(only=("effect:none", "effect:read-*")))
@@ -41,9 +41,9 @@ def propose(tool: str | Callable[..., Any], /, **args: Any) -> Proposed:
         raise ConfigError(f"axon.propose takes a tool or its name, and not {clip(repr(tool), 80)}.")
     try:
         found.parameters.validate(args)
-    except Mismatch as error:
+    except ValidationError as error:
         raise ToolError(f"Bad call to {found.name} proposed: {error}") from None
-    return {"tool": found.id, "args": plain(args)}
+    return {"tool": found.id, "args": to_jsonable(args)}
 
 
 async def wait(
@@ -66,7 +66,7 @@ async def wait(
         raise ConfigError("axon.wait takes a mapping of arguments, and a function as `until`.")
     target, proposed = (check.get("tool"), check.get("args")) if isinstance(check, Mapping) else (check, None)
     tool, given = _tool(target), {**(proposed or {}), **(args or {})}
-    function = Bound(tool.id, lambda _: tool) if tool else target
+    function = ToolProxy(tool.id, lambda _: tool) if tool else target
     if not callable(function):
         getattr(check, "close", lambda: None)()
         raise ConfigError("axon.wait takes a tool, not its result: axon.wait(passed, {'sha': sha}).")
@@ -81,7 +81,7 @@ async def wait(
                     value = await value if inspect.isawaitable(value) else value
                     if await _satisfies(name, value, until):
                         return value
-                last = f"Its last result: {clip(as_text(plain(value)))}"
+                last = f"Its last result: {clip(as_text(to_jsonable(value)))}"
                 if (left := began + limit - time.time()) <= 0:
                     break
                 await asyncio.sleep(min(pause, left))
@@ -91,11 +91,13 @@ async def wait(
         scope = current_scope.get()
         # A resume does not start the clock again.
         began = await once("axon.wait began", None, _now, float) if scope and scope.replay else time.time()
-        return await once(f"axon.wait {name}", given, partial(poll, began), tool.returns.decode if tool else plain)
+        return await once(
+            f"axon.wait {name}", given, partial(poll, began), tool.returns.decode if tool else to_jsonable
+        )
 
     if current_scope.get():
         return await in_run()
-    return (await drain(Project.current().start(Plan("script", "axon.wait", in_run, resumable=False)))).output
+    return (await drain(Project.current().start(RunSpec("script", "axon.wait", in_run, resumable=False)))).output
 
 
 async def _now() -> float:
@@ -118,7 +120,7 @@ async def _satisfies(name: str, value: object, until: Callable[[Any], object] | 
 async def _read_only(seconds: float) -> AsyncIterator[None]:
     scope = current_scope.get()
     assert scope
-    await scope.proceed()
+    await scope.checkpoint()
     inner = Scope(scope.run, scope, (*scope.requires, _READ_ONLY), scope.call_id, scope.step, tasks=scope.tasks)
     token = current_scope.set(inner)
     try:
@@ -135,7 +137,7 @@ async def _read_only(seconds: float) -> AsyncIterator[None]:
 def _tool(target: object) -> Tool | None:
     if isinstance(target, str):
         return Project.current().tools.find(target)
-    if isinstance(target, Bound):
+    if isinstance(target, ToolProxy):
         return target.__axon_tool__()
     loaded = (tools for tools in Project.current().tools.loaded.values() if isinstance(tools, list))
     return next((tool for tools in loaded for tool in tools if tool.function == target), None)
@@ -143,8 +145,8 @@ def _tool(target: object) -> Tool | None:
 
 def _seconds(name: str, value: object) -> float:
     try:
-        seconds = read_duration(Shape(Duration).convert(value)) if isinstance(value, str) else value
-    except Mismatch:
+        seconds = read_duration(Validator(Duration).convert(value)) if isinstance(value, str) else value
+    except ValidationError:
         seconds = None
     if not isinstance(seconds, int | float) or not seconds > 0:
         raise ConfigError(f'axon.wait: {name} cannot be {clip(repr(value), 80)}. Give seconds above 0, or "10m".')

@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from axon.core.ids import root_of
-from axon.core.states import GOING
+from axon.core.states import ACTIVE
 from axon.runtime import approvals as decisions
 from axon.runtime.project import Project
 from axon.runtime.supervisor import OPERATOR
@@ -53,8 +53,8 @@ async def reject(request: Request) -> Response:
 async def _decide(request: Request, approved: bool) -> Response:
     project, body, id = Project.current(), await read_body(request, Verdict), request.path_params["id"]
     run_id = root_of(approvals.get(project.log, id).run_id)
-    attending.attach(body.attended and queries.setup(project.log, run_id).attended)
-    if project.runs.status(run_id) in GOING and not body.wait:  # Its owner sees the decision, or the sweep does.
+    attending.attach(body.attended and queries.launch(project.log, run_id).attended)
+    if project.runs.status(run_id) in ACTIVE and not body.wait:  # Its owner sees the decision, or the sweep does.
         decisions.expire(project.log)
         approvals.record(project.log, id, approved, body.by, body.reason)
     else:

@@ -25,7 +25,7 @@ class About(Struct):
 async def about(request: Request) -> object:
     """Name the project, its model and its agents."""
     project = Project.current()
-    return About(project.root.name, __version__, project.setup.model or project.settings.model, project.agents.names())
+    return About(project.root.name, __version__, project.launch.model or project.settings.model, project.agents.names())
 
 
 @route("GET", "/catalog", "operator", returns=dict[str, list[Item]], query=("search", "effect"))

@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 600  # A page may be reloaded, or closed for good.
 POLL_SECONDS = 0.1
 
 
-class Attendant:
+class HttpHost:
     """An answer goes through the store, so any process may take it."""
 
     def __init__(self, log: Log) -> None:
@@ -47,7 +47,7 @@ _ANSWERED = "SELECT selected FROM answers WHERE ask_id = ? AND selected IS NOT N
 def attach(attended: bool) -> None:
     if attended:
         project = Project.current()
-        origin.set(replace(origin.get(), host=Attendant(project.log), setup=replace(project.setup, attended=True)))
+        origin.set(replace(origin.get(), host=HttpHost(project.log), launch=replace(project.launch, attended=True)))
 
 
 def answer(project: Project, id: str, selected: str) -> None:

@@ -12,17 +12,17 @@ from msgspec.structs import asdict, replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.errors import Conflict, InputError, clip
-from axon.core.states import GOING, STATES
+from axon.core.states import ACTIVE, STATES
 from axon.runs.durable.recovery import recover
-from axon.runs.run import Plan
+from axon.runs.run import RunSpec
 from axon.runtime.project import Project
-from axon.runtime.remote_subscription import LogFeed
-from axon.runtime.start_script import plan_script
+from axon.runtime.remote_subscription import RemoteSubscription
+from axon.runtime.start_script import prepare_script
 from axon.runtime.start_turn import prepare_turn
 from axon.runtime.supervisor import origin
-from axon.runtime.tool_proxy import plan_call
+from axon.runtime.tool_proxy import prepare_call
 from axon.server.control import host as attending
 from axon.server.control.routing import PAGING, choice, filtered_page, route
 from axon.server.control.threads import title
@@ -67,37 +67,37 @@ async def answer(request: Request, run_id: str, wait: bool) -> Response:
         return sse.follow(request, run_id)
     if wait and (run := project.runs.live.get(run_id)):
         await run.wait()
-    if wait and project.runs.status(run_id) in GOING:
-        with closing(LogFeed(project.runs, run_id, 0, deltas=False)) as feed:
+    if wait and project.runs.status(run_id) in ACTIVE:
+        with closing(RemoteSubscription(project.runs, run_id, 0, deltas=False)) as feed:
             while await feed.fill():
                 feed.ready.clear()
     summary = await summarize(caller_of(request), run_id)
-    return json(summary, 202 if summary.status in GOING else 200, {"X-Axon-Run": run_id})
+    return json(summary, 202 if summary.status in ACTIVE else 200, {"X-Axon-Run": run_id})
 
 
 def _begin(project: Project, body: NewRun) -> str:
     if not body.queue:
-        return project.start(plan(project, body)).id
+        return project.start(spec(project, body)).id
     if not project.is_shared or body.attended:
         raise InputError("`queue` needs Postgres, by AXON_DATABASE_URL, and does not go with `attended`.")
-    return Queue.of(project).submit(plan(project, body), project.current_setup())
+    return Queue.of(project).submit(spec(project, body), project.current_launch())
 
 
-def plan(project: Project, body: NewRun) -> Plan:
+def spec(project: Project, body: NewRun) -> RunSpec:
     if [body.script, body.tool, body.prompt].count(None) != 2:
         raise InputError("Give exactly one of `script`, `tool` and `prompt`.")
     if body.args if body.prompt is not None else body.agent:
         raise InputError("`args` goes with `script` or `tool`, and `agent` goes with `prompt`.")
     if body.prompt is not None:
-        return prepare_turn(project, body.prompt, None, {"agent": body.agent, "thread": body.thread}).plan()
+        return prepare_turn(project, body.prompt, None, {"agent": body.agent, "thread": body.thread}).spec()
     if body.script is not None:
-        return plan_script(project, body.script, body.args, body.thread)
+        return prepare_script(project, body.script, body.args, body.thread)
     tool = project.tools.find(body.tool or "")
     try:
         tool.parameters.validate(body.args)
-    except Mismatch as error:
+    except ValidationError as error:
         raise InputError(f"Bad call to {tool.name}: {error}") from None
-    return plan_call(project, tool, body.args, body.thread)
+    return prepare_call(project, tool, body.args, body.thread)
 
 
 def _once(project: Project, key: str, body: NewRun) -> str:
@@ -109,7 +109,7 @@ def _once(project: Project, key: str, body: NewRun) -> str:
             if first != once[1]:
                 raise Conflict(f"The Idempotency-Key {clip(key, 80)!r} was used with another body. Use a new key.")
             return str(run_id)
-        origin.set(replace(origin.get(), setup=replace(project.current_setup(), once=once)))
+        origin.set(replace(origin.get(), launch=replace(project.current_launch(), once=once)))
         run_id = _begin(project, body)
         log.flush()
         return run_id

@@ -16,7 +16,7 @@ from axon.runtime.supervisor import OPERATOR, Origin
 from axon.server.http.request_text import Words
 from axon.server.http.route import Endpoint
 from axon.store import queries
-from axon.store.detached_writer import Scribe
+from axon.store.detached_writer import DetachedWriter
 from axon.store.queries import RunRow
 
 _OPEN_ERRORS = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
@@ -47,10 +47,10 @@ class Caller:
     def origin(self, endpoint: Endpoint, on_start: Callable[[Run], object]) -> Origin:
         """How the runs of this request start."""
         thread = self._project.log.thread(self.principal)
-        setup = None
+        launch = None
         if self.principal == ANONYMOUS and not endpoint.shared_threads:
-            setup = replace(self._project.setup, visit=thread.id)
-        return Origin(self.principal, thread, on_start, setup, sender=None if self.is_operator else self._words)
+            launch = replace(self._project.launch, visit=thread.id)
+        return Origin(self.principal, thread, on_start, launch, sender=None if self.is_operator else self._words)
 
     def view(self, entry: Entry) -> Entry | None:
         """The entry as this caller may see it. Prompts, arguments and errors can hold the project's own business."""
@@ -113,9 +113,9 @@ class Caller:
             return
         log.flush()
         for row in queries.select(log, RunRow, "runs", "id = ? AND principal = ?", run_id, self.principal):
-            scribe = Scribe.of(log, row)
-            scribe.emit(streamed)
-            scribe.store()
+            writer = DetachedWriter.of(log, row)
+            writer.emit(streamed)
+            writer.flush()
 
     def _is_visible(self, run_id: str, start: Start | None) -> bool:
         if start is None:

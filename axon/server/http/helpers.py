@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from axon.contracts.validator import Mismatch, shape_of
+from axon.contracts.validator import ValidationError, validator_for
 from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, clip
 from axon.runs.stream import Stream
@@ -57,14 +57,14 @@ async def read_body(event: Request, kind: Any = None) -> Any:
         data = msgspec.json.decode(body) if body.strip() else {}
         if kind is None:
             if not isinstance(data, dict):
-                raise Mismatch("it must be an object")
+                raise ValidationError("it must be an object")
             return _Body(data)
-        return shape_of(kind).convert(data)
+        return validator_for(kind).convert(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"The request's body is not JSON: {error}.") from None
     except RecursionError:
         raise InputError("The request's body nests too deeply.") from None
-    except Mismatch as error:
+    except ValidationError as error:
         raise InputError(f"The request's body is wrong: {clip(str(error), 500)}.") from None
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from axon import __version__
-from axon.contracts.validator import Schema, Shape
+from axon.contracts.validator import Schema, Validator
 from axon.core.entries import PAYLOADS, Time
 from axon.core.errors import ConfigError
 from axon.server.http.responses import Failure
@@ -28,15 +28,15 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         "security": [{"bearer": []}],
         "components": {
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
-            "schemas": {"Entry": _entry(), "Failure": Shape(Failure).schema},
+            "schemas": {"Entry": _entry(), "Failure": Validator(Failure).schema},
         },
     }
 
 
 def _operation(method: str, endpoint: Endpoint) -> dict[str, Any]:
-    places = dict.fromkeys(endpoint.parameters, "path") | dict.fromkeys(endpoint.query, "query")
+    paths = dict.fromkeys(endpoint.parameters, "path") | dict.fromkeys(endpoint.query, "query")
     if endpoint.returns == "entries":
-        places["Last-Event-ID"] = "header"
+        paths["Last-Event-ID"] = "header"
         success = _content("Server-sent events. Each one's data is an entry.", _named("Entry"), "text/event-stream")
     else:
         success = _content("Success.", _schema(endpoint.returns))
@@ -45,10 +45,10 @@ def _operation(method: str, endpoint: Endpoint) -> dict[str, Any]:
         "responses": {"2XX": success, "default": _content("Failure.", _named("Failure"))},
     }
     if (method, endpoint.path) == ("POST", "/_axon/runs"):
-        places["Idempotency-Key"] = "header"
-    if places:
+        paths["Idempotency-Key"] = "header"
+    if paths:
         operation["parameters"] = [
-            {"name": name, "in": place, "required": place == "path", "schema": _TEXT} for name, place in places.items()
+            {"name": name, "in": place, "required": place == "path", "schema": _TEXT} for name, place in paths.items()
         ]
     if endpoint.body and method not in ("GET", "DELETE"):
         operation["requestBody"] = _content("", _schema(endpoint.body)) | {"required": True}
@@ -67,7 +67,7 @@ def _named(name: str) -> Schema:
 
 def _schema(kind: Any) -> Schema:
     with suppress(ConfigError):
-        return Shape(kind).schema if kind else {}
+        return Validator(kind).schema if kind else {}
     return {}
 
 

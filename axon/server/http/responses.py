@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from axon.core import tracebacks
 from axon.core.errors import Busy, Cancelled, Conflict, InputError, NotFound, Parked, PolicyDenied, StoreError
-from axon.runtime.error_log import complain
+from axon.runtime.error_log import log_error
 from axon.runtime.project import Project
 from axon.server.http.caller import caller_of
 
@@ -57,11 +57,11 @@ def failure(request: Request, error: BaseException, operator: bool) -> Response:
         status, message = known, str(error)
         headers = {"Retry-After": "1"} if known == 429 else {}
         if known == 404 and request.scope["path"].startswith("/api"):  # It may be the route's own typo.
-            complain(f"{request.method} {request.url.path}", error)
+            log_error(f"{request.method} {request.url.path}", error)
         if not operator and isinstance(error, NotFound | PolicyDenied):  # They name the project's files and rules.
             message = "Not found." if known == 404 else "The project's policy does not allow this."
     else:
-        complain(f"{request.method} {request.url.path}", error)
+        log_error(f"{request.method} {request.url.path}", error)
         if isinstance(error, StoreError):
             status, message = 503, LOG_FAILURE
             headers = {"X-Axon-Run": runs[-1].id} if (runs := caller_of(request).runs) else {}

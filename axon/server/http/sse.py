@@ -15,12 +15,12 @@ from axon.core.entries import Closed, Entry, Event, Time
 from axon.core.errors import ConfigError, NotFound, StoreError, clip
 from axon.core.ids import now_ms, root_of
 from axon.core.json import to_json
-from axon.core.states import GOING
+from axon.core.states import ACTIVE
 from axon.runs.patches.tasks import TaskExit
-from axon.runs.subscription import Feed
-from axon.runtime.error_log import complain
+from axon.runs.subscription import Subscription
+from axon.runtime.error_log import log_error
 from axon.runtime.project import Project
-from axon.runtime.remote_subscription import LogFeed
+from axon.runtime.remote_subscription import RemoteSubscription
 from axon.server.http.caller import Caller, caller_of
 from axon.server.http.responses import LOG_FAILURE
 from axon.store import queries
@@ -96,10 +96,10 @@ class EntryStream(EventSourceResponse):
         except Closing as closing:
             reason = str(closing)
         except StoreError as error:
-            complain("A stream", error)
+            log_error("A stream", error)
             reason = LOG_FAILURE
         except (Exception, SystemExit, TaskExit) as error:
-            complain("A stream", error)
+            log_error("A stream", error)
             reason = "The stream failed. The server's log has the details."
         closed: Any = Event("", "stream:closed", "", self._source.run_id, Time(now_ms(), 0), Closed(reason))
         yield self.frame(closed)
@@ -207,12 +207,12 @@ def follow(request: Request, run_id: str) -> Response:
     if last and not last.startswith(f"{run_id}."):
         raise NotFound(f"Last-Event-ID {clip(last, 80)!r} is not an entry of the run {run_id}.")
     after = queries.position(log, last) if last else 0
-    if row.status not in GOING and not _has_more(log, run_id, after):
+    if row.status not in ACTIVE and not _has_more(log, run_id, after):
         return Response(status_code=204, headers={"X-Axon-Run": run_id})  # This stops a browser's reconnecting.
     if not (run := project.runs.live.get(run_id)):
-        return EntryStream(caller, LogFeed(project.runs, run_id, after, deltas=row.status in GOING))
+        return EntryStream(caller, RemoteSubscription(project.runs, run_id, after, deltas=row.status in ACTIVE))
     so_far = not last or "so_far" in request.query_params  # One who rejoins may have a message's start already.
-    return EntryStream(caller, Feed(run, after=after, so_far=so_far))
+    return EntryStream(caller, Subscription(run, after=after, so_far=so_far))
 
 
 def _has_more(log: Log, run_id: str, after: int) -> bool:

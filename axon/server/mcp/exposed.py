@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, NotFound, clip, suggest
 from axon.core.json import as_text
@@ -45,7 +45,7 @@ def offered(project: Project, *kinds: Any) -> list[Item]:
 
 
 def schema_of(item: Item) -> dict[str, Any]:
-    return Shape(Message).schema if item.kind == "agent" else item.schema or {"type": "object"}
+    return Validator(Message).schema if item.kind == "agent" else item.schema or {"type": "object"}
 
 
 async def run(project: Project, item: Item, args: dict[str, Any], progress: Progress) -> Summary:
@@ -54,13 +54,13 @@ async def run(project: Project, item: Item, args: dict[str, Any], progress: Prog
         raise ConfigError(str(item.reason))
     if item.kind == "agent":
         try:
-            said = Shape(Message).convert(args)
-        except Mismatch as error:
+            said = Validator(Message).convert(args)
+        except ValidationError as error:
             raise InputError(f"Bad call to the agent {item.name!r}: {error}.") from None
         wanted = runs.NewRun(prompt=said.message, agent=item.name, thread=said.thread and f"mcp:{said.thread}")
     else:
         wanted = runs.NewRun(**{item.kind: item.name}, args=args)  # type: ignore[arg-type]
-    started = project.start(runs.plan(project, wanted))
+    started = project.start(runs.spec(project, wanted))
     news: list[str] = []
 
     def note(entry: Entry, *_: int) -> None:
@@ -89,7 +89,7 @@ async def status(run_id: str) -> Summary:
     """Only of a run that an MCP client started."""
     log = Project.current().log
     log.flush()
-    if queries.setup(log, run_id).caller != "mcp":
+    if queries.launch(log, run_id).caller != "mcp":
         raise NotFound(f"No run {clip(run_id, 80)!r} was started over MCP. Give the run_id of an earlier result.")
     summary = await runs.summarize(Caller(Project.current(), OPERATOR), run_id)
     if summary.approvals:  # The usual text gives the command that approves, which is not for an agent to run.

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from axon import __version__
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core.errors import AxonError, InputError
-from axon.core.json import as_text, map_text, plain
+from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.media import as_attachment
 from axon.devtools.inventory import Item
 from axon.runtime.project import Project
@@ -56,17 +56,17 @@ class Handlers:
     async def _project(self) -> AsyncIterator[Project]:
         try:
             async with self._opener() as project:
-                origin.set(replace(origin.get(), thread=None, setup=replace(project.setup, caller="mcp")))
+                origin.set(replace(origin.get(), thread=None, launch=replace(project.launch, caller="mcp")))
                 try:
                     yield project
                 except AxonError as error:
-                    raise AxonError(project.secrets.hide(str(error))) from None
+                    raise AxonError(project.secrets.redact(str(error))) from None
         except AxonError as error:
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
 
     async def _list_tools(self, context: Any, params: object) -> types.ListToolsResult:
         if self._routed:
-            schema = Shape(router.Asked).schema
+            schema = Validator(router.Asked).schema
             return types.ListToolsResult(
                 tools=[types.Tool(name=router.NAME, description=router.DESCRIPTION, input_schema=schema)]
             )
@@ -113,17 +113,17 @@ class Handlers:
 async def _route(project: Project, name: str, args: dict[str, Any], progress: exposed.Progress) -> types.CallToolResult:
     try:
         if name != router.NAME:
-            raise Mismatch(f"it is the only tool, and there is no {name!r}")
-        asked = Shape(router.Asked).convert(args)
-    except Mismatch as error:
+            raise ValidationError(f"it is the only tool, and there is no {name!r}")
+        asked = Validator(router.Asked).convert(args)
+    except ValidationError as error:
         raise InputError(f"Bad call to {router.NAME}: {error}. See operation=help.") from None
-    found = map_text(await router.answer(project, asked, progress), project.secrets.hide)
+    found = map_text(await router.answer(project, asked, progress), project.secrets.redact)
     return types.CallToolResult(content=[_text(as_text(found))], structured_content=found, is_error=not found["ok"])
 
 
 def _hidden(project: Project, result: R) -> R:
     """A default or a description may hold a secret."""
-    return result.model_validate(map_text(result.model_dump(by_alias=True, exclude_unset=True), project.secrets.hide))
+    return result.model_validate(map_text(result.model_dump(by_alias=True, exclude_unset=True), project.secrets.redact))
 
 
 def _by_alias(project: Project, wanted: str | None = None) -> dict[str, Item]:
@@ -150,7 +150,7 @@ def _tool(project: Project, name: str, item: Item) -> types.Tool:
             open_world_hint=item.effect.endswith("external"),
         )
     about += " It needs a person's approval." * (item.verdict == "ask")
-    schema = project.secrets.hide_schema(exposed.schema_of(item))
+    schema = project.secrets.redact_schema(exposed.schema_of(item))
     return types.Tool(name=name, description=about, input_schema=schema, annotations=hints)
 
 
@@ -163,7 +163,7 @@ def _result(summary: Summary) -> types.CallToolResult:
     parts = output if isinstance(output, list) and any(map(as_attachment, output)) else [output]
     content = [*printed, *(_part(part) for part in parts if part is not None or not printed)]
     is_data = isinstance(output, dict) and not as_attachment(output)
-    return types.CallToolResult(content=content, structured_content=plain(output) if is_data else None)
+    return types.CallToolResult(content=content, structured_content=to_jsonable(output) if is_data else None)
 
 
 def _part(data: object) -> Any:

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from axon.catalog.config import user_folder
 from axon.core.errors import InputError
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.devtools import scout
 from axon.devtools import search as discover
 from axon.devtools.inventory import Item, Kind
@@ -62,10 +62,10 @@ async def answer(project: Project, asked: Asked, progress: exposed.Progress) -> 
     found = {"ok": True, "operation": asked.operation} | await _perform(project, asked, progress)
     if asked.detail == "diagnostic":
         roots = {"project": project.root, "state": project.state, "user": user_folder("CONFIG")}
-        found["roots"] = roots | {"workdir": project.current_setup().workdir or project.root}
+        found["roots"] = roots | {"workdir": project.current_launch().workdir or project.root}
         if run_id := found.get("run_id"):
             found["trace"] = trace(project.log.read_tree(str(run_id)))
-    answered: dict[str, Any] = plain(found)
+    answered: dict[str, Any] = to_jsonable(found)
     return answered
 
 
@@ -136,7 +136,7 @@ def _only(project: Project, asked: Asked) -> Item:
 
 
 def _outcome(summary: Summary, asked: Asked) -> dict[str, Any]:
-    fields: dict[str, Any] = plain(summary)
+    fields: dict[str, Any] = to_jsonable(summary)
     del fields["content"]
     if asked.detail == "compact":
         kept = ("status", "stdout", "error", "run_id", "approvals", "artifacts")

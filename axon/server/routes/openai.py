@@ -14,7 +14,7 @@ from axon.core.errors import ApprovalRequired, Cancelled, ContextOverflow, Incom
 from axon.core.json import to_json
 from axon.core.settings import Params
 from axon.core.tracebacks import summary
-from axon.runs.subscription import Feed
+from axon.runs.subscription import Subscription
 from axon.runtime.attachments import attach
 from axon.runtime.project import Project
 from axon.runtime.start_turn import prepare_turn
@@ -81,22 +81,24 @@ async def completions(request: Request) -> Response:
     turn.earlier = [message if role == "user" else message.content for role, message in talk]
     turn.more_instructions = "\n\n".join(message.content for role, message in said if role in ("system", "developer"))
     turn.params = _params(turn.params, body)
-    run = Project.current().start(turn.plan())
+    run = Project.current().start(turn.spec())
     head = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": body.model}
     if body.stream:
-        return _Chunks(caller_of(request), Feed(run), head, bool((body.stream_options or {}).get("include_usage")))
+        return _Chunks(
+            caller_of(request), Subscription(run), head, bool((body.stream_options or {}).get("include_usage"))
+        )
     await run.wait()
-    named, hide = {"X-Axon-Run": run.id}, Project.current().secrets.hide
+    named, redact = {"X-Axon-Run": run.id}, Project.current().secrets.redact
     if run.error and not isinstance(run.error, IncompleteReply):
         # Its tools may have acted, so the client's own retry must not run it again.
-        said_safely = hide(summary(run.error))
+        said_safely = redact(summary(run.error))
         too_long = isinstance(run.error, ContextOverflow)
         status = 409 if isinstance(run.error, ApprovalRequired | Cancelled) else 500
         status = 400 if too_long or getattr(run.error, "status", None) == 400 else status
         code = "context_length_exceeded" if too_long else CODES[status]
         return json(openai_error(said_safely, code), status, named | {"X-Should-Retry": "false"})
     finish = _FINISHES[run.error.stop if isinstance(run.error, IncompleteReply) else "end"]
-    choice = {"index": 0, "message": {"role": "assistant", "content": hide(run.text)}, "finish_reason": finish}
+    choice = {"index": 0, "message": {"role": "assistant", "content": redact(run.text)}, "finish_reason": finish}
     return json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(run.usage)}, 200, named)
 
 
@@ -133,7 +135,7 @@ def _usage(usage: Usage) -> dict[str, int]:
 class _Chunks(EntryStream):
     """This protocol cannot take text back. After a retry, a message goes on only if it starts the same way."""
 
-    def __init__(self, caller: Caller, feed: Feed, head: dict[str, Any], with_usage: bool) -> None:
+    def __init__(self, caller: Caller, feed: Subscription, head: dict[str, Any], with_usage: bool) -> None:
         super().__init__(caller, feed)
         self._head, self._with_usage = head | {"object": "chat.completion.chunk"}, with_usage
         self._sent: list[str] = []
@@ -159,8 +161,8 @@ class _Chunks(EntryStream):
         return b""
 
     def _rest_of(self, text: str) -> bytes:
-        sent, hide = "".join(self._sent), Project.current().secrets.hide
-        if not text.startswith(sent := hide(sent)):
+        sent, redact = "".join(self._sent), Project.current().secrets.redact
+        if not text.startswith(sent := redact(sent)):
             return self._error("The model's stream broke in mid-reply, and its second try said something else.")
         return self._text(text[len(sent) :]) if text != sent else b""
 

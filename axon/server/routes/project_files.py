@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from axon.catalog.files import Shelf, read_text
+from axon.catalog.files import FileIndex, read_text
 from axon.catalog.imports import load_module
 from axon.core.errors import ConfigError
 from axon.core.tracebacks import shorten
-from axon.runtime.error_log import complain
+from axon.runtime.error_log import log_error
 from axon.runtime.project import Project
 from axon.server.http.route import Endpoint
 from axon.workers import schedules
@@ -25,8 +25,8 @@ METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
 
 
 def _paths(project: Project, folder: str) -> list[Path]:
-    shelf = Shelf(project.root / "server" / folder, ".py", folder, hidden=(".", "_"))
-    return [shelf.find(name) for name in shelf.names()]
+    index = FileIndex(project.root / "server" / folder, ".py", folder, hidden=(".", "_"))
+    return [index.find(name) for name in index.names()]
 
 
 async def diagnose(project: Project) -> "Diagnosis":
@@ -55,7 +55,7 @@ def routes(project: Project, *, quietly: bool = False) -> list[Endpoint]:
             endpoint = _endpoint(project, path, method, url)
         except ConfigError as error:
             if not quietly:
-                complain(f"Loading {shorten(path)}", error)
+                log_error(f"Loading {shorten(path)}", error)
             endpoint = Endpoint(method, url, _broken(str(error)), "principal")
         first, _ = found.setdefault((method, re.sub(r"\{\w+", "{", url)), (path, endpoint))
         if first != path:

@@ -37,7 +37,7 @@ class LockFile:
         """Each key is one byte of an empty file, so no lock leaves anything behind."""
         return self.set(fcntl.F_WRLCK, key, wait=wait)
 
-    def give_up(self, key: int) -> None:
+    def release(self, key: int) -> None:
         self.set(fcntl.F_UNLCK, key)
 
     def taken(self) -> frozenset[int]:

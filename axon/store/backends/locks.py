@@ -16,19 +16,19 @@ def number(name: str) -> int:
     return int.from_bytes(sha256(name.encode(errors="replace")).digest()[:7])
 
 
-class Keeper(Protocol):
+class LockBackend(Protocol):
     """The system's side of it."""
 
     def take(self, key: int, wait: bool) -> bool: ...
 
-    def give_up(self, key: int) -> None: ...
+    def release(self, key: int) -> None: ...
 
     def taken(self) -> Collection[int]:
         """Those that it can cheaply tell are held, by any process."""
 
 
 class Locks:
-    def __init__(self, keeper: Keeper) -> None:
+    def __init__(self, keeper: LockBackend) -> None:
         self._keeper = keeper
         # The system's locks are the whole process's, so its tasks queue here. The first of a queue has its turn.
         self._queues: dict[str, deque[asyncio.Event]] = {}
@@ -67,13 +67,13 @@ class Locks:
         try:
             yield
         finally:
-            self._keeper.give_up(number(name))
+            self._keeper.release(number(name))
 
     def _leave(self, name: str, turn: asyncio.Event) -> None:
         if turn not in (queue := self._queues.get(name, deque())):  # Releasing twice is harmless.
             return
         if queue[0] is turn:
-            self._keeper.give_up(number(name))
+            self._keeper.release(number(name))
         queue.remove(turn)
         if queue:
             queue[0].set()

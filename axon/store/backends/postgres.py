@@ -289,7 +289,7 @@ class Postgres:
             self._held.add(key)
         return wait or taken
 
-    def give_up(self, key: int) -> None:
+    def release(self, key: int) -> None:
         if key in self._held and not self._closed.is_set():
             with suppress(StoreError):
                 self.query("SELECT pg_advisory_unlock(?::bigint)", (key,))

@@ -20,7 +20,7 @@ BATCH_SECONDS = 0.03
 _PIECE = 1000  # Characters. A notification holds 8,000 bytes, and JSON may spend six on one.
 
 
-class Piece(Struct):
+class DeltaChunk(Struct):
     """A part of a streaming message, `offset` characters in. The run had got to the position `after` by then."""
 
     delta: Event[str, Text]
@@ -28,18 +28,18 @@ class Piece(Struct):
     after: int
 
 
-Hearer = Callable[[Piece | None], object]
+Subscriber = Callable[[DeltaChunk | None], object]
 
 
-class Relay:
+class PgPubSub:
     def __init__(self, database: Postgres) -> None:
         self._database, self._loop = database, asyncio.get_running_loop()
         self._news: dict[str, list[tuple[Any, list[str], int, int]]] = {}  # By root run.
         self._timer: asyncio.TimerHandle | None = None
-        self._hearers: dict[str, list[Hearer]] = {}
+        self._hearers: dict[str, list[Subscriber]] = {}
         self._listening: tuple[psycopg.Connection[Any], int] | None = None
 
-    def teller(self, root_id: str) -> Callable[[Entry, int, int], None]:
+    def publisher(self, root_id: str) -> Callable[[Entry, int, int], None]:
         """A listener for one of this process's runs."""
         lengths: dict[str, tuple[str, int]] = {}
         last = 0
@@ -73,14 +73,14 @@ class Relay:
                 text = "".join(texts)
                 for at in range(0, len(text), _PIECE):
                     delta = msgspec.structs.replace(first, payload=Text(text[at : at + _PIECE]))
-                    sent.append((root_id, to_json(Piece(delta, offset + at, after)).decode()))
+                    sent.append((root_id, to_json(DeltaChunk(delta, offset + at, after)).decode()))
             sent.append((root_id, ""))
         if sent:
             with suppress(StoreError):  # Readers also look for themselves.
                 sql = "SELECT count(pg_notify(c, p)) FROM unnest(?::text[], ?::text[]) AS news(c, p)"
                 self._database.query(sql, list(map(list, zip(*sent, strict=True))))
 
-    def listen(self, root_id: str, hearer: Hearer) -> None:
+    def listen(self, root_id: str, hearer: Subscriber) -> None:
         """It gets None when there is more in the log. It may be called again, after a lost connection."""
         hearers = self._hearers.setdefault(root_id, [])
         hearers += [hearer] * (hearer not in hearers)
@@ -97,7 +97,7 @@ class Relay:
         except psycopg.Error:
             self._hang_up()
 
-    def leave(self, root_id: str, hearer: Hearer) -> None:
+    def leave(self, root_id: str, hearer: Subscriber) -> None:
         if hearer in (hearers := self._hearers.get(root_id, [])):
             hearers.remove(hearer)
             if not hearers:
@@ -130,7 +130,7 @@ class Relay:
 
     def _hear(self, root_id: str, payload: str) -> None:
         with suppress(msgspec.DecodeError):
-            piece = msgspec.json.decode(payload, type=Piece) if payload else None
+            piece = msgspec.json.decode(payload, type=DeltaChunk) if payload else None
             for hearer in self._hearers.get(root_id, ()):
                 hearer(piece)
 

@@ -42,7 +42,9 @@ def read_file(path: str, offset: Line = 1, limit: Line | None = None, line_numbe
         file.seek(0)
         if kind := media_type(head):
             if len(data := file.read(LARGEST_PICTURE + 1)) > LARGEST_PICTURE:
-                raise ToolError(f"{disk.reach().show(path)} is over {LARGEST_PICTURE >> 20} MiB. Read a smaller copy.")
+                raise ToolError(
+                    f"{disk.file_policy().show(path)} is over {LARGEST_PICTURE >> 20} MiB. Read a smaller copy."
+                )
             return Attachment(os.path.basename(path), kind, data)
         disk.decode(path, head, whole=False)
         if disk.scope().for_model:
@@ -56,7 +58,7 @@ def _whole_lines(path: str, file: BinaryIO, offset: int, limit: int | None, numb
     for piece in iter(partial(file.readline, disk.LARGEST_TEXT + 1), b""):
         if number >= offset:
             if (room := room - len(piece)) < 0:
-                shown = disk.reach().show(path)
+                shown = disk.file_policy().show(path)
                 raise ToolError(
                     f"{shown} is over {disk.LARGEST_TEXT >> 20} MiB. Read it in parts, by offset and limit."
                 )
@@ -65,7 +67,7 @@ def _whole_lines(path: str, file: BinaryIO, offset: int, limit: int | None, numb
                 break
         number += piece.endswith(b"\n")
     if offset > 1 and not lines:
-        raise ToolError(f"{disk.reach().show(path)} ends before line {offset}.")
+        raise ToolError(f"{disk.file_policy().show(path)} ends before line {offset}.")
     return disk.decode(path, b"".join(lines)).replace("\r\n", "\n")
 
 
@@ -83,7 +85,7 @@ def _lines(path: str, file: BinaryIO, offset: int, limit: int, numbered: bool) -
                 return f"{''.join(shown)}\n[... cut in mid-line: go on with offset={number + 1} ...]"
         number += piece.endswith(b"\n")
     if offset > 1 and not shown:
-        raise ToolError(f"{disk.reach().show(path)} ends before line {offset}.")
+        raise ToolError(f"{disk.file_policy().show(path)} ends before line {offset}.")
     return "".join(shown)
 
 
@@ -96,7 +98,7 @@ def write_file(path: str, content: str) -> str:
             with disk.opened(path) as file:
                 old = file.read(disk.LARGEST_TEXT if "[secret:" in content else 1 << 16).decode(errors="replace")
         disk.write_text(path, _written(old, path, content))
-    return f"Wrote {disk.reach().show(path)}."
+    return f"Wrote {disk.file_policy().show(path)}."
 
 
 def _written(old: str, path: str, content: str) -> str:
@@ -111,11 +113,11 @@ def edit_file(path: str, old_string: str, new_string: str, replace_all: bool = F
     with _editing:
         edited, count = _edited(disk.read_text(path), path, old_string, new_string, replace_all)
         disk.write_text(path, edited)
-    return f"Replaced {count} in {disk.reach().show(path)}."
+    return f"Replaced {count} in {disk.file_policy().show(path)}."
 
 
 def _edited(text: str, path: str, old_string: str, new_string: str, replace_all: bool) -> tuple[str, int]:
-    shown = disk.reach().show(path)
+    shown = disk.file_policy().show(path)
     if not old_string:
         raise ToolError("old_string is empty. Give the text to replace, or use write_file.")
     _refuse_marks(text, new_string)
@@ -147,7 +149,7 @@ async def patch_file(path: str, from_line: Line, to_line: Annotated[int, Meta(ge
     """
     if _has_moved(path):
         raise ToolError(
-            f"{disk.reach().show(path)} was changed after it was last read, so its lines have moved. Read it again."
+            f"{disk.file_policy().show(path)} was changed after it was last read, so its lines have moved. Read it again."
         )
 
     def patch() -> None:
@@ -155,7 +157,7 @@ async def patch_file(path: str, from_line: Line, to_line: Annotated[int, Meta(ge
             disk.write_text(path, _patched(disk.read_text(path), path, from_line, to_line, content))
 
     await disk.scope().run.call_sync("builtin.patch_file", patch)
-    return f"Patched {disk.reach().show(path)}. Read it again before the next patch."
+    return f"Patched {disk.file_policy().show(path)}. Read it again before the next patch."
 
 
 def _patched(text: str, path: str, from_line: int, to_line: int, content: str) -> str:
@@ -163,7 +165,7 @@ def _patched(text: str, path: str, from_line: int, to_line: int, content: str) -
     start = _BOM if text.startswith(_BOM) else ""
     lines = _LINE.findall(text.removeprefix(start))
     if not from_line - 1 <= to_line <= len(lines):
-        shown = disk.reach().show(path)
+        shown = disk.file_policy().show(path)
         raise ToolError(f"Lines {from_line} to {to_line} are not a range of {shown}, which has {len(lines)} lines.")
     before, after = "".join(lines[: from_line - 1]), "".join(lines[to_line:])
     if content and not content.endswith("\n") and (after or text.endswith("\n")):
@@ -179,10 +181,10 @@ def _preview(change: Callable[..., str], path: str, **args: Any) -> str | None:
 
     with suppress(ToolError):
         old = disk.read_text(path) if os.path.lexists(path) else ""
-        new, hide = change(old, path, **args), disk.scope().run.log.secrets.hide
-        if not disk.reach().read(path) and len(old) + len(new) < LARGEST_PREVIEW:
+        new, redact = change(old, path, **args), disk.scope().run.log.secrets.redact
+        if not disk.file_policy().check_read(path) and len(old) + len(new) < LARGEST_PREVIEW:
             # Hidden first, as a secret of several lines would not be recognised in the diff.
-            lines = unified_diff(_LINE.findall(hide(old)), _LINE.findall(hide(new)), "before", "after")
+            lines = unified_diff(_LINE.findall(redact(old)), _LINE.findall(redact(new)), "before", "after")
             return "\n".join(line.removesuffix("\n").removesuffix("\r") for line in lines) or None
     return None
 
@@ -202,7 +204,7 @@ def _has_moved(path: str) -> bool:
         return versions[-1].wrote and versions[-1].tool != "builtin.write_file"
     run.log.flush()
     for call, ended_ms, replied_to in queries.calls_before(run.log, run.thread.id, scope.call_id):
-        if call.tool in _TOUCHES and run.reach.resolve(str(call.args.get("path")).replace("\0", "")) == path:
+        if call.tool in _TOUCHES and run.file_policy.resolve(str(call.args.get("path")).replace("\0", "")) == path:
             if call.tool in _TOUCHES[:2]:
                 return True
             if replied_to or not scope.for_model or call.tool == "builtin.write_file":

@@ -10,7 +10,7 @@ from yarl import URL
 from axon import __version__
 from axon.core.errors import PolicyDenied, ToolError, clip
 from axon.policy import network
-from axon.policy.rules import Layer, Objection
+from axon.policy.rules import Layer, PolicyVerdict
 from axon.runs.scope import current_scope
 
 LARGEST_BODY = 5 << 20
@@ -47,7 +47,7 @@ class _Guarded(aiohttp.ThreadedResolver):
         super().__init__()
         self._id, self._layers = id, layers
 
-    def refuse(self, objection: Objection | None) -> None:
+    def refuse(self, objection: PolicyVerdict | None) -> None:
         if objection:
             raise PolicyDenied(self._id, objection.layer, objection.rule)
 

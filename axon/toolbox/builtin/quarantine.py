@@ -21,7 +21,7 @@ import msgspec
 
 from axon.core.errors import ConfigError, ToolError
 from axon.policy import trusted
-from axon.policy.files import Reach, inside
+from axon.policy.files import FilePolicy, inside
 from axon.policy.sandbox.mounts import SETTLING_NS, Level, Mount, level_at
 from axon.toolbox.io import disk
 
@@ -42,7 +42,7 @@ class Marker(NamedTuple):
             return cls(path, None)
 
 
-class Record(msgspec.Struct):
+class OperationRecord(msgspec.Struct):
     """What one command could write, and the markers that were there when it started."""
 
     levels: dict[str, Level]
@@ -55,14 +55,14 @@ class Record(msgspec.Struct):
 class Watch:
     """The watch over one command. Constructing it saves its record, and both that and `finish` block."""
 
-    def __init__(self, reach: Reach, shown: list[Mount]) -> None:
-        self._reach = reach
-        folder = Path(reach.places.command_records)
+    def __init__(self, file_policy: FilePolicy, shown: list[Mount]) -> None:
+        self._reach = file_policy
+        folder = Path(file_policy.paths.command_records)
         forget_harmless(folder)
         running = [record for file, record in _records(folder) if _is_locked(file)]
         levels = {mount.path: mount.level for mount in shown}
         markers = {each for each in _Search(levels).markers if not any(other.is_new(each) for other in running)}
-        self._record = Record(levels, markers)
+        self._record = OperationRecord(levels, markers)
         self._path = folder / f"{os.urandom(8).hex()}.json"
         draft = self._path.with_suffix(".draft")
         try:
@@ -88,7 +88,7 @@ class Watch:
             notes: list[str] = []
             renamed: list[str] = []
             for path in sorted(marker.path for marker in search.markers if self._record.is_new(marker)):
-                objection = self._reach.barred(path) or self._reach.check_name(_meaning(path))
+                objection = self._reach.check_denied(path) or self._reach.check_name(_meaning(path))
                 if not objection or any(inside(path, folder) for folder in renamed):
                     continue
                 try:
@@ -127,7 +127,7 @@ def forget_harmless(records: Path) -> None:
             file.unlink(missing_ok=True)
 
 
-def _records(folder: Path) -> Iterator[tuple[Path, Record]]:
+def _records(folder: Path) -> Iterator[tuple[Path, OperationRecord]]:
     for file in folder.glob("*.json"):
         try:
             yield file, _decode(file.read_bytes())
@@ -137,13 +137,13 @@ def _records(folder: Path) -> Iterator[tuple[Path, Record]]:
             raise ConfigError(f"{file}, the record of a sandboxed command, cannot be read. Delete it.") from None
 
 
-def _encode(record: Record) -> bytes:
+def _encode(record: OperationRecord) -> bytes:
     """msgspec's own JSON cannot hold a file's name that is not UTF-8."""
     return json.dumps({"levels": record.levels, "markers": list(record.markers)}).encode()
 
 
-def _decode(data: bytes) -> Record:
-    return msgspec.convert(json.loads(data), Record)
+def _decode(data: bytes) -> OperationRecord:
+    return msgspec.convert(json.loads(data), OperationRecord)
 
 
 def _is_locked(path: Path) -> bool:

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from axon.contracts.tool import tool
 from axon.core.errors import ToolError, clip
-from axon.policy.files import Reach
+from axon.policy.files import FilePolicy
 from axon.toolbox.io import disk
 
 LONGEST_LIST = 1000
@@ -25,13 +25,15 @@ _NOISE = frozenset((".git", ".venv", "node_modules", "__pycache__"))
 @tool(effect="read-local", access={"path": "list"})
 def list_files(path: str = ".", recursive: bool = False) -> list[str]:
     """List a folder. A folder's name ends with /. It does not go down into .git, .venv or node_modules."""
-    reach = disk.reach()
+    file_policy = disk.file_policy()
     names = []
-    with closing(_walk(path, reach, recursive)) as found:
+    with closing(_walk(path, file_policy, recursive)) as found:
         for _, entry, full in found:
             target = os.path.realpath(full) if entry.is_symlink() else full
             is_folder = os.path.isdir(target) if entry.is_symlink() else entry.is_dir()
-            if not reach.barred(full) and (not reach.read(target) or (is_folder and _holds_any(target, reach))):
+            if not file_policy.check_denied(full) and (
+                not file_policy.check_read(target) or (is_folder and _holds_any(target, file_policy))
+            ):
                 names.append(full[len(path.rstrip("/")) + 1 :] + "/" * is_folder)
             if len(names) > LONGEST_LIST:
                 return [*names[:-1], f"[... cut after {LONGEST_LIST} names: list a smaller folder ...]"]
@@ -49,16 +51,18 @@ def search_files(
     """
     if not query:
         raise ToolError("query is empty. Give the text to look for.")
-    with closing(_matches(path, disk.reach(), _pattern(query) if regex else _literal(query))) as matches:
+    with closing(_matches(path, disk.file_policy(), _pattern(query) if regex else _literal(query))) as matches:
         found = list(islice(matches, max_results + 1))
     if len(found) > max_results:
         found[-1] = f"[... cut after {max_results} results: narrow the search, or raise max_results ...]"
     return found
 
 
-def _holds_any(folder: str, reach: Reach) -> bool:
+def _holds_any(folder: str, file_policy: FilePolicy) -> bool:
     """A folder that may not be read is shown only as the way to something that may."""
-    return not reach.look(folder) and any(not reach.read(full) for _, _, full in _walk(folder, reach, recursive=True))
+    return not file_policy.check_list(folder) and any(
+        not file_policy.check_read(full) for _, _, full in _walk(folder, file_policy, recursive=True)
+    )
 
 
 # From a file's bytes to the number and text of each line that matches.
@@ -131,9 +135,9 @@ def _lines(text: str, search: Callable[[str, int], Any]) -> list[tuple[int, str]
     return found
 
 
-def _matches(path: str, reach: Reach, find: Finder) -> Generator[str, None, None]:
-    for folder, name, full in _files(path, reach):
-        if reach.read(full):
+def _matches(path: str, file_policy: FilePolicy, find: Finder) -> Generator[str, None, None]:
+    for folder, name, full in _files(path, file_policy):
+        if file_policy.check_read(full):
             continue
         try:
             file = os.open(name, disk.FILE, dir_fd=folder)
@@ -144,29 +148,31 @@ def _matches(path: str, reach: Reach, find: Finder) -> Generator[str, None, None
             finally:
                 os.close(file)
         except OSError as error:
-            yield f"[... {reach.show(full)} was not searched: {error.strerror} ...]"
+            yield f"[... {file_policy.show(full)} was not searched: {error.strerror} ...]"
             continue
         for number, line in find(data):
-            yield f"{reach.show(full)}:{number}: {line}"
+            yield f"{file_policy.show(full)}:{number}: {line}"
         if len(data) == disk.LARGEST_TEXT:
-            yield f"[... only the first {disk.LARGEST_TEXT >> 20} MiB of {reach.show(full)} were searched ...]"
+            yield f"[... only the first {disk.LARGEST_TEXT >> 20} MiB of {file_policy.show(full)} were searched ...]"
 
 
-def _files(path: str, reach: Reach) -> Iterator[tuple[int, str, str]]:
+def _files(path: str, file_policy: FilePolicy) -> Iterator[tuple[int, str, str]]:
     if os.path.isfile(path):
         with disk.parent_of(path) as (folder, name):
             yield folder, name, path
         return
-    for folder, entry, full in _walk(path, reach, recursive=True):
+    for folder, entry, full in _walk(path, file_policy, recursive=True):
         if entry.is_file(follow_symlinks=False):
             yield folder, entry.name, full
 
 
-def files_under(path: str, reach: Reach, recursive: bool) -> list[str]:
-    return [full for _, entry, full in _walk(path, reach, recursive) if not entry.is_dir(follow_symlinks=False)]
+def files_under(path: str, file_policy: FilePolicy, recursive: bool) -> list[str]:
+    return [full for _, entry, full in _walk(path, file_policy, recursive) if not entry.is_dir(follow_symlinks=False)]
 
 
-def _walk(path: str, reach: Reach, recursive: bool) -> Generator[tuple[int, os.DirEntry[str], str], None, None]:
+def _walk(
+    path: str, file_policy: FilePolicy, recursive: bool
+) -> Generator[tuple[int, os.DirEntry[str], str], None, None]:
     """Each entry in order of name, with its open folder and its whole path."""
 
     def visit(above: int, name: str, path: str, depth: int) -> Iterator[tuple[int, os.DirEntry[str], str]]:
@@ -175,7 +181,7 @@ def _walk(path: str, reach: Reach, recursive: bool) -> Generator[tuple[int, os.D
             for entry in sorted(os.scandir(folder), key=attrgetter("name")):
                 yield folder, entry, (full := f"{path}/{entry.name}")
                 if recursive and entry.is_dir(follow_symlinks=False) and entry.name not in _NOISE:
-                    if depth < DEEPEST and not reach.look(full):
+                    if depth < DEEPEST and not file_policy.check_list(full):
                         with suppress(PermissionError, FileNotFoundError):
                             yield from visit(folder, entry.name, full, depth + 1)
         finally:

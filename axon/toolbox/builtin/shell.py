@@ -12,7 +12,7 @@ from msgspec import Meta
 from axon.contracts.tool import Assessment, tool
 from axon.core.errors import ToolError
 from axon.core.to_thread import in_thread
-from axon.policy.rules import Objection
+from axon.policy.rules import PolicyVerdict
 from axon.policy.sandbox import launch as sandbox
 from axon.policy.sandbox.mounts import Unenforceable
 from axon.runs.run import Run
@@ -64,15 +64,15 @@ async def run_python(code: str, timeout: Seconds = 60, cwd: str = ".", network: 
 async def _assess(run: Run, args: Mapping[str, Any]) -> Assessment:
     """A command is local only while the sandbox holds it to every rule."""
     try:
-        await in_thread(sandbox.prepare, run.reach)
+        await in_thread(sandbox.prepare, run.file_policy)
     except Unenforceable as reason:
         # An `allow` rule was written with the sandbox in mind, and a command could bring this about.
-        ask = None if isinstance(reason, sandbox.Missing) else Objection("ask", "the sandbox", _BARE.format(reason))
+        ask = None if isinstance(reason, sandbox.Missing) else PolicyVerdict("ask", "the sandbox", _BARE.format(reason))
         return Assessment("write-external", _BARE.format(reason), ask)
     if not args["network"]:
         return Assessment("write-local")
     ruled = [name for name, policy in run.layers if policy.network.deny or policy.network.allow is not None]
-    ask = Objection("ask", ruled[0], "the sandbox cannot hold a command to the network rules") if ruled else None
+    ask = PolicyVerdict("ask", ruled[0], "the sandbox cannot hold a command to the network rules") if ruled else None
     return Assessment("write-external", "it would have the network", ask)
 
 
@@ -84,9 +84,9 @@ async def _run(command: list[str], stdin: str, timeout: float, cwd: str, network
     assert scope and scope.call_id
     run = scope.run
     if not os.path.isdir(cwd):
-        raise ToolError(f"cwd: {run.reach.show(cwd)} is not a folder.")
+        raise ToolError(f"cwd: {run.file_policy.show(cwd)} is not a folder.")
     try:
-        shown = await in_thread(sandbox.prepare, run.reach)
+        shown = await in_thread(sandbox.prepare, run.file_policy)
     except Unenforceable as reason:
         if not scope.reason.startswith(_BARE.format("")):  # Things have changed since the call was judged.
             raise ToolError(f"Not run: {reason}.") from None
@@ -94,7 +94,7 @@ async def _run(command: list[str], stdin: str, timeout: float, cwd: str, network
     if shown is None:
         done = await process.run(command, stdin, cwd, sandbox.environment(None), timeout=timeout)
         return _finished(done, timeout, notes=[])
-    watch = await in_thread(Watch, run.reach, shown)
+    watch = await in_thread(Watch, run.file_policy, shown)
     launch = sandbox.Launch(command, shown, cwd, network=network)
     try:
         done = await process.run(

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from axon.contracts.tool import Access
-from axon.contracts.validator import Mismatch, Shape
+from axon.contracts.validator import ValidationError, Validator
 from axon.core.errors import ConfigError, ToolError, clip
 
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool, "path": Path}
@@ -57,9 +57,9 @@ class Argument(Struct, frozen=True):
         elif settled.required and self.default is not None:
             fault = "it cannot be required, and have a default too"
         try:
-            shape = Shape(settled.parameter("checked").annotation)
+            shape = Validator(settled.parameter("checked").annotation)
             default = None if self.default is None else shape.convert(self.default)
-        except Mismatch as error:
+        except ValidationError as error:
             fault = fault or f"its default does not fit: {error}"
         except (re.error, ValueError, TypeError) as error:
             fault = (

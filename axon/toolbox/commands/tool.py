@@ -16,7 +16,7 @@ from msgspec.structs import asdict, replace
 
 from axon.contracts.parse import Keys
 from axon.contracts.tool import Contract, Effect, Lifecycle, Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.env import VARIABLE, expand
 from axon.core.errors import ConfigError, ToolError, clip
 from axon.core.secrets.masking import Secrets
@@ -132,14 +132,14 @@ def _tool(id: str, words: list[str], command: Command, place: Place, home: Path)
     for example in command.examples:
         try:
             tool.parameters.validate(example)
-        except Mismatch as error:
+        except ValidationError as error:
             raise ConfigError(f"{place('examples')}: this example does not fit {id}: {error}") from None
     return tool
 
 
 async def _run(id: str, line: list[str], stdin: str, command: Command, place: str, home: Path) -> Any:
     run = disk.scope().run
-    cwd = run.site.workdir if command.cwd is None else str(home / os.path.expanduser(command.cwd))
+    cwd = run.workspace.workdir if command.cwd is None else str(home / os.path.expanduser(command.cwd))
     if not os.path.isdir(cwd):
         raise ToolError(f"{place}: {id} would run in {cwd}, which is not a folder. Change `cwd`.")
     env = _environment(command.env or {}, place, run.log.secrets)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from axon.core.errors import ToolError
 from axon.core.tracebacks import shorten
-from axon.policy.files import Reach
+from axon.policy.files import FilePolicy
 from axon.runs.scope import Scope, current_scope
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -24,13 +24,13 @@ def scope() -> Scope:
     return found
 
 
-def reach() -> Reach:
-    return scope().run.reach
+def file_policy() -> FilePolicy:
+    return scope().run.file_policy
 
 
 def show(path: str) -> str:
     """Outside a run, it is one of Axon's commands that writes."""
-    return reach().show(path) if current_scope.get() else shorten(path)
+    return file_policy().show(path) if current_scope.get() else shorten(path)
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
-from axon.contracts.validator import Mismatch, Schema, shape_of
+from axon.contracts.validator import Schema, ValidationError, validator_for
 from axon.core.errors import clip
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 
 Location = tuple[str | int, ...]  # The keys and indexes that lead from the arguments to one value.
 _SCALARS: dict[str, list[type]] = {"integer": [int], "number": [int, float], "boolean": [bool], "null": [type(None)]}
@@ -27,8 +27,8 @@ class Validator:
         self._validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
     def validate(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The arguments as the server will get them. Raises `Mismatch` if they cannot be made to fit."""
-        arguments: dict[str, Any] = plain(given)
+        """The arguments as the server will get them. Raises `ValidationError` if they cannot be made to fit."""
+        arguments: dict[str, Any] = to_jsonable(given)
         if not (errors := self._errors(arguments)):
             return given
         # Models write null for an argument that they mean to leave out.
@@ -39,7 +39,7 @@ class Validator:
         for location, value in _conversions(self._errors(arguments)).items():
             _assign(arguments, location, value)
         if error := best_match(self._errors(arguments)):
-            raise Mismatch(clip(f"{error.json_path[2:]}: {error.message}".removeprefix(": "), 400))
+            raise ValidationError(clip(f"{error.json_path[2:]}: {error.message}".removeprefix(": "), 400))
         return arguments
 
     def _errors(self, arguments: dict[str, Any]) -> list[ValidationError]:
@@ -55,8 +55,8 @@ def _conversions(errors: Iterable[ValidationError]) -> dict[Location, Any]:
         if error.context:
             found |= _for_first_alternative(error.context)
         for kind in _wanted_types(error):
-            with suppress(Mismatch):
-                value = shape_of(kind).convert(error.instance)
+            with suppress(ValidationError):
+                value = validator_for(kind).convert(error.instance)
                 if not isinstance(value, float) or math.isfinite(value):
                     found.setdefault(tuple(error.absolute_path), value)
     return found

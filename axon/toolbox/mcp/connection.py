@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from axon.core.env import VARIABLE, expand
 from axon.core.errors import ConfigError, ToolError, clip
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 from axon.core.secrets.masking import Secrets, is_secret_name
 from axon.core.settings import McpServer
 from axon.toolbox.mcp.arguments import Validator
@@ -134,7 +134,7 @@ class Link:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             report({"progress": progress, "total": total, "message": message})
 
-        call = self._client.result().call_tool(name, plain(arguments), progress_callback=on_progress)
+        call = self._client.result().call_tool(name, to_jsonable(arguments), progress_callback=on_progress)
         result = await self._ask(call, has_effect=True)
         return read_result(result, self._settings.name, name, for_model=for_model)
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from axon.contracts.tool import Assessment, Contract, Effect, Tool
-from axon.contracts.validator import Mismatch
+from axon.contracts.validator import ValidationError
 from axon.core.entries import CallStdout
 from axon.core.env import expand, require_program
 from axon.core.errors import ConfigError, ProviderError, ToolError, suggest
@@ -160,7 +160,7 @@ class Server:
             tool = await self.find(id, run.layers)
             try:
                 converted = self._listed[name].validator.validate(arguments)
-            except Mismatch as error:
+            except ValidationError as error:
                 raise ToolError(f"Bad call to {id}: {error}") from None
             return Assessment(tool.contract.effect, arguments=converted)
 

@@ -4,16 +4,16 @@ import time
 
 from msgspec.structs import replace
 
-from axon.core.entries import Compacted, Lost, Usage
+from axon.core.entries import Compacted, FailedUsage, Usage
 from axon.core.errors import ContextOverflow, ProviderError
 from axon.core.json import as_text
-from axon.core.messages import Assistant, Message, Outcomes, User
+from axon.core.messages import Assistant, Message, ToolResults, User
 from axon.core.settings import Agent
-from axon.engines.base import Turn
+from axon.engines.base import ModelRequest
 from axon.models.registry import Model
 from axon.runs.run import Run
 from axon.turn.context.history import BYTES_A_TOKEN, History, cut
-from axon.turn.model_request import ask_aside
+from axon.turn.model_request import request_unrecorded
 
 # As parts of the window.
 FULL, KEPT, NEWEST, READ_AT_ONCE, SUMMARY, WORTHWHILE = 0.8, 0.25, 0.45, 0.55, 0.125, 0.1
@@ -35,7 +35,7 @@ def is_due(history: History, window: int, beside: int, longest_reply: int) -> bo
 
 async def compact(run: Run, history: History, models: list[Model], agent: Agent, window: int) -> bool:
     """False if there was nothing to give up. A window that proves too large is halved."""
-    before = history.memo  # Each compaction replaces it.
+    before = history.encoding_cache  # Each compaction replaces it.
     while True:
         longest = _longest_result(history, window)
         if (old := _old_groups(history, window)) and (not longest or _is_worthwhile(history, window)):
@@ -47,7 +47,7 @@ async def compact(run: Run, history: History, models: list[Model], agent: Agent,
         else:
             if longest:
                 await _record(run, history, history.summary, history.through_seq, models[0], Usage(), 0, longest)
-            return history.memo is not before
+            return history.encoding_cache is not before
 
 
 def _weight(history: History, group: range) -> int:
@@ -69,7 +69,7 @@ def _old_groups(history: History, window: int) -> list[range]:
 
 
 def _room_for_results(history: History, group: range, window: int) -> int:
-    others = sum(history.weights[at] for at in group if not isinstance(history.messages[at], Outcomes))
+    others = sum(history.weights[at] for at in group if not isinstance(history.messages[at], ToolResults))
     return int(NEWEST * window * BYTES_A_TOKEN) - others
 
 
@@ -78,7 +78,7 @@ def _longest_result(history: History, window: int) -> int:
     for group in history.groups()[-1:]:
         room = _room_for_results(history, group, window)
         for at in group:
-            if isinstance(results := history.messages[at], Outcomes) and 0 < room < history.weights[at]:
+            if isinstance(results := history.messages[at], ToolResults) and 0 < room < history.weights[at]:
                 return max(room // len(results.items) - 150, 100)
     return 0
 
@@ -99,11 +99,11 @@ async def _summarise(
     record = cut("\n\n".join(lines), room + 2000)
     text = f"Notes so far:\n{history.summary or '(none)'}\n\nMessages:\n{record}\n\nWrite the new notes."
     params = replace(agent.params, max_tokens=agent.params.max_tokens and max(agent.params.max_tokens, most))
-    turn, began = Turn(_BRIEF.format(words=most // 2), [User(text)], (), params, {}), time.monotonic()
-    got = await ask_aside(run, models, turn, agent.retry, len(turn.system) + len(text))
+    turn, began = ModelRequest(_BRIEF.format(words=most // 2), [User(text)], (), params, {}), time.monotonic()
+    got = await request_unrecorded(run, models, turn, agent.retry, len(turn.system) + len(text))
     # One that rambles on to its token limit has said more than is kept. One that reasoned its tokens away has not.
     if len(got.text.strip()) < (2 * most if got.stop == "length" else 1) or got.stop == "refused":
-        run.emit(Lost(models[0].name, got.usage))
+        run.emit(FailedUsage(models[0].name, got.usage))
         remedy = "Raise params.max_tokens." if got.stop == "length" else "Try again."
         raise ProviderError(f"{models[0].name} gave no whole summary, so the thread cannot be shortened. {remedy}")
     assert history.last
@@ -117,7 +117,7 @@ async def _record(
 ) -> None:
     carried = history.instructions, history.request if history.request_seq <= through else None, history.found
     run.emit(Compacted(summary, through, model.name, usage, took, *carried, longest))
-    await run.stored()
+    await run.flush()
 
 
 def _lines(message: Message) -> list[str]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from axon.core.entries import Compacted, Entry, Instructions, UserMessage
 from axon.core.json import as_text
 from axon.core.media import as_attachment
-from axon.core.messages import Assistant, Message, Outcome, Outcomes, User
+from axon.core.messages import Assistant, Message, ToolResult, ToolResults, User
 from axon.runs.durable.journal import UNKNOWN_OUTCOME
 from axon.store.log import Log
 from axon.turn.context.toolset import MOST_OFFERED, SEARCH
@@ -28,7 +28,7 @@ class History:
         self.seqs: list[int] = []
         self.size = 0
         self.instructions = Instructions("", "")
-        self.memo: dict[object, Any] = {}
+        self.encoding_cache: dict[object, Any] = {}
         self.last: Entry | None = None
         self.last_run = ""
         self.request: UserMessage | None = None
@@ -43,7 +43,7 @@ class History:
         self._counted = 0, 0  # The provider's last count of tokens, and the size then.
         self._notes: list[User] = []  # They wait, since nothing may come between calls and their results.
         self._text, self._text_seq = "", 0
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, ToolResult] = {}
         self._awaited: dict[str, str] = {}
 
     def tokens(self, beside: int) -> int:
@@ -95,8 +95,8 @@ class History:
         self.seqs.append(seq)
         self.size += weight
 
-    def _push_outcomes(self, outcomes: list[Outcome], seq: int) -> None:
-        self._push(Outcomes(tuple(outcomes)), sum(_bytes(outcome.text) + 50 for outcome in outcomes), seq)
+    def _push_outcomes(self, outcomes: list[ToolResult], seq: int) -> None:
+        self._push(ToolResults(tuple(outcomes)), sum(_bytes(outcome.text) + 50 for outcome in outcomes), seq)
 
     def _push_user(self, user: User, seq: int) -> None:
         files = sum(len(f.data) // 10 if f.media_type == "application/pdf" else IMAGE_WEIGHT for f in user.attachments)
@@ -105,7 +105,14 @@ class History:
     def _compact(self, compacted: Compacted) -> None:
         through, request = compacted.through_seq, compacted.request
         kept = [each for each in zip(self.messages, self.weights, self.seqs, strict=True) if each[2] > through]
-        self.messages, self.weights, self.seqs, self.size, self.memo, self._counted = [], [], [], 0, {}, (0, 0)
+        self.messages, self.weights, self.seqs, self.size, self.encoding_cache, self._counted = (
+            [],
+            [],
+            [],
+            0,
+            {},
+            (0, 0),
+        )
         self.summary, self.instructions, self.found = compacted.summary, compacted.instructions, compacted.tools
         self.through_seq = through
         if self.summary:
@@ -115,7 +122,7 @@ class History:
             self._push_user(User(request.content, request.attachments, request.schema), 0)
         self.carried = len(self.messages)
         for message, weight, seq in kept:
-            if isinstance(message, Outcomes) and (most := compacted.longest_result):
+            if isinstance(message, ToolResults) and (most := compacted.longest_result):
                 texts = (cut(each.text, most * len(each.text) // max(_bytes(each.text), 1)) for each in message.items)
                 self._push_outcomes([replace(o, text=text) for o, text in zip(message.items, texts, strict=True)], seq)
             else:
@@ -145,11 +152,11 @@ class History:
             if not self._awaited:
                 self._close_calls()
 
-    def _succeeded(self, call_id: str, data: Any) -> Outcome:
+    def _succeeded(self, call_id: str, data: Any) -> ToolResult:
         if self._awaited[call_id] == SEARCH and isinstance(data, dict):
             self.found = (*(name for name in self.found if name not in data), *data)[-MOST_OFFERED:]
         shown = [self._set_aside(item) for item in data] if isinstance(data, list) else self._set_aside(data)
-        return Outcome(call_id, True, cut(as_text(shown)))
+        return ToolResult(call_id, True, cut(as_text(shown)))
 
     def _set_aside(self, data: Any) -> Any:
         """An image or a PDF goes to the model in a message of its own."""
@@ -180,8 +187,8 @@ def _guidance(path: str, content: str) -> str:
     return f"Instructions from {path}. {scope}\n\n{content}"
 
 
-def _failed(call_id: str, reason: str | None) -> Outcome:
-    return Outcome(call_id, False, cut(f"Error: {reason}"))
+def _failed(call_id: str, reason: str | None) -> ToolResult:
+    return ToolResult(call_id, False, cut(f"Error: {reason}"))
 
 
 def cut(text: str, most: int = LONGEST_RESULT) -> str:

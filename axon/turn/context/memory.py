@@ -12,15 +12,15 @@ from axon.core.errors import ConfigError
 from axon.runtime.privacy import ANONYMOUS
 from axon.runtime.project import Project
 from axon.runtime.supervisor import OPERATOR
-from axon.turn.agent import Profile
-from axon.turn.context.memory_stores import SharedSlate, Slate
+from axon.turn.agent import LoadedAgent
+from axon.turn.context.memory_stores import FileMemory, PostgresMemory
 
 LONGEST_PART = 1000  # Characters of a task, and of a result.
 MOST_RECALLED = 100_000
 _HEAD = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
-def slate_for(project: Project, agent: Profile, principal: str) -> Slate | None:
+def memory_for(project: Project, agent: LoadedAgent, principal: str) -> FileMemory | None:
     """A principal's memory. Anonymous callers have none, since they cannot be told apart."""
     if principal == ANONYMOUS:
         return None
@@ -30,14 +30,14 @@ def slate_for(project: Project, agent: Profile, principal: str) -> Slate | None:
     return _slate(project, _others(agent, project.state) / name)
 
 
-def _operator_slate(project: Project, agent: Profile) -> Slate:
+def _operator_slate(project: Project, agent: LoadedAgent) -> FileMemory:
     """Only this one can lie outside the state folder, where another principal's model might read it."""
     if written := agent.settings.memory.path:
-        return Slate(agent.home / expand_path(written, f"{agent.where(('memory', 'path'))}: memory.path"))
+        return FileMemory(agent.home / expand_path(written, f"{agent.where(('memory', 'path'))}: memory.path"))
     return _slate(project, project.state / "memory" / f"{_name(agent)}.md")
 
 
-def slates(project: Project, agent: Profile) -> list[Slate]:
+def slates(project: Project, agent: LoadedAgent) -> list[FileMemory]:
     """The operator's first."""
     paths = set((folder := _others(agent, project.state)).glob("*.md"))
     if project.is_shared:
@@ -46,15 +46,19 @@ def slates(project: Project, agent: Profile) -> list[Slate]:
     return [_operator_slate(project, agent), *(_slate(project, path) for path in sorted(paths))]
 
 
-def _slate(project: Project, path: Path) -> Slate:
-    return SharedSlate(path, str(path.relative_to(project.state)), project.log) if project.is_shared else Slate(path)
+def _slate(project: Project, path: Path) -> FileMemory:
+    return (
+        PostgresMemory(path, str(path.relative_to(project.state)), project.log)
+        if project.is_shared
+        else FileMemory(path)
+    )
 
 
-def _others(agent: Profile, state: Path) -> Path:
+def _others(agent: LoadedAgent, state: Path) -> Path:
     return state / "memory" / f"{_name(agent)}.principals"
 
 
-def _name(agent: Profile) -> str:
+def _name(agent: LoadedAgent) -> str:
     """With no project, the state folder is shared by the agents of every repository."""
     name = quote(agent.name, safe="")
     if agent.of.root or not agent.path or agent.path.is_relative_to(user_folder("CONFIG")):
@@ -62,9 +66,9 @@ def _name(agent: Profile) -> str:
     return f"{name}.{sha256(os.fsencode(agent.path.parent.resolve())).hexdigest()[:12]}"
 
 
-async def read(slate: Slate) -> tuple[str, list[str]]:
+async def read(store: FileMemory) -> tuple[str, list[str]]:
     """Whatever a person has written above the entries, and the entries."""
-    return ("", []) if slate.is_blank() else await slate.use(lambda: _read(slate))
+    return ("", []) if store.is_blank() else await store.use(lambda: _read(store))
 
 
 def recall(entries: list[str], last_n: int, most: int = MOST_RECALLED) -> list[str]:
@@ -77,31 +81,31 @@ def recall(entries: list[str], last_n: int, most: int = MOST_RECALLED) -> list[s
     return chosen[::-1]
 
 
-async def append(slate: Slate, task: str, result: str, *, unless_there: bool) -> None:
+async def append(store: FileMemory, task: str, result: str, *, unless_there: bool) -> None:
     result = re.sub(r"^(?=## )", " ", "\n".join(_cut(result).splitlines()), flags=re.MULTILINE)
     body = f"**Task:** {' '.join(_cut(task).split())}\n**Result:** {result}\n\n"
 
     def add() -> None:
-        if not (unless_there and any(entry.endswith(body) for entry in _read(slate)[1][-100:])):
-            slate.add(time.strftime("## %Y-%m-%dT%H:%M:%SZ\n", time.gmtime()) + body)
+        if not (unless_there and any(entry.endswith(body) for entry in _read(store)[1][-100:])):
+            store.add(time.strftime("## %Y-%m-%dT%H:%M:%SZ\n", time.gmtime()) + body)
 
-    await slate.use(add)
+    await store.use(add)
 
 
-async def drop(slate: Slate, oldest: list[str]) -> None:
+async def drop(store: FileMemory, oldest: list[str]) -> None:
     """Removes those entries from the start. What has been added since they were read stays."""
 
     def remove() -> None:
-        top, entries = _read(slate)
+        top, entries = _read(store)
         if entries[: len(oldest)] != oldest:
-            raise ConfigError(f"{slate.name} was changed meanwhile, so nothing was removed. Try again.")
-        slate.write(top + "".join(entries[len(oldest) :]))
+            raise ConfigError(f"{store.name} was changed meanwhile, so nothing was removed. Try again.")
+        store.write(top + "".join(entries[len(oldest) :]))
 
-    await slate.use(remove)
+    await store.use(remove)
 
 
-def _read(slate: Slate) -> tuple[str, list[str]]:
-    top, *entries = _HEAD.split(slate.read())
+def _read(store: FileMemory) -> tuple[str, list[str]]:
+    top, *entries = _HEAD.split(store.read())
     return top, entries
 
 

@@ -15,7 +15,7 @@ from axon.store.log import Log
 T = TypeVar("T")
 
 
-class Slate:
+class FileMemory:
     """A file. Its text is read and written only inside `use`."""
 
     def __init__(self, path: Path) -> None:
@@ -69,7 +69,7 @@ class Slate:
             raise ConfigError(f"The memory in {self.path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-class SharedSlate(Slate):
+class PostgresMemory(FileMemory):
     """A row. It starts as a copy of the file, so that nothing is forgotten in the move to Postgres."""
 
     def __init__(self, path: Path, name: str, log: Log) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from axon.contracts.tool import Tool
-from axon.core.messages import Offer
+from axon.core.messages import ToolDefinition
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _RULES = """Run Python. You get back what it prints, and the value of its last expression.
@@ -15,13 +15,13 @@ there. It has no files, network or sleep, and its clock stands still. The functi
 Await them, or run several with asyncio.gather. They take and return plain JSON values, and raise RuntimeError."""
 
 
-def offer(tools: dict[str, Tool], offers: tuple[Offer, ...]) -> Offer:
+def offer(tools: dict[str, Tool], offers: tuple[ToolDefinition, ...]) -> ToolDefinition:
     signatures = [_signature(each, tools[each.name]) for each in offers]
     schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
-    return Offer("run_code", "\n\n".join([_RULES, *signatures]), schema)
+    return ToolDefinition("run_code", "\n\n".join([_RULES, *signatures]), schema)
 
 
-def _signature(offer: Offer, tool: Tool) -> str:
+def _signature(offer: ToolDefinition, tool: Tool) -> str:
     required = offer.schema.get("required", ())
     fields = {name: field if isinstance(field, dict) else {} for name, field in offer.schema["properties"].items()}
     parameters = [

@@ -10,7 +10,7 @@ from math import log
 from axon.contracts.tool import Contract, Tool
 from axon.core.errors import ConfigError, ToolError, clip
 from axon.core.json import to_json
-from axon.core.messages import Offer
+from axon.core.messages import ToolDefinition
 from axon.core.secrets.masking import Secrets
 from axon.gate.access import PATH_KINDS
 from axon.turn.context import signatures
@@ -28,12 +28,12 @@ class Toolset:
         self.tools = by_alias([*chosen, self._search()] if many else chosen, in_code)
         self._offers = {alias: _offer(alias, tool) for alias, tool in self.tools.items()}
         self._hidden = {alias for alias, tool in self.tools.items() if many and not tool.id.startswith("builtin.")}
-        self._last: tuple[object, tuple[Offer, ...]] | None = None
+        self._last: tuple[object, tuple[ToolDefinition, ...]] | None = None
         self.size = 0  # The bytes of the last offers.
         # What a reply may call by itself, and not from code.
         self.direct = ["run_code", *[SEARCH] * many] if in_code else self.tools
 
-    def offers(self, secrets: Secrets, found: tuple[str, ...] = ()) -> tuple[Offer, ...]:
+    def offers(self, secrets: Secrets, found: tuple[str, ...] = ()) -> tuple[ToolDefinition, ...]:
         """The tools for a model request, masked. `found` names those that a search has turned up."""
         key = found, secrets.version
         if self._last is None or self._last[0] != key:
@@ -67,11 +67,11 @@ class Toolset:
         return Tool(f"builtin.{SEARCH}", SEARCH, find_tools, find_tools, Contract("read-local"))
 
 
-def _masked(offer: Offer, secrets: Secrets) -> Offer:
-    description, schema = secrets.hide(offer.description), secrets.hide_schema(offer.schema)
+def _masked(offer: ToolDefinition, secrets: Secrets) -> ToolDefinition:
+    description, schema = secrets.redact(offer.description), secrets.redact_schema(offer.schema)
     if description == offer.description and schema is offer.schema:
         return offer  # Engines keep an offer's encoding by its identity.
-    return Offer(offer.name, description, schema)
+    return ToolDefinition(offer.name, description, schema)
 
 
 def _words(text: str) -> set[str]:
@@ -102,10 +102,10 @@ def legal_name(name: str) -> str:
     return f"{letters[:55]}_{sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _offer(alias: str, tool: Tool) -> Offer:
+def _offer(alias: str, tool: Tool) -> ToolDefinition:
     parameters = tool.parameters
     try:
-        return Offer(alias, parameters.docs[0], parameters.schema)
+        return ToolDefinition(alias, parameters.docs[0], parameters.schema)
     except ConfigError as error:
         remedy = "Change that type, or leave the tool out of `tools` in the settings."
         raise ConfigError(f"{tool.place}: {tool.id} cannot be offered to a model: {error}. {remedy}") from None
