@@ -9,7 +9,7 @@ from axon.catalog.tools import Tools
 from axon.contracts.tool import EFFECTS
 from axon.core.errors import ConfigError, suggest
 from axon.core.settings import Policy
-from axon.gate.gate import Hook
+from axon.gate.judge import Hook
 from axon.policy.rules import effects
 from axon.toolbox.mcp.server import concerns
 

@@ -46,7 +46,7 @@ class Assessment(NamedTuple):
 
     effect: Effect
     reason: str = ""
-    objection: "PolicyVerdict | None" = None
+    verdict: "PolicyVerdict | None" = None
     arguments: dict[str, Any] | None = None  # If the tool has converted them, by a schema that only it knows.
 
 
@@ -120,6 +120,10 @@ class Tool(Struct, eq=False, dict=True):
     @cached_property
     def assess(self) -> Callable[[Any, dict[str, Any]], Awaitable[Assessment]] | None:
         return getattr(self.function, "__axon_assess__", None)
+
+    @cached_property
+    def preview(self) -> Callable[..., str | None] | None:
+        return getattr(self.function, "__axon_preview__", None)
 
     @cached_property
     def returns(self) -> Returns:

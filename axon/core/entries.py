@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar, Union, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from axon.core.errors import ErrorCode
 from axon.core.settings import Budget
@@ -56,7 +56,7 @@ class ModelCall(Struct, frozen=True):
 class OperationKey(Struct, frozen=True):
     """Where a durable script asked for something, and a digest of what it asked for."""
 
-    key: str
+    path: str = field(name="key")
     digest: str
 
 
@@ -72,9 +72,9 @@ class ErrorInfo(Struct, frozen=True):
 
 
 class Tick(Struct, frozen=True):
-    """`work` is a digest of what a schedule runs, and `times` says when. They outlast a change of its name or place."""
+    """`job_digest` is a digest of what a schedule runs, and `times` says when. They outlast a change of its name or place."""
 
-    work: str
+    job_digest: str = field(name="work")
     times: str
     ms: int
 
@@ -96,14 +96,25 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     queued: bool = False
     schedule: str | None = None
     tick: Tick | None = None
-    once: tuple[str, str] | None = None  # Digests of the Idempotency-Key that it came with, and of the request.
+    # Digests of the Idempotency-Key that it came with, and of the request.
+    idempotency: tuple[str, str] | None = field(default=None, name="once")
     root: str = ""  # The project's folder, which may be elsewhere for whoever carries the run on.
     own_words: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal wrote.
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
 
 
-class Payload(Struct, frozen=True):
-    pass
+# The keys that some fields have had in the log since format 1.
+_STORED_NAMES = {
+    "launch": "setup",
+    "operation": "mark",
+    "exception": "fault",
+    "durable": "lasts",
+    "not_replayed": "aside",
+}
+
+
+class Payload(Struct, frozen=True, rename=_STORED_NAMES):
+    """What an entry of some type holds."""
 
 
 class Start(Payload, frozen=True):
@@ -114,7 +125,7 @@ class Start(Payload, frozen=True):
     parent_run_id: str | None
     args: Any = None
     within: str | None = None
-    mark: OperationKey | None = None
+    operation: OperationKey | None = None
     resumable: bool = False
     source: str | None = None
     budget: Budget | None = None
@@ -238,7 +249,7 @@ class Call(Payload, frozen=True):
     effect: str
     caller: Caller
     within: str | None = None
-    mark: OperationKey | None = None
+    operation: OperationKey | None = None
 
 
 class CallStart(Payload, frozen=True):
@@ -263,7 +274,7 @@ class CallResult(Payload, frozen=True):
     attempts: int = 0
     cut: bool = False
     cancelled: bool = False
-    fault: ErrorInfo | None = None
+    exception: ErrorInfo | None = None
     outcome_unknown: bool = False  # It was stopped after it had begun, so it may have taken effect.
     resumable: bool = False  # It never began, for a reason that can be put right.
     interpreter_reset: bool = False  # In code mode, the variables of earlier code are gone.
@@ -324,14 +335,15 @@ class Step(Payload, frozen=True):
     value: Any
     duration_ms: int = 0
     cancelled: bool = False
-    fault: ErrorInfo | None = None
-    mark: OperationKey | None = None
+    exception: ErrorInfo | None = None
+    operation: OperationKey | None = None
 
 
 class Question(Payload, frozen=True):
     message: str
     options: tuple[str, ...]
     timeout: float | None
+    waits: bool = False  # Its run has a host, and so waits for an answer.
 
 
 class Answer(Payload, frozen=True):
@@ -340,17 +352,17 @@ class Answer(Payload, frozen=True):
     unavailable: bool = False
     ask_id: str = ""
     cancelled: bool = False
-    mark: OperationKey | None = None
+    operation: OperationKey | None = None
 
     def __contains__(self, outcome: str) -> bool:
         return outcome in ("selected", "timeout", "unavailable") and getattr(self, outcome) not in (None, False)
 
 
 class Printed(Payload, frozen=True):
-    """It is `aside` if a replay would not print it again."""
+    """What a script printed. A step's prints are `not_replayed`."""
 
     data: str
-    aside: bool = False
+    not_replayed: bool = False
 
 
 class Streamed(Payload, frozen=True):
@@ -409,7 +421,7 @@ class Abort(End, frozen=True):
 class Error(End, frozen=True):
     error: str
     error_type: str  # For people. Behaviour goes by `error_code` and `resumable`.
-    fault: ErrorInfo | None = None
+    exception: ErrorInfo | None = None
     error_code: ErrorCode = "error"
     resumable: bool = False
     model: str | None = None  # The model that was given up on, if that ended the run.

@@ -5,6 +5,10 @@ import time
 from collections.abc import Iterator
 from itertools import count
 
+# The two principals that Axon names itself.
+OPERATOR = "operator"
+ANONYMOUS = "anonymous"
+
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000

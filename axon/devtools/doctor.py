@@ -21,7 +21,7 @@ from axon.policy import rules as policy
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.policy.sandbox import launch as sandbox
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.runtime.start_turn import models_of
 from axon.toolbox.mcp.server import concerns
 from axon.turn.agent import LoadedAgent
@@ -41,10 +41,10 @@ class Diagnosis(Struct):
     roots: dict[str, str]
 
 
-async def examine(project: Project, *more: Finding) -> Diagnosis:
+async def examine(project: OpenProject, *more: Finding) -> Diagnosis:
     known = list(items(project))
     tools = [tool for file in project.tools.files for tool in project.tools.loadable(file)]
-    found = [*more, *attempt("settings", project.check), *attempt("src/policy.py", project.gate.load_hook)]
+    found = [*more, *attempt("settings", project.check), *attempt("src/policy.py", project.gate.judge.load_hook)]
     found += (finding for item in known for finding in _of_item(project, item))
     for tool in filter(lambda tool: "command" in tool.facts, tools):
         level: Level = "fault" if tool.contract.lifecycle == "active" else "warning"
@@ -83,7 +83,7 @@ def attempt(subject: str, check: Callable[[], object], level: Level = "fault") -
     return []
 
 
-def _of_item(project: Project, item: Item) -> Iterator[Finding]:
+def _of_item(project: OpenProject, item: Item) -> Iterator[Finding]:
     subject = f"{item.kind} {item.name}"
     if item.state == "broken":
         yield Finding("fault", subject, str(item.reason))
@@ -100,7 +100,7 @@ def _check_command(tool: Tool) -> None:
         expand(f"${{{name}}}", tool.facts["file"])
 
 
-def _of_agent(project: Project, profile: LoadedAgent) -> Iterator[Finding]:
+def _of_agent(project: OpenProject, profile: LoadedAgent) -> Iterator[Finding]:
     subject, above = f"agent {profile.name}", Workspace(str(project.root))
     level: Level = "fault" if profile.settings.model else "warning"
     yield from attempt(subject, partial(models_of, project, profile, None), level)
@@ -112,7 +112,7 @@ def _of_agent(project: Project, profile: LoadedAgent) -> Iterator[Finding]:
         yield from attempt(subject, lambda: project.prompts.schema(project.prompts.at(boot)))
 
 
-def _of_rules(project: Project, profile: LoadedAgent, tools: list[Tool]) -> Iterator[Finding]:
+def _of_rules(project: OpenProject, profile: LoadedAgent, tools: list[Tool]) -> Iterator[Finding]:
     """What a server has is not known here, so a rule that might be about one is left alone."""
     rules, servers = profile.settings.policy, [*project.tools.servers, *profile.own_servers]
     layers = [Layer("", rules)]
@@ -150,7 +150,7 @@ def _of_sandbox(profiles: list[LoadedAgent]) -> Iterator[Finding]:
     yield Finding(level, "sandbox", f"Each call of shell and run_python needs approval: {fault}.")
 
 
-def _of_secrets(project: Project) -> Iterator[Finding]:
+def _of_secrets(project: OpenProject) -> Iterator[Finding]:
     """Names what is masked, and what was asked to be and is not. No value is shown."""
     masked, place = project.secrets.names, project.where(("secrets", "add"))
     for pattern in project.settings.secrets.add:
@@ -164,7 +164,7 @@ def _of_secrets(project: Project) -> Iterator[Finding]:
     yield Finding("ok", "secrets", f"Masked: {', '.join(sorted(masked))}." if masked else "Nothing is masked.")
 
 
-def _of_files(project: Project) -> Iterator[Finding]:
+def _of_files(project: OpenProject) -> Iterator[Finding]:
     def check_drift() -> None:
         if drift := scout.survey(project.root, known_only=True).changes:
             names = ", ".join(change.tool for change in drift[:10])

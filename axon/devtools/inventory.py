@@ -18,9 +18,9 @@ from axon.core.errors import ConfigError
 from axon.core.tracebacks import shorten
 from axon.policy import rules as policy
 from axon.policy.rules import Layer
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.runtime.tool_proxy import ToolProxy
-from axon.store import switches
+from axon.store import disabled_modules
 from axon.toolbox.mcp.server import Server
 from axon.turn.agent import DEFAULT
 
@@ -58,7 +58,7 @@ class Item(Struct, omit_defaults=True):
         return replace(self, description=summary, usage=None, schema=None, contract=None)
 
 
-def items(project: Project, *kinds: Kind) -> Iterator[Item]:
+def items(project: OpenProject, *kinds: Kind) -> Iterator[Item]:
     """Of these kinds, or of all. What another item of its name hides comes after that one."""
     for kind in kinds or KINDS:
         yield from _FINDERS[kind](project)
@@ -76,7 +76,7 @@ def _hidden(kind: Kind, name: str, path: Path, by: Path) -> Item:
     return Item(kind, name, "", "shadowed", f"{shorten(by)} has the same name, and comes first.", shorten(path))
 
 
-def _tools(project: Project) -> Iterator[Item]:
+def _tools(project: OpenProject) -> Iterator[Item]:
     tools = project.tools
     for file in tools.files:
         try:
@@ -87,7 +87,7 @@ def _tools(project: Project) -> Iterator[Item]:
     yield from (tool_item(project, tools.built_in(name)) for name in BUILT_IN)
 
 
-def tool_item(project: Project, tool: Tool, layers: tuple[Layer, ...] = ()) -> Item:
+def tool_item(project: OpenProject, tool: Tool, layers: tuple[Layer, ...] = ()) -> Item:
     """`layers` are those of an agent."""
 
     def build(item: Item) -> Item:
@@ -95,10 +95,10 @@ def tool_item(project: Project, tool: Tool, layers: tuple[Layer, ...] = ()) -> I
         contract |= {"returns": tool.returns.schema} | tool.facts
         item.description, item.contract = tool.parameters.docs[0], contract
         item.effect, item.lifecycle, item.usage = tool.contract.effect, tool.contract.lifecycle, _use("call", tool.id)
-        objection = policy.decide(project.stack(layers), tool)
-        item.verdict = objection.action if objection else "allow"
-        if objection and objection.action == "deny":
-            item.state, item.reason = "filtered", f"It is denied by {objection.layer}: {objection.rule}."
+        verdict = policy.decide(project.with_project_policy(layers), tool)
+        item.verdict = verdict.action if verdict else "allow"
+        if verdict and verdict.action == "deny":
+            item.state, item.reason = "filtered", f"It is denied by {verdict.layer}: {verdict.rule}."
         elif tool.contract.lifecycle != "active":
             item.state = "filtered"
             item.reason = (
@@ -107,8 +107,8 @@ def tool_item(project: Project, tool: Tool, layers: tuple[Layer, ...] = ()) -> I
         elif rival := _rival(project, tool):
             item.state = "shadowed"
             item.reason = f"{rival} has the name {tool.name.partition('.')[0]!r}. Call it as axon.tools.{tool.id}."
-        elif objection:
-            item.reason = f"It needs approval ({objection.layer}: {objection.rule})."
+        elif verdict:
+            item.reason = f"It needs approval ({verdict.layer}: {verdict.rule})."
         item.schema = tool.parameters.schema
         return item
 
@@ -116,7 +116,7 @@ def tool_item(project: Project, tool: Tool, layers: tuple[Layer, ...] = ()) -> I
     return _guarded("tool", tool.id, None if is_ours else tool.place, build)
 
 
-def _rival(project: Project, tool: Tool) -> str | None:
+def _rival(project: OpenProject, tool: Tool) -> str | None:
     """What else claims the tool's global name."""
     name, file = tool.name.partition(".")[0], tool.id.partition(".")[0]
     if not isinstance(project.globals.names.get(name), ToolProxy | None):
@@ -126,7 +126,7 @@ def _rival(project: Project, tool: Tool) -> str | None:
     return next((each.place for each in found if each.name.partition(".")[0] == name), None)
 
 
-def _scripts(project: Project) -> Iterator[Item]:
+def _scripts(project: OpenProject) -> Iterator[Item]:
     def build(item: Item) -> Item:
         script = project.scripts.get(item.name)
         item.schema = project.scripts.parameters(script).schema
@@ -137,7 +137,7 @@ def _scripts(project: Project) -> Iterator[Item]:
     yield from _shelved("script", project.scripts.index, project, build)
 
 
-def _prompts(project: Project) -> Iterator[Item]:
+def _prompts(project: OpenProject) -> Iterator[Item]:
     def build(item: Item) -> Item:
         prompt = project.prompts.get(item.name)
         item.description, item.schema = prompt.header.description or "", project.prompts.schema(prompt)
@@ -147,7 +147,7 @@ def _prompts(project: Project) -> Iterator[Item]:
     yield from _shelved("prompt", project.prompts.index, project, build)
 
 
-def _shelved(kind: Kind, index: Any, project: Project, build: Callable[[Item], Item]) -> Iterator[Item]:
+def _shelved(kind: Kind, index: Any, project: OpenProject, build: Callable[[Item], Item]) -> Iterator[Item]:
     for name in index.names():
         if path := index.lookup(name):
             yield _guarded(kind, name, path, build)
@@ -156,7 +156,7 @@ def _shelved(kind: Kind, index: Any, project: Project, build: Callable[[Item], I
             yield from [_hidden(kind, name, theirs, path)] * (theirs != path)
 
 
-def _agents(project: Project) -> Iterator[Item]:
+def _agents(project: OpenProject) -> Iterator[Item]:
     def build(item: Item) -> Item:
         settings = project.agents.get(item.name).settings
         item.description = settings.description
@@ -172,7 +172,7 @@ def _agents(project: Project) -> Iterator[Item]:
         yield from (_hidden("agent", name, path, first) for path in others)
 
 
-def _skills(project: Project) -> Iterator[Item]:
+def _skills(project: OpenProject) -> Iterator[Item]:
     def build(path: Path, item: Item) -> Item:
         skill = skills.read(item.name, path)
         return replace(item, description=skill.description, contract={"for_models": skill.for_models})
@@ -184,13 +184,13 @@ def _skills(project: Project) -> Iterator[Item]:
         yield from (_hidden("skill", name, path, paths[name]) for name, path in found if path != paths[name])
 
 
-def _modules(project: Project) -> Iterator[Item]:
+def _modules(project: OpenProject) -> Iterator[Item]:
     modules = project.modules
     yield from (module_item(project, module) for module in modules.all.values())
     yield from (_hidden("module", each.name, each.folder, modules.all[each.name].folder) for each in modules.shadowed)
 
 
-def module_item(project: Project, module: Module) -> Item:
+def module_item(project: OpenProject, module: Module) -> Item:
     def build(item: Item) -> Item:
         item.description = module.manifest.description
         enabled = module.name not in project.modules.disabled()
@@ -205,13 +205,13 @@ def module_item(project: Project, module: Module) -> Item:
     return _guarded("module", module.name, module.folder if module.folder.is_dir() else None, build)
 
 
-def switch_module(project: Project, name: str, on: bool, by: str) -> Item:
+def switch_module(project: OpenProject, name: str, on: bool, by: str) -> Item:
     module = project.modules.get(name)
-    switches.switch(project.log, name, on, by)
+    disabled_modules.switch(project.log, name, on, by)
     return module_item(project, module)
 
 
-def _servers(project: Project) -> Iterator[Item]:
+def _servers(project: OpenProject) -> Iterator[Item]:
     return map(server_item, project.tools.servers.values())
 
 
@@ -230,6 +230,6 @@ def _use(*words: str) -> str:
     return shlex.join(["axon", *words])
 
 
-_FINDERS: dict[Kind, Callable[[Project], Iterator[Item]]] = dict(
+_FINDERS: dict[Kind, Callable[[OpenProject], Iterator[Item]]] = dict(
     zip(KINDS, (_tools, _scripts, _prompts, _agents, _skills, _modules, _servers), strict=True)
 )

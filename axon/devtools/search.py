@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from axon.contracts.tool import EFFECTS
 from axon.core.errors import ConfigError, InputError, NotFound, ToolError, clip, suggest
 from axon.devtools.inventory import KINDS, Item, Kind, items, module_item, server_item, tool_item
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 
 
 class Listing(Struct):
@@ -19,7 +19,7 @@ class Listing(Struct):
 
 
 def search(
-    project: Project,
+    project: OpenProject,
     text: str = "",
     kind: Kind | None = None,
     effect: str | None = None,
@@ -46,7 +46,7 @@ def search(
     return Listing(chosen[:limit], len(chosen))
 
 
-async def inspect(project: Project, name: str, kind: Kind | None = None) -> Item:
+async def inspect(project: OpenProject, name: str, kind: Kind | None = None) -> Item:
     """Of several of that name, the one that would be used. An MCP server is started, to ask it for its tools."""
     found = await _named(project, name, kind)
     if found[0].state == "missing":
@@ -54,7 +54,7 @@ async def inspect(project: Project, name: str, kind: Kind | None = None) -> Item
     return found[0]
 
 
-async def explain(project: Project, name: str, kind: Kind | None = None, agent: str | None = None) -> list[Item]:
+async def explain(project: OpenProject, name: str, kind: Kind | None = None, agent: str | None = None) -> list[Item]:
     """Everything of that name, with why it can or cannot be used: by anyone, or by that agent's model."""
     found = await _named(project, name, kind)
     if agent:
@@ -69,7 +69,7 @@ async def explain(project: Project, name: str, kind: Kind | None = None, agent: 
     return [item.brief() for item in found]
 
 
-async def guide(project: Project, purpose: str | None = None) -> dict[str, list[Item]]:
+async def guide(project: OpenProject, purpose: str | None = None) -> dict[str, list[Item]]:
     """The entry points that `[guide]` names. Nothing is run."""
     written = asdict(project.settings.guide)
     if purpose not in (None, *written):
@@ -82,7 +82,7 @@ async def guide(project: Project, purpose: str | None = None) -> dict[str, list[
     }
 
 
-def offers(project: Project, rule: str, item: Item) -> bool:
+def offers(project: OpenProject, rule: str, item: Item) -> bool:
     """Whether a rule of `[mcp] offer` matches. No glob reaches what is built in, or the user's own."""
     kind, _, pattern = rule.rpartition(":")
     names = [name for each in item.names for name in (each, each.replace("/", ".").partition(".")[0])]
@@ -93,7 +93,7 @@ def offers(project: Project, rule: str, item: Item) -> bool:
     return kind in ("", item.kind) and any(fnmatchcase(name, pattern) for name in names)
 
 
-async def _named(project: Project, name: str, kind: Kind | None) -> list[Item]:
+async def _named(project: OpenProject, name: str, kind: Kind | None) -> list[Item]:
     head = name.partition(".")[0]
     if (server := project.tools.servers.get(head)) and kind in (None, "tool", "server"):
         if (item := server_item(server)).state != "available":
@@ -108,7 +108,7 @@ async def _named(project: Project, name: str, kind: Kind | None) -> list[Item]:
     return match(project, list(items(project, *filter(None, [kind]))), name, kind)
 
 
-def match(project: Project, known: list[Item], name: str, kind: Kind | None = None) -> list[Item]:
+def match(project: OpenProject, known: list[Item], name: str, kind: Kind | None = None) -> list[Item]:
     """`KIND:NAME` chooses among those of one name."""
     prefix, _, rest = name.partition(":")
     if prefix in KINDS and rest:

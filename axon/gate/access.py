@@ -59,12 +59,12 @@ def judge_path(file_policy: FilePolicy, kind: str, path: str) -> PolicyVerdict |
         "list": [file_policy.check_list],
     }
     for check in checks[kind]:
-        if objection := check(path):
-            return objection._replace(rule=f"{objection.rule} ({clip(file_policy.show(path))})")
+        if verdict := check(path):
+            return verdict._replace(rule=f"{verdict.rule} ({clip(file_policy.show(path))})")
     return None
 
 
-def objections(tool: Tool, args: Mapping[str, Any], run: "Run") -> Iterator[PolicyVerdict | None]:
+def verdicts(tool: Tool, args: Mapping[str, Any], run: "Run") -> Iterator[PolicyVerdict | None]:
     for _, kind, values in _declared(tool, args):
         for value in map(str, values):
             if kind in PATH_KINDS:

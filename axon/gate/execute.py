@@ -10,7 +10,7 @@ from typing import Any
 
 from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
-from axon.core import entries
+from axon.core.entries import Call, CallRetry, CallStdout
 from axon.core.errors import AxonError, ToolError, clip
 from axon.core.json import to_jsonable
 from axon.core.settings import Policy, Retry
@@ -20,106 +20,147 @@ from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.scope import Scope, current_scope
 
 # These say that the call or the code is wrong, so another try would only fail again.
-_CERTAIN = (
-    *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError, NotImplementedError),
-    *(TypeError, ValueError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError),
+_PERMANENT = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    FileNotFoundError,
+    ImportError,
+    IsADirectoryError,
+    LookupError,
+    NameError,
+    NotADirectoryError,
+    NotImplementedError,
+    PermissionError,
+    TypeError,
+    ValueError,
 )
 
 
-class Execution:
-    def __init__(self, caller: Scope, tool: Tool, call_id: str, for_model: bool) -> None:
-        self._caller, self._tool, self._call_id = caller, tool, call_id
-        self.attempts, self.reason, self._for_model = 0, "", for_model
+class _Transient(Exception):
+    """A failure that another try might not meet."""
 
-    async def run(self, values: dict[str, Any], retry: Retry) -> Any:
-        tool, run = self._tool, self._caller.run
+
+class Execution:
+    """The attempts at one call's body. `assessed_reason` says why the call has the effect that it has."""
+
+    def __init__(self, caller: Scope, tool: Tool, call: Call, assessed_reason: str) -> None:
+        self.attempts = 0
+        self._caller = caller
+        self._run = caller.run
+        self._tool = tool
+        self._call = call
+        self._assessed_reason = assessed_reason
+
+    async def run(self, args: dict[str, Any], retry: Retry) -> Any:
+        """The tool's value. Any failure is an `AxonError`."""
         while True:
             self.attempts += 1
             try:
-                value = await self._attempt(values)
-                break
-            except _Passing as error:
-                if not tool.contract.repeatable or self.attempts > retry.max_retries:
+                return self._checked(await self._attempt(args))
+            except _Transient as error:
+                if not self._tool.contract.repeatable or self.attempts > retry.max_retries:
                     raise ToolError(str(error)) from error.__cause__
                 delay = retry.delay(self.attempts - 1)
-                run.emit(entries.CallRetry(self._call_id, self.attempts, round(delay * 1000), str(error)))
-            with run.tree.busy(self):
+                self._run.emit(CallRetry(self._call.call_id, self.attempts, round(delay * 1000), str(error)))
+            with self._run.tree.busy(self):
                 await asyncio.sleep(delay)
+
+    def _checked(self, value: Any) -> Any:
         try:
-            tool.returns.check(value)
+            self._tool.returns.check(value)
         except ValidationError as error:
             shown = clip(repr(value), 80)
-            raise ToolError(f"{tool.name} ran, but returned {shown}, which is not its return type: {error}") from None
+            raise ToolError(
+                f"{self._tool.name} ran, but returned {shown}, which is not its return type: {error}"
+            ) from None
         return value
 
-    async def _attempt(self, values: dict[str, Any]) -> Any:
-        tool, run = self._tool, self._caller.run
-        tree, seconds, requires = run.tree, tool.contract.timeout, tool.contract.requires
-        only = () if requires is None else (Layer(f"the requires list of {tool.id}", Policy(only=requires)),)
-        scope = Scope(
-            run,
-            self._caller,
-            only,
-            self._call_id,
-            reason=self.reason,
-            reentrant=tool.reentrant,
-            for_model=self._for_model,
-        )
+    async def _attempt(self, args: dict[str, Any]) -> Any:
+        tree = self._run.tree
+        scope = self._new_scope()
+        seconds = self._tool.contract.timeout
         deadline = asyncio.timeout(seconds) if seconds else None
         token = current_scope.set(scope)
-        if not tool.reentrant:
-            tree.working.add(scope)
+        if not scope.reentrant:
+            tree.work.add(scope)
+            tree.working_tools.add(scope)
         try:
             async with deadline or nullcontext():
-                return await self._body(values)
+                return await self._call_body(args)
         except (Exception, SystemExit, TaskExit, BaseExceptionGroup) as raised:
-            error = unwrap(raised)
             if deadline and deadline.expired():
-                raise (ToolError if scope.had_side_effect else _Passing)(
-                    f"{tool.name} passed its timeout of {seconds:g} s. Its outcome is unknown."
-                ) from None
+                message = f"{self._tool.name} passed its timeout of {seconds:g} s. Its outcome is unknown."
+                raise (ToolError if scope.had_side_effect else _Transient)(message) from None
+            error = unwrap(raised)
             if isinstance(error, AxonError):
                 raise error from error.__cause__
-            passing = isinstance(error, Exception) and not isinstance(error, _CERTAIN) and not scope.had_side_effect
-            raise (_Passing if passing else ToolError)(f"{tool.name} failed: {with_location(error)}") from error
+            raise self._failure(error, scope) from error
         except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if tree.root.stopped or run.stopped or (task and task.cancelling()):
+            if self._is_being_cancelled():
                 raise
-            raise ToolError(f"{tool.name} failed: something that it awaited was cancelled.") from error
+            raise ToolError(f"{self._tool.name} failed: something that it awaited was cancelled.") from error
         finally:
             current_scope.reset(token)
-            tree.working.discard(scope)
-            unwound = scope.closed
-            await scope.close()
-            tree.settle()
-            if unwound and not tree.root.stopped:
-                await self._caller.wait_for_stop()
+            await self._leave(scope)
 
-    async def _body(self, values: dict[str, Any]) -> Any:
+    def _new_scope(self) -> Scope:
+        tool = self._tool
+        requires: tuple[Layer, ...] = ()
+        if tool.contract.requires is not None:
+            requires = (Layer(f"the requires list of {tool.id}", Policy(only=tool.contract.requires)),)
+        return Scope(
+            self._run,
+            self._caller,
+            requires,
+            call_id=self._call.call_id,
+            assessed_reason=self._assessed_reason,
+            reentrant=tool.reentrant,
+            for_model=self._call.caller == "model" and not self._call.within,
+        )
+
+    async def _leave(self, scope: Scope) -> None:
+        """Closes an attempt's scope. If a halt has unwound the tool, its caller is unwound too."""
+        tree = self._run.tree
+        tree.work.discard(scope)
+        tree.working_tools.discard(scope)
+        was_unwound = scope.has_ended
+        await scope.close()
+        tree.stop_if_halted()
+        if was_unwound and not tree.is_stopped:
+            await self._caller.wait_for_stop()
+
+    def _failure(self, error: BaseException, scope: Scope) -> Exception:
+        message = f"{self._tool.name} failed: {with_location(error)}"
+        may_pass = isinstance(error, Exception) and not isinstance(error, _PERMANENT)
+        return _Transient(message) if may_pass and not scope.had_side_effect else ToolError(message)
+
+    def _is_being_cancelled(self) -> bool:
+        task = asyncio.current_task()
+        return self._run.tree.is_stopped or self._run.stop_reason is not None or bool(task and task.cancelling())
+
+    async def _call_body(self, values: dict[str, Any]) -> Any:
         tool = self._tool
         args, kwargs = tool.parameters.spread(values)
-        value = (
-            tool.body(*args, **kwargs) if tool.is_async else await self._in_thread(partial(tool.body, *args, **kwargs))
-        )
+        if tool.is_async:
+            value = tool.body(*args, **kwargs)
+        else:
+            value = await self._in_thread(partial(tool.body, *args, **kwargs))
         if inspect.isawaitable(value):
             value = await value
         if inspect.isasyncgen(value):
-            return await self._follow(value)
-        lazy = isinstance(value, Iterator) and not isinstance(value, IOBase)
-        return await self._in_thread(partial(list, value)) if lazy else value
+            return await self._report_progress(value)
+        if isinstance(value, Iterator) and not isinstance(value, IOBase):
+            return await self._in_thread(partial(list, value))
+        return value
 
     async def _in_thread(self, function: Callable[[], Any]) -> Any:
-        return await self._caller.run.call_sync(self._tool.id, function, writes=self._tool.contract.writes)
+        return await self._run.call_sync(self._tool.id, function, writes=self._tool.contract.writes)
 
-    async def _follow(self, generator: AsyncGenerator[Any, Any]) -> Any:
+    async def _report_progress(self, generator: AsyncGenerator[Any, Any]) -> Any:
         """Every value that an async generator yields is progress, and the last is also its result."""
         value = None
         async with aclosing(generator):
             async for value in generator:
-                self._caller.run.emit(entries.CallStdout(self._call_id, to_jsonable(value)))
+                self._run.emit(CallStdout(self._call.call_id, to_jsonable(value)))
         return value
-
-
-class _Passing(Exception):
-    """A failure that another try might not meet."""

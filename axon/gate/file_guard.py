@@ -124,5 +124,5 @@ def _head(path: str, size: int) -> bytes:
 
 def _stored_path(run: Run, path: str) -> str:
     """A path as the log has it. One in the project is relative, since a run may be resumed in another copy."""
-    project = run.tree.paths.project
+    project = run.tree.services.paths.project
     return run.log.secrets.redact(os.path.relpath(path, project) if project and inside(path, project) else path)

@@ -1,13 +1,10 @@
-"""The gate. Every tool call, whoever makes it, is recorded, validated, judged, approved, counted and executed here."""
+"""The gate. Every tool call, whoever makes it, is recorded, validated, judged, approved, charged and run here."""
 
-import asyncio
-import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,46 +12,29 @@ from msgspec.structs import replace
 from axon.contracts.results import result_data
 from axon.contracts.tool import Assessment, Tool
 from axon.contracts.validator import ValidationError
-from axon.core import entries
-from axon.core.entries import Caller
-from axon.core.errors import ToolError, clip, is_resumable
+from axon.core.entries import Call, Caller, CallResult, CallStart, Denied, ModelCall
+from axon.core.errors import PolicyDenied, Rejected, ToolError, is_resumable
 from axon.core.json import to_jsonable
-from axon.core.settings import Retry, read_rate
+from axon.core.settings import Retry
 from axon.core.to_thread import in_thread
 from axon.core.tracebacks import with_location
 from axon.gate import access, approval
 from axon.gate.execute import Execution
 from axon.gate.file_guard import FileGuard
-from axon.policy import rules as policy
+from axon.gate.judge import Judge, charge
 from axon.policy.rules import PolicyVerdict
-from axon.runs.durable.journal import UNKNOWN_OUTCOME, OperationRecord
-from axon.runs.durable.replay import Claim
+from axon.runs.call_state import UNKNOWN_OUTCOME
+from axon.runs.durable.operation import Operation
 from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.run import Run
-from axon.runs.scope import Scope, current_scope
-from axon.store import rates
-
-HOOK = "src/policy.py"
+from axon.runs.scope import Scope
 
 
-class Proposal(Struct, frozen=True):
-    """What `decide` in src/policy.py is asked about. `args` are validated, and include the defaults."""
+class Gate(Struct, frozen=True):
+    """The way to call a tool."""
 
-    tool: str
-    name: str
-    args: Mapping[str, Any]
-    effect: str
-    caller: Caller
-
-
-Hook = Callable[[Proposal], object]
-_deciding = ContextVar("axon.deciding", default=False)
-
-
-class Gate(Struct):
-    load_hook: Callable[[], Hook | None]
+    judge: Judge
     retry: Retry
-    disabled: Callable[[], frozenset[str]]
     files: FileGuard | None = None  # A turn sets it on its own copy, for its model's calls.
 
     async def call(
@@ -66,245 +46,240 @@ class Gate(Struct):
         call_id: str | None = None,
         within: str | None = None,
     ) -> Any:
-        """The tool's own return value or, for a durable script or a model, what its record gives."""
-        await scope.checkpoint()
-        run = scope.run
+        """The tool's own return value or, for a durable script or a model, what the call's record gives.
 
-        def describe(id: str | None, mark: entries.OperationKey | None = None) -> entries.Call:
-            facts = tool.id, tool.name, to_jsonable(given), tool.contract.effect, caller
-            return entries.Call(id or run.new_id(), *facts, within=within or scope.within, mark=mark)
-
-        async def act(op: Claim) -> Any:
-            await scope.checkpoint()
-            call = describe(op.record.id if op.record else None, op.mark)
-            return await self._pass(scope, tool, given, call, op.record, op.cancelled)
-
+        A turn passes the `call_id` that its reply has, and `within` if the model's code makes the call.
+        """
         if scope.replay:
             with suppress(Exception):  # It may run much later, and must get the arguments that it has now.
                 given = deepcopy(dict(given))
-            return await scope.replay.perform(f"call {tool.id}", given, act, lambda end: _decode(tool, _recall(end)))
-        record = run.saved.records.get(call_id or "")
-        if record and record.outcome:
-            return _recall(record.outcome)
-        return await self._pass(scope, tool, given, describe(call_id), record)
+        return await GatedCall(self, scope, tool, given, caller, call_id, within).perform()
 
-    async def _pass(
+    def refuse(self, run: Run, call: ModelCall, reason: str | PolicyVerdict) -> None:
+        """Records a model's call that cannot be made. Providers reject a call that has no answer."""
+        if call.call_id not in run.saved.records:
+            run.emit(Call(call.call_id, call.name, call.name, call.args, effect="none", caller="model"))
+        if isinstance(reason, str):
+            run.emit(CallResult(call.call_id, ok=False, error=reason))
+        else:
+            run.emit(Denied(call.call_id, call.name, reason.layer, reason.rule))
+
+
+class GatedCall(Operation[Any]):
+    """One call on its way through the gate. `execute` lists the stages."""
+
+    def __init__(
         self,
+        gate: Gate,
         scope: Scope,
         tool: Tool,
         given: Mapping[str, Any],
-        call: entries.Call,
-        record: OperationRecord | None,
-        cancelled: bool = False,
-    ) -> Any:
-        """`record` is what an earlier process got done of this same call."""
-        run, began = scope.run, time.monotonic()
-        execution = Execution(scope, tool, call.call_id, call.caller == "model" and not call.within)
-        task, asking = asyncio.current_task(), False
-        assert task
-        borrowed = task not in scope.tasks
-        scope.tasks.add(task)
+        caller: Caller,
+        call_id: str | None,
+        within: str | None,
+    ) -> None:
+        super().__init__(scope, f"call {tool.id}", given, scope.run.saved.records.get(call_id or ""))
+        self._gate = gate
+        self._tool = tool
+        self._given = given
+        self._caller = caller
+        self._call_id = call_id
+        self._within = within or scope.within
+        self._began = time.monotonic()
+        self._entry: Call | None = None
+        self._assessment: Assessment | None = None
+        self._was_asked = False
+        self._execution: Execution | None = None  # Set once nothing stands in the tool's way.
+        self._value: Any = None
 
-        def close(**outcome: Any) -> None:
-            took = round((time.monotonic() - began) * 1000)
-            run.emit(
-                entries.CallResult(call.call_id, duration_ms=took, attempts=execution.attempts, **outcome),
+    async def execute(self) -> CallResult | Denied:
+        with self.scope.owning_current_task():
+            args, call = await self._validate_and_record()
+            verdict = await self._judge(args, call)
+            if verdict and verdict.action == "ask":
+                verdict = await self._ask(args, call, verdict)
+            if verdict is None:
+                verdict = charge(self.run, self._tool)
+            if verdict:
+                return Denied(call.call_id, call.tool, verdict.layer, verdict.rule, verdict.cause == "rejection")
+            execution = await self._record_start(call)
+            return await self._run_tool(execution, args, call)
+
+    # The stages
+
+    async def _validate_and_record(self) -> tuple[dict[str, Any], Call]:
+        """The arguments as the tool will get them, and the call's entry. A bad call is recorded too."""
+        self._began = time.monotonic()
+        self._call_id = self._id()
+        try:
+            args = self._validate()
+            if self._tool.assess:
+                args = await self._assess(args)
+        finally:
+            call = self._record_call()
+        return args, call
+
+    async def _judge(self, args: dict[str, Any], call: Call) -> PolicyVerdict | None:
+        """None allows the call."""
+        verdict = await self._gate.judge.verdict(self.scope, self._tool, args, call, self._assessment)
+        if verdict and verdict.action == "deny":
+            return verdict
+        return approval.REPEAT if self._needs_approval_again() else verdict
+
+    async def _ask(self, args: dict[str, Any], call: Call, verdict: PolicyVerdict) -> PolicyVerdict | None:
+        """None means approved. An approval covers the arguments and the edit that the approver saw, and no others."""
+        self._was_asked = True
+        diff = await self._preview(args)
+        with self.run.tree.idle(self):
+            denial = await approval.request_approval(
+                self.scope, call.call_id, call.tool, call.args, verdict, self.record, diff
             )
+        if self._arguments_have_changed(args, call):
+            raise ToolError(f"Not run: the arguments of {self._tool.name} changed while it waited for approval.")
+        if self.record and self.record.call.request:
+            diff = self.record.call.request.diff
+        if diff and not denial and _changed_lines(diff) != _changed_lines(await self._preview(args) or ""):
+            raise ToolError(
+                "Not run: the file has changed, so this is no longer the edit that was approved. Read it again."
+            )
+        return denial
 
-        try:
-            try:
-                if cancelled:
-                    raise asyncio.CancelledError
-                args, assessment = await _examine(scope, tool, given, call.call_id)
-                if assessment:
-                    tool = replace(tool, contract=replace(tool.contract, effect=assessment.effect))
-                    call, execution.reason = replace(call, effect=assessment.effect), assessment.reason
-            finally:
-                if record is None:
-                    run.emit(call)
-            objection = await self._judge(scope, tool, args, call, assessment)
-            if not (objection and objection.action == "deny"):
-                objection = _doubt(tool, record) or objection
-            if asking := bool(objection and objection.action == "ask"):
-                assert objection
-                diff = await _preview(scope, tool, args)
-                objection = await approval.obtain(scope, call.call_id, tool.id, call.args, objection, record, diff)
-                if to_jsonable(given) != call.args or (
-                    tool.contract.access and access.resolved(tool, args, run.file_policy) != args
-                ):
-                    raise ToolError(f"Not run: the arguments of {tool.name} changed while it waited for approval.")
-                seen = record.asked.diff if record and record.asked else diff
-                if seen and not objection and _changes(seen) != _changes(await _preview(scope, tool, args) or ""):
-                    raise ToolError(
-                        "Not run: the file has changed, so this is no longer the edit that was approved. Read it again."
-                    )
-            if not (objection := objection or _count(run, tool)):
-                if asking or record:
-                    run.emit(entries.CallStart(call.call_id))
-                asking, record = False, None
-                if not tool.contract.repeatable:
-                    scope.note_side_effect()
-                if tool.contract.writes or not tool.contract.repeatable:
-                    await run.flush(sync=call.effect == "write-external")
-                async with self.files.around(tool, args, call) if self.files else nullcontext():
-                    value = await execution.run(args, self.retry)
-                data, value = _record_and_value(tool, call, value)
-                close(ok=True, data=data)
-                if call.mark and not tool.contract.repeatable:  # The script may now block the loop, and then die.
-                    run.log.flush()
-                return value
-        except asyncio.CancelledError:
-            cut = run.tree.ending
-            if not (cut and (record or (asking and scope.resumable))):  # Otherwise it stays open, for the resume.
-                why = "Not run: it needs approval." if asking else "Not run: the run stopped first."
-                began_once = execution.attempts or (record and record.started)
-                error = UNKNOWN_OUTCOME if began_once else why
-                close(ok=False, error=error, cut=cut, cancelled=not cut, outcome_unknown=bool(began_once))
-            raise
-        except BaseException as raised:
-            if execution.attempts and run.root.stopped:  # That is how the tool took being cancelled.
-                close(ok=False, error=UNKNOWN_OUTCOME, cut=True, outcome_unknown=True)
-                raise asyncio.CancelledError from raised
-            resumable = is_resumable(raised) and not execution.attempts
-            close(ok=False, error=str(raised), fault=dump_error(raised) if call.mark else None, resumable=resumable)
-            raise
-        finally:
-            if borrowed:
-                scope.tasks.discard(task)
-        denial = entries.Denied(call.call_id, tool.id, objection.layer, objection.rule, objection.cause == "rejection")
-        run.emit(denial)
-        raise approval.denied(denial)
+    async def _record_start(self, call: Call) -> Execution:
+        """A tool that may write starts only once its call is in the log."""
+        contract = self._tool.contract
+        if self._was_asked or self.record:
+            self.run.emit(CallStart(call.call_id))
+        reason = self._assessment.reason if self._assessment else ""
+        execution = self._execution = Execution(self.scope, self._tool, call, reason)
+        if not contract.repeatable:
+            self.scope.note_side_effect()
+        if contract.writes or not contract.repeatable:
+            await self.run.flush(sync=call.effect == "write-external")
+        return execution
 
-    def refuse(self, run: Run, call: entries.ModelCall, reason: str | PolicyVerdict) -> None:
-        """Records a model's call that cannot be made. Providers reject a call that has no answer."""
-        if call.call_id not in run.saved.records:
-            run.emit(entries.Call(call.call_id, call.name, call.name, call.args, "none", "model"))
-        if isinstance(reason, str):
-            run.emit(entries.CallResult(call.call_id, False, None, reason))
+    async def _run_tool(self, execution: Execution, args: dict[str, Any], call: Call) -> CallResult:
+        files = self._gate.files
+        with self.run.tree.idle(self):  # The tool's own scope keeps the tree busy, unless it only waits for a run.
+            async with files.around(self._tool, args, call) if files else nullcontext():
+                self._value = await execution.run(args, self._gate.retry)
+        if self.key:
+            data = to_jsonable(self._value, labels=self._tool.returns.kind is Any)
         else:
-            run.emit(entries.Denied(call.call_id, call.name, reason.layer, reason.rule))
+            data = result_data(self._value, consume=self._caller == "model")
+        return self._result(ok=True, data=data)
 
-    async def _judge(
-        self, scope: Scope, tool: Tool, args: dict[str, Any], call: entries.Call, assessment: Assessment | None
-    ) -> PolicyVerdict | None:
-        if tool.contract.lifecycle != "active" and not scope.run.tree.launch.any_lifecycle:
-            rule = f"it is {tool.contract.lifecycle}, and only active tools run without --any-lifecycle"
-            return PolicyVerdict("deny", "its lifecycle", rule)
-        if tool.module and tool.module in self.disabled():
-            return PolicyVerdict("deny", "the operator", f"the module {tool.module!r} is disabled")
-        objection = policy.decide(scope.run.layers + scope.requires, tool)
-        if objection and assessment and assessment.reason:
-            objection = objection._replace(rule=f"{objection.rule}, and {assessment.reason}")
-        if tool.contract.access:
-            found = [objection, *access.objections(tool, args, scope.run), assessment and assessment.objection]
-            objection = min(filter(None, found), key=lambda each: each.action != "deny", default=None)
-        hook = self.load_hook()
-        if hook is None or _deciding.get() or (objection and objection.action == "deny"):
-            return objection
-        # Like a tool's body, decide may make requests and calls. It is not asked about its own.
-        tokens = current_scope.set(Scope(scope.run, scope, (), call.call_id)), _deciding.set(True)
+    # Its outcome
+
+    def on_recorded(self) -> None:
+        if self.key and not self._tool.contract.repeatable:  # The script may now block the loop, and then die.
+            self.run.log.flush()
+
+    def on_error(self, error: BaseException) -> CallResult:
+        return self._result(
+            ok=False,
+            error=str(error),
+            exception=dump_error(error) if self.key else None,
+            resumable=is_resumable(error) and not self._attempts,
+        )
+
+    def on_cancel(self, *, interrupted: bool) -> CallResult | None:
+        is_waiting = self._was_asked and not self._execution
+        earlier = None if self._execution else self.record
+        if interrupted and (earlier or (is_waiting and self.scope.resumable)):
+            return None  # It stays open, for the resume.
+        self._record_call()
+        if self._attempts or (earlier and earlier.call.may_have_run):
+            return self._result(
+                ok=False, error=UNKNOWN_OUTCOME, outcome_unknown=True, cut=interrupted, cancelled=not interrupted
+            )
+        error = "Not run: it needs approval." if is_waiting else "Not run: the run stopped first."
+        return self._result(ok=False, error=error, cut=interrupted, cancelled=not interrupted)
+
+    def read(self, outcome: CallResult | Denied) -> Any:
+        if isinstance(outcome, Denied):
+            error_class = Rejected if outcome.rejected else PolicyDenied
+            raise error_class(outcome.tool, outcome.layer, outcome.rule)
+        if not outcome.ok:
+            raise load_error(outcome.exception) if outcome.exception else ToolError(str(outcome.error))
+        if self.key:
+            return self._decode(outcome.data)
+        return self._value if self._execution and self._caller != "model" else outcome.data
+
+    # Helpers
+
+    def _id(self) -> str:
+        return self.record.id if self.record else self._call_id or self.run.new_id()
+
+    @property
+    def _attempts(self) -> int:
+        return self._execution.attempts if self._execution else 0
+
+    def _validate(self) -> dict[str, Any]:
+        tool = self._tool
+        parameters = tool.parameters
         try:
-            with scope.run.tree.busy(call.call_id):
-                answer = hook(Proposal(tool.id, tool.name, dict(args), call.effect, call.caller))
-                if inspect.isawaitable(answer):
-                    answer = await answer
-        except (Exception, SystemExit) as error:
-            return PolicyVerdict("deny", HOOK, f"decide raised {with_location(error)}")
-        finally:
-            current_scope.reset(tokens[0])
-            _deciding.reset(tokens[1])
-        if answer is None or answer == "allow":
-            return objection
-        if answer == "ask":
-            return PolicyVerdict("ask", HOOK, "decide returned 'ask'")
-        advice = "" if answer == "deny" else ", where 'ask', 'deny' or None was expected"
-        return PolicyVerdict("deny", HOOK, f"decide returned {clip(repr(answer))}{advice}")
+            args = parameters.validate(self._given)
+        except ValidationError as error:
+            raise ToolError(f"Bad call to {tool.name}: {error}") from None
+        except Exception as error:  # From the author's own validator.
+            raise ToolError(f"Bad call to {tool.name}: {with_location(error)}") from error
+        return access.resolved(tool, args, self.run.file_policy) if tool.contract.access else args
+
+    async def _assess(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Finds this call's effect, for a tool whose effect varies."""
+        tool = self._tool
+        assert tool.assess
+        with Scope(self.run, self.scope, call_id=self._call_id).entered():  # It is no step of a durable script.
+            assessment = self._assessment = await tool.assess(self.run, args)
+        self._tool = replace(tool, contract=replace(tool.contract, effect=assessment.effect))
+        return args if assessment.arguments is None else assessment.arguments
+
+    def _record_call(self) -> Call:
+        """Emits `capsule:call`, unless this process or an earlier one has."""
+        if self._entry is None:
+            self._entry = Call(
+                call_id=self._id(),
+                tool=self._tool.id,
+                name=self._tool.name,
+                args=to_jsonable(self._given),
+                effect=self._tool.contract.effect,
+                caller=self._caller,
+                within=self._within,
+                operation=self.key,
+            )
+            if self.record is None:
+                self.run.emit(self._entry)
+        return self._entry
+
+    def _needs_approval_again(self) -> bool:
+        """A question that was put stands, and a call that may have taken effect is not simply made again."""
+        if self.record is None:
+            return False
+        earlier = self.record.call
+        return earlier.request is not None or (earlier.may_have_run and not self._tool.contract.repeatable)
+
+    def _arguments_have_changed(self, args: dict[str, Any], call: Call) -> bool:
+        if to_jsonable(self._given) != call.args:
+            return True
+        return bool(self._tool.contract.access) and access.resolved(self._tool, args, self.run.file_policy) != args
+
+    async def _preview(self, args: dict[str, Any]) -> str | None:
+        """What an edit would change, for the person who is asked."""
+        return await in_thread(self._tool.preview, **args) if self._tool.preview else None
+
+    def _result(self, **outcome: Any) -> CallResult:
+        duration_ms = round((time.monotonic() - self._began) * 1000)
+        return CallResult(self._record_call().call_id, duration_ms=duration_ms, attempts=self._attempts, **outcome)
+
+    def _decode(self, data: Any) -> Any:
+        try:
+            return self._tool.returns.decode(data)
+        except ValidationError as error:
+            raise ToolError(
+                f"{self._tool.name} ran, but a durable script cannot get its result back from JSON: {error}. "
+                "Give it a return type that JSON can hold."
+            ) from None
 
 
-async def _examine(
-    scope: Scope, tool: Tool, given: Mapping[str, Any], call_id: str
-) -> tuple[dict[str, Any], Assessment | None]:
-    """The arguments as the body will get them and, where that varies, this call's effect."""
-    run, args = scope.run, _validate(tool, given)
-    if tool.contract.access:
-        args = access.resolved(tool, args, run.file_policy)
-    if not tool.assess:
-        return args, None
-    token = current_scope.set(Scope(run, scope, (), call_id))  # What it waits for is no step of a durable script.
-    try:
-        with run.tree.busy(object()):
-            assessment = await tool.assess(run, args)
-        return args if assessment.arguments is None else assessment.arguments, assessment
-    finally:
-        current_scope.reset(token)
-
-
-async def _preview(scope: Scope, tool: Tool, args: dict[str, Any]) -> str | None:
-    """What an edit would change, for the person who is asked."""
-    if not (preview := getattr(tool.function, "__axon_preview__", None)):
-        return None
-    with scope.run.tree.busy(object()):
-        return cast(str | None, await in_thread(preview, **args))
-
-
-def _changes(diff: str) -> list[str]:
+def _changed_lines(diff: str) -> list[str]:
     return [line for line in diff.split("\n") if line.startswith(("+", "-"))]
-
-
-def _validate(tool: Tool, given: Mapping[str, Any]) -> dict[str, Any]:
-    parameters = tool.parameters
-    try:
-        return parameters.validate(given)
-    except ValidationError as error:
-        raise ToolError(f"Bad call to {tool.name}: {error}") from None
-    except Exception as error:  # From the author's own validator.
-        raise ToolError(f"Bad call to {tool.name}: {with_location(error)}") from error
-
-
-def _doubt(tool: Tool, record: OperationRecord | None) -> PolicyVerdict | None:
-    """A question that was put stands, and a call that may have taken effect is not simply made again."""
-    if record and (record.asked or (record.started and not tool.contract.repeatable)):
-        return approval.CUT_SHORT
-    return None
-
-
-def _count(run: Run, tool: Tool) -> PolicyVerdict | None:
-    """Charges the call to the budgets and the rates."""
-    for meter in run.budgets:
-        meter.check_call()
-    for name, rules in run.layers:
-        for rule, rate in rules.rate.items():
-            if policy.matches(rule, tool, undeclared_as_write=True):
-                if wait := rates.take(run.log, f"{name} {rule} {tool.id}", *read_rate(rate)):
-                    return PolicyVerdict("deny", name, f"rate {rate!r}, which has room again in {wait:.0f} s")
-    for meter in run.budgets:
-        meter.count_call()
-    return None
-
-
-def _record_and_value(tool: Tool, call: entries.Call, value: Any) -> tuple[Any, Any]:
-    """What the log gets of a result, and what the caller gets."""
-    if call.mark:
-        data = to_jsonable(value, labels=tool.returns.kind is Any)
-        return data, _decode(tool, data)
-    by_model = call.caller == "model"
-    data = result_data(value, consume=by_model)
-    return data, data if by_model else value
-
-
-def _decode(tool: Tool, data: Any) -> Any:
-    try:
-        return tool.returns.decode(data)
-    except ValidationError as error:
-        raise ToolError(
-            f"{tool.name} ran, but a durable script cannot get its result back from JSON: {error}. "
-            "Give it a return type that JSON can hold."
-        ) from None
-
-
-def _recall(outcome: Any) -> Any:
-    if isinstance(outcome, entries.Denied):
-        raise approval.denied(outcome)
-    if not outcome.ok:
-        raise load_error(outcome.fault) if outcome.fault else ToolError(str(outcome.error))
-    return outcome.data

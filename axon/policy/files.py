@@ -184,18 +184,18 @@ class FilePolicy:
         return self.check_denied(path) or _ungranted(self.reads, path)
 
     def check_write(self, path: str) -> PolicyVerdict | None:
-        return self.check_write(path, trusted.nearest_project(path))
+        return self.check_write_in(path, trusted.nearest_project(path))
 
-    def check_write(self, path: str, project: str | None) -> PolicyVerdict | None:
-        """As `write`, for a caller who already knows the innermost project that holds `path`."""
-        if objection := self.check_denied(path) or _ungranted(self.writes, path):
-            return objection
+    def check_write_in(self, path: str, project: str | None) -> PolicyVerdict | None:
+        """As `check_write`, for a caller who already knows the innermost project that holds `path`."""
+        if verdict := self.check_denied(path) or _ungranted(self.writes, path):
+            return verdict
         if self._lent.match(path):
             return _denial("the user's skills are read-only")
         if self.write_is_default and self._code.match(path) and not self._data.match(path):
             return _denial("the project's files outside data/ are read-only")
-        if objection := self.check_name(path) or self._check_project(path, project) or self._check_protected(path):
-            return objection
+        if verdict := self.check_name(path) or self._check_project(path, project) or self._check_protected(path):
+            return verdict
         return _ungranted(self.reads, path) if self.write_is_default else None
 
     def check_name(self, path: str) -> PolicyVerdict | None:

@@ -1,9 +1,9 @@
-"""A run that has ended, as the log remembers it."""
+"""A run that has ended, read back from the log."""
 
 from collections.abc import Callable
 from typing import Any
 
-from axon.core import entries
+from axon.core.entries import Abort, Complete, Error, Paused
 from axon.core.errors import AxonError, Cancelled, Parked
 from axon.runs.durable.journal import SavedRun
 from axon.runs.durable.replay import Claim
@@ -13,30 +13,32 @@ from axon.store.log import Log, Thread
 
 
 class FinishedRun(BaseRun):
-    """With an `op`, it ends when its turn comes in the replay. Without one, it has ended already."""
+    """A recorded run, with its value or its error. With a `claim`, it is done only in its turn in the replay."""
 
     def __init__(
-        self, log: Log, id: str, saved: SavedRun, decode: Callable[[Any], Any], op: Claim | None = None
+        self, log: Log, id: str, saved: SavedRun, decode: Callable[[Any], Any], claim: Claim | None = None
     ) -> None:
-        assert saved.start and saved.end
-        super().__init__(log, id, saved.start.kind, saved.start.name, Thread(saved.thread_id, ""), is_resumed=True)
-        self._op, end = op, saved.end
+        start, end = saved.start, saved.end
+        assert start and end
+        super().__init__(log, id, start.kind, start.name, Thread(saved.thread_id, ""), is_resumed=True)
+        self._claim = claim
         self.usage = end.usage
-        if isinstance(end, entries.Complete):
-            self.value, self.text = decode(end.output), end.text or saved.said
-        elif isinstance(end, entries.Error):
-            self.error = load_error(end.fault) if end.fault else AxonError(end.error)
-        elif isinstance(end, entries.Paused):
+        if isinstance(end, Complete):
+            self.value = decode(end.output)
+            self.text = end.text or saved.last_message
+        elif isinstance(end, Error):
+            self.error = load_error(end.exception) if end.exception else AxonError(end.error)
+        elif isinstance(end, Paused):
             self.error = Parked(end.reason, list(end.approvals))
-        elif isinstance(end, entries.Abort):
+        elif isinstance(end, Abort):
             self.error = Cancelled(end.reason)
-        if op:
-            op.release = lambda: self.done.set_result(None)
+        if claim:
+            claim.on_turn(lambda: self.done.set_result(None))
         else:
             self.done.set_result(None)
 
     def stop(self, reason: AxonError) -> None:
-        if self._op:
-            self._op.replay.cancel(self._op)
+        if self._claim:
+            self._claim.cancel()
             if isinstance(self.error, Cancelled):
                 self.error = reason

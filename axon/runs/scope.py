@@ -1,13 +1,15 @@
-"""Where code is running: in the body of a run, or in a tool or a step inside one."""
+"""Scopes: where in a run the present code is."""
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from axon.policy.rules import Layer
+from axon.runs.lifecycle import Lifecycle, State
 
 if TYPE_CHECKING:
     from axon.runs.durable.replay import Replay
@@ -17,22 +19,23 @@ CLEANUP_SECONDS = 5
 
 
 class Scope(Struct, eq=False):
-    """A tool's body has a `call_id`, a step's has a `step`, and a durable script's has a `replay`."""
+    """The body of a run, or of a tool or a step inside one. It owns the tasks that its code starts."""
 
     run: "Run"
     parent: "Scope | None"
-    requires: tuple[Layer, ...] = ()
-    call_id: str | None = None
-    step: str | None = None
-    replay: "Replay | None" = None
-    reason: str = ""  # Why the call was judged to have the effect that it has.
-    reentrant: bool = False
+    requires: tuple[Layer, ...] = ()  # Rules for the calls that this code makes, beside those of its run.
+    call_id: str | None = None  # Set in a tool's body.
+    step_id: str | None = None  # Set in a step's function.
+    replay: "Replay | None" = None  # Set in a durable script's own code.
+    assessed_reason: str = ""  # Why the call was judged to have the effect that it has.
+    reentrant: bool = False  # The tool only waits for a run, which a resume can find and carry on.
     for_model: bool = False  # The call's result goes straight to a model, and not to code.
-    tasks: set["asyncio.Task[Any]"] = set()
-    closed: bool = False
     had_side_effect: bool = False
+    tasks: set["asyncio.Task[Any]"] = set()
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
 
     def lineage(self) -> Iterator["Scope"]:
+        """This scope, and each one above it."""
         scope: Scope | None = self
         while scope:
             yield scope
@@ -40,46 +43,98 @@ class Scope(Struct, eq=False):
 
     @property
     def within(self) -> str | None:
-        return self.call_id or self.step
+        """The id of the call or step whose body this is."""
+        return self.call_id or self.step_id
+
+    @property
+    def state(self) -> State:
+        return max(self.lifecycle.state, self.run.lifecycle.state, self.run.tree.lifecycle.state)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.lifecycle.state is State.ENDED
+
+    @property
+    def is_unwinding(self) -> bool:
+        """Whether a cancel that arrives now comes from Axon, and not from this code's own doing."""
+        return self.has_ended or self.run.tree.is_ending
 
     @property
     def resumable(self) -> bool:
         """Whether a later process could find its way back to this point."""
-        return not any(scope.is_opaque for scope in self.lineage())
+        return not any(scope.blocks_resume for scope in self.lineage())
 
     @property
-    def is_opaque(self) -> bool:
-        return not self.run.spec.resumable or bool(self.within and not self.reentrant)
+    def blocks_resume(self) -> bool:
+        if not self.run.spec.resumable:
+            return True
+        return self.within is not None and not self.reentrant
 
     def note_side_effect(self) -> None:
         """Something was done or paid for, so no tool above this point may simply be tried again."""
         for scope in self.lineage():
             scope.had_side_effect = True
 
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Makes this the current scope."""
+        token = current_scope.set(self)
+        try:
+            yield
+        finally:
+            current_scope.reset(token)
+
+    @contextmanager
+    def owning_current_task(self) -> Iterator[None]:
+        """Has `close` cancel the present task, if that happens meanwhile."""
+        task = asyncio.current_task()
+        assert task
+        is_borrowed = task not in self.tasks
+        self.tasks.add(task)
+        try:
+            yield
+        finally:
+            if is_borrowed:
+                self.tasks.discard(task)
+
     async def checkpoint(self) -> None:
-        """Returns only if this code may start more work."""
-        tree = self.run.tree
-        if self.closed or self.run.stopped or tree.root.stopped:
+        """Returns only if this code may start more work. Otherwise it waits, or raises `CancelledError`."""
+        state = self.state
+        if state is State.RUNNING:
+            return
+        if state >= State.STOPPING:
             await asyncio.sleep(0)  # Code that swallows the refusal in a loop must not starve other runs.
             raise asyncio.CancelledError
-        if tree.halt and not any(scope.call_id and scope in tree.working for scope in self.lineage()):
+        if state is State.HALTING and not self._is_in_working_tool():
             await self.wait_for_stop()
-        if tree.overdue and self.resumable and not (self.replay and not self.replay.caught_up.is_set()):
-            await tree.overdue.wait()
+        is_replaying = self.replay is not None and not self.replay.is_live
+        if state is State.DRAINING and self.resumable and not is_replaying:
+            await self.run.tree.waits.until_draining_ends()
+
+    def _is_in_working_tool(self) -> bool:
+        return any(scope in self.run.tree.working_tools for scope in self.lineage())
 
     async def wait_for_stop(self) -> NoReturn:
-        """The tools above this code are unwound at once, since others in flight may need what they hold."""
-        if tools := [scope for scope in self.lineage() if scope.call_id]:
-            for scope in tools:
-                scope.closed = True
+        """Holds this code until its halting tree stops.
+
+        The tools above it are unwound at once instead, since others that are in flight may need what they hold.
+        """
+        tools = [scope for scope in self.lineage() if scope.call_id]
+        for scope in tools:
+            scope.end()
+        if tools:
             raise asyncio.CancelledError
-        self.run.tree.settle()
+        self.run.tree.stop_if_halted()
         await asyncio.Event().wait()
         raise AssertionError("only cancellation ends this wait")
 
+    def end(self) -> None:
+        """From here on, this code can start nothing."""
+        self.lifecycle.advance(State.ENDED)
+
     async def close(self) -> None:
-        """Cancels the runs and calls that this code started and left unfinished."""
-        self.closed = True
+        """Ends the scope, and cancels the runs and calls that its code left unfinished."""
+        self.end()
         if tasks := set(self.tasks):
             for task in tasks:
                 task.cancel()
@@ -87,3 +142,6 @@ class Scope(Struct, eq=False):
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("axon.scope", default=None)
+
+# True where the tasks that start are an author's: in a run, and anywhere in a server or a worker.
+in_user_code = ContextVar("axon.in_user_code", default=False)

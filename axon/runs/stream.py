@@ -77,7 +77,7 @@ class Stream(Generic[T]):
     async def _raise(self) -> None:
         if self.run.error:
             scope = current_scope.get()
-            if scope and (scope.closed or scope.run.tree.ending):  # The stop of the whole tree cannot be caught.
+            if scope and (scope.has_ended or scope.run.tree.is_ending):  # The stop of the whole tree cannot be caught.
                 await scope.checkpoint()
             raise self.run.error
 

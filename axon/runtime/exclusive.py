@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from axon.core.entries import LaunchOptions
 from axon.core.errors import AlreadyRunning
-from axon.runs.run import Run, RunSpec
-from axon.store import approvals, queries
+from axon.runs.run import Run
+from axon.runs.spec import RunSpec
+from axon.store import queries, waits
 from axon.store.log import Log
 
 # Applies a parked run's expiry, if that is due, and lets the run act on the decisions that it has.
@@ -29,12 +30,12 @@ def check_free(log: Log, run_id: str, spec: RunSpec, launch: LaunchOptions) -> N
 
     A run that is parked itself is not held up by other parked runs, or none of them could ever go on.
     """
-    is_parked = bool(approvals.select(log, "a.root_id = ? AND open = 1", run_id))
+    is_parked = waits.any_open(log, run_id)
     for name in spec.locks:
         release = log.locks.attempt(name)
         if release:
             release()
-        if release is None or (not is_parked and approvals.roots_holding(log, name)):
+        if release is None or (not is_parked and waits.roots_holding(log, name)):
             subject = launch.lock or spec.name
             raise AlreadyRunning(f"Another run of {subject!r} is going on. When it has ended: axon resume {run_id}")
 
@@ -56,11 +57,11 @@ async def take_locks(run: Run, settle: Settle) -> None:
 
 
 def _hold(run: Run, release: Callable[[], object]) -> None:
-    run.done.add_done_callback(lambda _: run.tree.sync_calls.when_idle(run.id, release))
+    run.done.add_done_callback(lambda _: run.tree.services.sync_calls.when_idle(run.id, release))
 
 
 def _parked_holders(run: Run, name: str) -> list[str]:
-    holders = set(approvals.roots_holding(run.log, name))
+    holders = set(waits.roots_holding(run.log, name))
     if run.spec.exclusive:  # One that parked before its script was made EXCLUSIVE counts too.
         holders.update(queries.roots_parked_in(run.log, run.name, run.thread.principal))
     return sorted(holders - {run.root.id})

@@ -9,13 +9,12 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from axon.core.entries import LaunchOptions
+from axon.core.ids import ANONYMOUS
 from axon.core.json import to_jsonable
-from axon.runs.run import RunSpec
 from axon.runs.scope import Scope
+from axon.runs.spec import RunSpec
 from axon.store import queries
 from axon.store.log import Log, Thread
-
-ANONYMOUS = "anonymous"
 
 
 class Sender(Protocol):

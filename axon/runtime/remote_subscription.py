@@ -27,7 +27,7 @@ class RemoteSubscription:
     def __init__(self, runs: Supervisor, run_id: str, after: int, *, deltas: bool) -> None:
         self.ready: deque[Entry] = deque()
         self.run_id = run_id
-        self._runs, self._position, self._relay = runs, after, runs.relay
+        self._runs, self._position, self._relay = runs, after, runs.pubsub
         self._start, self._deltas = after, deltas
         self._news = asyncio.Event()
         self._pieces: deque[DeltaChunk] = deque(maxlen=MOST_UNREAD)

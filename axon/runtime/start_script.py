@@ -15,15 +15,16 @@ from axon.core.tracebacks import shorten
 from axon.gate import approval
 from axon.runs.durable.replay import Replay
 from axon.runs.patches.tasks import TaskExit, unwrap
-from axon.runs.run import Run, RunSpec
+from axon.runs.run import Run
 from axon.runs.scope import current_scope
-from axon.runtime.project import Project
+from axon.runs.spec import RunSpec
+from axon.runtime.open_project import OpenProject
 from axon.runtime.tool_proxy import ToolProxy
 
 T = TypeVar("T")
 
 
-def prepare_script(project: Project, name: str, args: Mapping[str, Any] | None, thread: str | None) -> RunSpec:
+def prepare_script(project: OpenProject, name: str, args: Mapping[str, Any] | None, thread: str | None) -> RunSpec:
     script = project.scripts.get(name)
     if args is not None and not isinstance(args, Mapping):
         raise InputError(f"The arguments of script {name!r} must be a mapping of names to values.")
@@ -34,25 +35,25 @@ def prepare_script(project: Project, name: str, args: Mapping[str, Any] | None, 
         if not isinstance(project.globals.names.get(free), ToolProxy):
             continue
         if free in project.tools.servers or project.tools.exported(free) or free in project.tools.modules:
-            project.gate.load_hook()
+            project.gate.judge.load_hook()
         else:  # It only looked like a tool's name until its file was loaded.
             del project.globals.names[free]
     source = script.digest if script.durable else None
     if script.durable:  # A resume has only the JSON form, so the first run gets that too.
         _validate(script, project.scripts.parameters(script), given := to_jsonable(given))
     return RunSpec(
-        "script",
-        script.name,
-        _Body(project, script, given),
-        given,
-        thread,
+        kind="script",
+        name=script.name,
+        body=_Body(project, script, given),
+        args=given,
+        thread=thread,
         resumable=script.durable,
         source=source,
         exclusive=script.exclusive,
     )
 
 
-def decode_output(project: Project, name: str, data: Any) -> Any:
+def decode_output(project: OpenProject, name: str, data: Any) -> Any:
     """What a script returned, as a durable parent gets it."""
     try:
         return project.scripts.returns(project.scripts.get(name)).decode(data)
@@ -78,7 +79,7 @@ def define_args(kind: type[T]) -> T:
 
 
 class _Body:
-    def __init__(self, project: Project, script: Script, given: dict[str, Any]) -> None:
+    def __init__(self, project: OpenProject, script: Script, given: dict[str, Any]) -> None:
         self.project, self.script, self.given = project, script, given
 
     async def __call__(self, run: Run) -> Any:
@@ -89,11 +90,11 @@ class _Body:
                 return await self._execute(run)
         replay = run.scope.replay = Replay(run)
         try:
-            value = await replay.spawn(self._execute(run), main=True)[1]
-            replay.finish()
+            value = await replay.add_branch(self._execute(run), main=True)[1]
+            replay.check_all_claimed()
             return value
         finally:
-            run.scope.closed = True
+            run.scope.end()
             replay.close()
 
     async def _execute(self, run: Run) -> Any:

@@ -18,12 +18,13 @@ from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.runs.durable.journal import SavedRun
-from axon.runs.run import RunSpec
 from axon.runs.scope import current_scope
+from axon.runs.spec import RunSpec
 from axon.runtime.attachments import Source, attach
+from axon.runtime.open_project import OpenProject
 from axon.runtime.privacy import is_own
-from axon.runtime.project import Project
-from axon.runtime.supervisor import MAX_DEPTH, origin
+from axon.runtime.start_context import current_identity
+from axon.runtime.supervisor import MAX_DEPTH
 from axon.turn.agent import LoadedAgent
 from axon.turn.loop import TurnLoop
 
@@ -42,7 +43,9 @@ class Options(TypedDict, total=False):
     attachments: Sequence[Source]
 
 
-def prepare_turn(project: Project, prompt: Text, output: Any, options: Options) -> TurnLoop:
+def prepare_turn(
+    project: OpenProject, prompt: Text, output: Any, options: Options, launch: LaunchOptions | None = None
+) -> TurnLoop:
     """Everything that can be wrong with a request is found here, before it starts."""
     for key in options.keys() - Options.__optional_keys__:
         raise ConfigError(f"A request has no option {key!r}. {suggest(key, [*Options.__optional_keys__, 'output'])}")
@@ -51,7 +54,7 @@ def prepare_turn(project: Project, prompt: Text, output: Any, options: Options) 
     if isinstance(output, dict | list | str):
         raise ConfigError(f"output= takes a type, such as a dataclass, and not {clip(repr(output), 60)}.")
     shape = None if output is None else validator_for(output)
-    launch = project.current_launch()
+    launch = launch or project.current_launch()
     message = _message(prompt, options.get("attachments") or (), shape)
     return _loop(project, launch, _attributed(message, options.get("from_user"), launch), shape, options)
 
@@ -59,13 +62,13 @@ def prepare_turn(project: Project, prompt: Text, output: Any, options: Options) 
 def _attributed(message: UserMessage, from_user: bool | None, launch: LaunchOptions) -> UserMessage:
     """Marks what the principal wrote. Files count as its own only if the request says so."""
     if from_user is None:
-        return replace(message, from_user=is_own(message.content, launch, origin.get().sender))
+        return replace(message, from_user=is_own(message.content, launch, current_identity.get().sender))
     if not isinstance(from_user, bool):
         raise ConfigError(f"from_user= takes True or False, and not {clip(repr(from_user), 60)}.")
     return replace(message, from_user=from_user, files_from_user=from_user)
 
 
-def prepare_resumed_turn(project: Project, saved: SavedRun, launch: LaunchOptions) -> RunSpec:
+def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOptions) -> RunSpec:
     """The type of its `output=` went with the process that asked, so any JSON will do now."""
     assert saved.start
     if not (message := saved.messages[0] if saved.messages else saved.queued and saved.queued.message):
@@ -74,13 +77,13 @@ def prepare_resumed_turn(project: Project, saved: SavedRun, launch: LaunchOption
     params = options.pop("params", None)
     options["agent"] = saved.start.name
     if workspace := options.pop("site", None):
-        launch = replace(launch, workdir=project.moved(workspace[0], saved.start.launch))
+        launch = replace(launch, workdir=project.relocate_path(workspace[0], saved.start.launch))
     loop = _loop(project, launch, message, validator_for(Any) if message.schema else None, options)  # type: ignore[arg-type]
     return (replace(loop, params=msgspec.convert(params, Params)) if params else loop).spec()
 
 
 def _loop(
-    project: Project, launch: LaunchOptions, message: UserMessage, shape: Validator | None, options: Options
+    project: OpenProject, launch: LaunchOptions, message: UserMessage, shape: Validator | None, options: Options
 ) -> TurnLoop:
     agent = project.agents.get(options.get("agent"), launch)
     models = models_of(project, agent, options.get("model") or launch.model)
@@ -89,12 +92,12 @@ def _loop(
             raise InputError(f"{models[0].name} cannot read {file.name}. Attach it as PNG or JPEG, or send its text.")
     loop = build(project, agent, launch, models, message, shape, options)
     for member in agent.team[1:]:
-        _sub_agent(loop, member, message, 0)
+        _sub_agent(project, launch, loop, member, message, 0)
     return loop
 
 
 def build(
-    project: Project,
+    project: OpenProject,
     agent: LoadedAgent,
     launch: LaunchOptions,
     models: list[Model],
@@ -105,7 +108,7 @@ def build(
 ) -> TurnLoop:
     """`levels` is how many more levels of sub-agents those above it allow."""
     if agent.toolset.tools or agent.servers or agent.sub_agents:
-        project.gate.load_hook()
+        project.gate.judge.load_hook()
     layers = agent.layers
     if (narrowing := options.get("policy")) is not None:
         policy = parse(narrowing, Policy, lambda _: "policy=")
@@ -132,20 +135,22 @@ def build(
     )
     workspace = agent.workspace(above, pinned=bool(launch.workdir), skill=skill)
     facts = agent.settings.params, layers, dict(options), workspace, skill
-    loop = TurnLoop(project, agent, models, message, shape, *facts, None, agent.settings.memory.enabled)
+    loop = TurnLoop(project.turn_services, agent, models, message, shape, *facts, None, agent.settings.memory.enabled)
     if agent.sub_agents and (levels := min(levels, agent.settings.sub_agents_config.max_depth or DEFAULT_DEPTH)):
         loop.prepare_sub_agent = lambda other, task: _sub_agent(
-            loop, other, _message(task, (), None), levels - 1
+            project, launch, loop, other, _message(task, (), None), levels - 1
         ).spec()
     return loop
 
 
-def _sub_agent(caller: TurnLoop, agent: LoadedAgent, message: UserMessage, levels: int) -> TurnLoop:
+def _sub_agent(
+    project: OpenProject, launch: LaunchOptions, caller: TurnLoop, agent: LoadedAgent, message: UserMessage, levels: int
+) -> TurnLoop:
     """It keeps a model of its own, and a workdir of its own, whatever the command line says."""
-    project, settings = caller.project, agent.settings
-    chosen = project.current_launch().model if settings.model in (None, project.settings.model) else None
+    settings = agent.settings
+    chosen = launch.model if settings.model in (None, project.settings.model) else None
     models = models_of(project, agent, chosen) if settings.model else list(caller.models)
-    return build(project, agent, replace(agent.launch, workdir=None), models, message, None, {}, levels)
+    return build(project, agent, replace(launch, workdir=None), models, message, None, {}, levels)
 
 
 def _message(prompt: Text, sources: Sequence[Source], shape: Validator | None) -> UserMessage:
@@ -161,7 +166,7 @@ def _message(prompt: Text, sources: Sequence[Source], shape: Validator | None) -
     return UserMessage(text, attachments, shape.schema if shape else None)
 
 
-def models_of(project: Project, agent: LoadedAgent, chosen: str | None) -> list[Model]:
+def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> list[Model]:
     if project.engine:
         return [Model.of("scripted", project.engine)]
     if chosen:

@@ -1,125 +1,115 @@
-"""The runs of this process: starting them, owning them and stopping them."""
+"""The supervisor: starts this process's runs, hands them their inbox, and stops them."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context, ContextVar
-from functools import partial
+from contextvars import Context
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from axon.core.entries import ApprovalRequested, LaunchOptions, Queued
+from axon.core.entries import LaunchOptions, Queued
 from axon.core.errors import AxonError, Busy, Cancelled, ConfigError, Conflict, StoreError
-from axon.core.ids import new_id, root_of
-from axon.core.settings import Settings, read_duration
+from axon.core.ids import ANONYMOUS, OPERATOR, new_id, root_of
+from axon.core.settings import Settings
 from axon.core.states import NON_TERMINAL
-from axon.policy.files import SystemPaths
 from axon.policy.rules import Layer
 from axon.runs.durable.journal import SavedRun
 from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover_run
 from axon.runs.durable.replay import Claim
 from axon.runs.host import Host
 from axon.runs.patches import stdio
-from axon.runs.run import Run, RunSpec
-from axon.runs.scope import CLEANUP_SECONDS, Scope, current_scope
-from axon.runs.sync_calls import SyncCalls
-from axon.runs.tree import RunTree
+from axon.runs.run import Run
+from axon.runs.scope import CLEANUP_SECONDS, Scope
+from axon.runs.spec import RunSpec
+from axon.runs.tree import RunServices, RunTree
 from axon.runtime import exclusive, privacy
-from axon.store import approvals, queries
+from axon.runtime.start_context import StartContext, current_identity
+from axon.store import inbox, queries, waits
 from axon.store.backends.locks import Release
 from axon.store.detached_writer import DetachedWriter
-from axon.store.log import Log, Thread
+from axon.store.log import Thread
 
 if TYPE_CHECKING:
     from axon.store.backends.postgres_notify import PgPubSub
 
-OPERATOR = "operator"
 MAX_DEPTH = 8
-POLL_SECONDS = 0.25
-
-
-class Origin(Struct, frozen=True):
-    """How runs start from outside any run. With no `thread`, each gets a new one. `echo` gets their prints."""
-
-    principal: str = OPERATOR
-    thread: Thread | None = None
-    on_start: Callable[[Run], object] | None = None
-    launch: LaunchOptions | None = None
-    echo: Callable[[str], object] | None = None
-    host: Host | None = None
-    sender: privacy.Sender | None = None
-
-
-origin: ContextVar[Origin] = ContextVar("axon.origin", default=Origin())  # noqa: B039 - It is frozen.
-
-
-def _with_privacy(spec: RunSpec, thread: Thread, above: Scope | None, launch: LaunchOptions) -> RunSpec:
-    if thread.principal == OPERATOR:
-        return spec
-    return replace(spec, concealed=privacy.is_concealed(spec, thread, above, launch, origin.get().sender))
+INBOX_SECONDS = 0.25
 
 
 class Supervisor:
+    """The runs that this process owns. It owns a root run for as long as it holds that run's lock."""
+
     def __init__(
         self,
-        log: Log,
+        services: RunServices,
         settings: Settings,
-        paths: SystemPaths,
-        stack: Callable[[tuple[Layer, ...]], tuple[Layer, ...]],
-        on_approval: Callable[[Run, ApprovalRequested], object],
-        settle: exclusive.Settle,
+        with_project_policy: Callable[[tuple[Layer, ...]], tuple[Layer, ...]],
+        host: Host | None,
     ) -> None:
-        self.sync_calls = SyncCalls()
-        self._take_locks = partial(exclusive.take_locks, settle=settle)
-        self.log = log
-        self.live: dict[str, Run] = {}
+        self.log = services.log
+        self.sync_calls = services.sync_calls
+        self.live: dict[str, Run] = {}  # By id, nested runs too.
         self.roots: set[Run] = set()
-        self.limit: int | None = None  # A server sets it.
-        self.host: Host | None = None
-        self.observers: list[Callable[[Run], object]] = []
-        self.relay: PgPubSub | None = None
-        log.on_lost = self._lose_all
-        self._stubborn: set[Run] = set()
-        self._counts: Counter[str] = Counter()
-        self._settings, self._places, self._stack, self._on_approval = settings, paths, stack, on_approval
-        self._poll: asyncio.TimerHandle | None = None
+        self.limit: int | None = None  # The most root runs at once. A server sets it.
+        self.observers: list[Callable[[Run], object]] = []  # Each is told of every root run.
+        self.pubsub: PgPubSub | None = None
+        self._services = services
+        self._settings = settings
+        self._with_project_policy = with_project_policy
+        self._host = host
+        self._roots_by_principal: Counter[str] = Counter()
+        self._ignored_stop: set[Run] = set()
+        self._inbox_timer: asyncio.TimerHandle | None = None
+        self.log.on_lost = self._lose_all
+        self.log.on_message = self._read_inbox
 
-    def start(self, spec: RunSpec, launch: LaunchOptions, op: Claim | None = None, *, exempt: bool = False) -> Run:
-        """Starts a run below the current one, or a root run if there is none."""
-        above = current_scope.get()
-        if above:
-            return self._start_below(above, spec, op)
-        if self.limit is not None and not exempt:
-            principal = origin.get().principal
-            if len(self.roots) >= self.limit:
-                raise Busy(f"The server has all the runs that it takes ({self.limit}, max_runs). Try again soon.")
-            if principal != OPERATOR and self._counts[principal] >= (each := self._settings.server.max_runs_each):
-                raise Busy(f"You may have {each} runs at once (max_runs_each). Try again when one has ended.")
+    # Starting
+
+    def start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
+        identity = current_identity.get()
+        if not context.unlimited:
+            self._check_room(identity.principal)
         self.log.migrate()
-        thread, id = self._thread(spec), new_id("run")
-        if spec.kind == "turn" and (spec.thread or origin.get().thread):
+        id = new_id("run")
+        if identity.visit:
+            launch = replace(launch, visit=identity.visit)
+        default_thread = context.thread or identity.thread
+        thread = self._thread_for(spec, identity.principal, default_thread, launch)
+        if spec.kind == "turn" and (spec.thread or default_thread):
             self.check_not_parked(thread, id)
-        launch = privacy.remember_own_words(launch, spec, origin.get().sender)
+        launch = privacy.remember_own_words(launch, spec, identity.sender)
         spec = _with_privacy(spec, thread, None, launch)
         release = self.log.locks.attempt(id)
         assert release, "nobody else knows a new run's id"
-        return self.own(id, spec, thread, launch, {}, release)
+        return self.own(id, spec, thread, launch, context, release, saved_runs={})
+
+    def start_child(self, above: Scope, spec: RunSpec, claim: Claim | None) -> Run:
+        parent = above.run
+        tree = parent.tree
+        _check_can_nest(above, spec)
+        if id := claim.record.id if claim and claim.record else spec.resumes:
+            saved = tree.saved_runs[id]
+            thread = Thread(saved.thread_id, parent.thread.principal)
+            spec = replace(spec, concealed=bool(saved.start and saved.start.concealed))
+        else:
+            id = parent.new_id()
+            thread = self._child_thread(above, spec)
+            spec = _with_privacy(spec, thread, above, tree.launch)
+        if spec.exclusive:
+            spec = replace(spec, locks=exclusive.lock_names(spec, thread.principal, None))
+        return self._register(Run(tree, id, spec, thread, above, claim))
 
     def enqueue(self, spec: RunSpec, launch: LaunchOptions) -> str:
-        """Stores a root run, for a worker to start, and gives its id."""
-        thread, id = self._thread(spec), new_id("run")
-        writer = DetachedWriter(self.log, id, thread)
-        queued = spec.start(Queued, thread.principal, replace(launch, queued=True), None, message=spec.message)
-        writer.emit(queued)
+        """Stores a root run for a worker to start, and returns its id."""
+        identity = current_identity.get()
+        thread = self._thread_for(spec, identity.principal, identity.thread, launch)
+        writer = DetachedWriter(self.log, new_id("run"), thread)
+        queued = spec.opening(Queued, principal=thread.principal, launch=replace(launch, queued=True))
+        writer.emit(replace(queued, message=spec.message))
         writer.flush()
-        return id
-
-    def _lose_all(self, failure: StoreError) -> None:
-        for run in list(self.live.values()):
-            run.lose(failure)
+        return writer.id
 
     def own(
         self,
@@ -127,20 +117,16 @@ class Supervisor:
         spec: RunSpec,
         thread: Thread,
         launch: LaunchOptions,
-        saved_runs: dict[str, SavedRun],
+        context: StartContext,
         release: Release,
+        *,
+        saved_runs: dict[str, SavedRun],
     ) -> Run:
-        """Starts or resumes a root run, whose lock the caller has taken."""
-        settings, tree = self._settings, RunTree(self.log, launch, saved_runs, self._places, self.sync_calls)
-        tree.take_locks = self._take_locks
-        tree.echo, tree.on_approval = origin.get().echo, self._on_approval
-        tree.host = origin.get().host or self.host
-        tree.expires = read_duration(settings.approvals.expires) if settings.approvals.expires else 0
-        budget = settings.budget.tightened(spec.budget).overridden(launch.limits)
+        """Starts or resumes a root run. The caller has taken its lock, which `release` gives up."""
         spec = replace(
             spec,
-            layers=self._stack(spec.layers),
-            budget=budget,
+            layers=self._with_project_policy(spec.layers),
+            budget=self._settings.budget.tightened(spec.budget).overridden(launch.limits),
             locks=exclusive.lock_names(spec, thread.principal, launch),
         )
         if saved_runs:
@@ -149,93 +135,98 @@ class Supervisor:
             except AxonError:
                 release()
                 raise
-        run = self._register(Run(tree, id, spec, thread, None, None))
+        tree = RunTree(self._services, launch, saved_runs, host=context.host or self._host, echo=context.echo)
+        run = self._register(Run(tree, id, spec, thread))
         self.roots.add(run)
-        self._counts[thread.principal] += 1
-
-        def disown(_: object) -> None:
-            self.roots.discard(run)
-            self._counts[thread.principal] -= 1
-            if not self._counts[thread.principal]:
-                del self._counts[thread.principal]
-            release()
-
-        run.done.add_done_callback(disown)
-        stdio.route(tree)
-        if self.relay:
-            run.listeners.append(self.relay.publisher(id))
-        if self._poll is None:
-            self._watch()
-        for on_start in filter(None, (origin.get().on_start, *self.observers)):
-            on_start(run)
+        self._roots_by_principal[thread.principal] += 1
+        run.done.add_done_callback(lambda _: self._disown(run, release))
+        stdio.install(tree)
+        if self.pubsub:
+            run.listeners.append(self.pubsub.publisher(id))
+        if self._inbox_timer is None:
+            self._watch_inbox()
+        for observer in (context.on_start or current_identity.get().on_start, *self.observers):
+            if observer:
+                observer(run)
         return run
 
-    def _start_below(self, above: Scope, spec: RunSpec, op: Claim | None) -> Run:
-        parent = above.run
-        if above.closed and (parent.tree.ending or above.replay):
-            raise asyncio.CancelledError
-        if above.closed:
-            raise ConfigError(f"The {parent.kind} {parent.name!r} has ended, so it can start nothing more.")
-        if len(parent.lineage) >= MAX_DEPTH:
-            path = " > ".join(run.name for run in reversed(parent.lineage))
-            raise AxonError(f"Runs nest {MAX_DEPTH} deep at most, so {path} cannot start {spec.name}. Use a loop.")
-        if id := op.record.id if op and op.record else spec.resumes:
-            thread = Thread(parent.tree.saved_runs[id].thread_id, parent.thread.principal)
-        else:
-            id, thread = parent.new_id(), self._thread(spec)
-            spec = _with_privacy(spec, thread, above, parent.tree.launch)
-        if spec.exclusive:
-            spec = replace(spec, locks=exclusive.lock_names(spec, thread.principal, None))
-        return self._register(Run(parent.tree, id, spec, thread, above, op))
+    def check_not_parked(self, thread: Thread, root_id: str) -> None:
+        """Raises if a run other than `root_id` is parked in the thread."""
+        parked = {root_of(id) for id in queries.unfinished(self.log, "awaiting_approval", thread.id)}
+        for other in parked - {root_id}:
+            pending = waits.pending_ids(self.log, other)
+            remedy = f"Approve or reject {', '.join(pending[:5])}" if pending else "Resume that run"
+            raise Conflict(f"The thread is parked in the run {other}. {remedy}, or cancel the run.")
+
+    def _check_room(self, principal: str) -> None:
+        if self.limit is None:
+            return
+        if len(self.roots) >= self.limit:
+            raise Busy(f"The server has all the runs that it takes ({self.limit}, max_runs). Try again soon.")
+        most_each = self._settings.server.max_runs_each
+        if principal != OPERATOR and self._roots_by_principal[principal] >= most_each:
+            raise Busy(f"You may have {most_each} runs at once (max_runs_each). Try again when one has ended.")
 
     def _register(self, run: Run) -> Run:
         self.live[run.id] = run
         run.done.add_done_callback(lambda _: self.live.pop(run.id))
         return run
 
-    def _thread(self, spec: RunSpec) -> Thread:
-        above, name = current_scope.get(), spec.thread
-        principal = above.run.thread.principal if above else origin.get().principal
-        if spec.fresh or (above and above.call_id):  # A tool's own thread is busy with the turn that called it.
+    def _disown(self, run: Run, release: Release) -> None:
+        principal = run.thread.principal
+        self.roots.discard(run)
+        self._roots_by_principal[principal] -= 1
+        if not self._roots_by_principal[principal]:
+            del self._roots_by_principal[principal]
+        release()
+
+    def _thread_for(self, spec: RunSpec, principal: str, default: Thread | None, launch: LaunchOptions) -> Thread:
+        if spec.fresh:
             return self.log.thread(principal)
-        if name is None:
-            return above.run.thread if above else origin.get().thread or self.log.thread(principal)
-        launch = above.run.tree.launch if above else origin.get().launch
-        if launch and launch.visit and principal == privacy.ANONYMOUS:
-            thread = privacy.visitor_thread(self.log, launch.visit, name)
-        else:
-            thread = self.log.thread(principal, name)
-        if above and any(run.kind == "turn" and run.thread.id == thread.id for run in above.run.lineage):
-            raise ConfigError(f"The thread {name!r} is busy with the turn that led here. Use another, or fresh=True.")
+        if spec.thread is None:
+            return default or self.log.thread(principal)
+        if launch.visit and principal == ANONYMOUS:
+            return privacy.visitor_thread(self.log, launch.visit, spec.thread)
+        return self.log.thread(principal, spec.thread)
+
+    def _child_thread(self, above: Scope, spec: RunSpec) -> Thread:
+        parent = above.run
+        if above.call_id:  # A tool's own thread is busy with the turn that called it.
+            return self.log.thread(parent.thread.principal)
+        thread = self._thread_for(spec, parent.thread.principal, parent.thread, parent.tree.launch)
+        if spec.thread and any(run.kind == "turn" and run.thread.id == thread.id for run in parent.lineage):
+            raise ConfigError(
+                f"The thread {spec.thread!r} is busy with the turn that led here. Use another, or fresh=True."
+            )
         return thread
 
-    def check_not_parked(self, thread: Thread, root_id: str) -> None:
-        for parked in {root_of(id) for id in queries.unfinished(self.log, "awaiting_approval", thread.id)} - {root_id}:
-            pending = [found.id for found in approvals.select(self.log, "a.root_id = ? AND status = 'pending'", parked)]
-            remedy = f"Approve or reject {', '.join(pending[:5])}" if pending else "Resume that run"
-            raise Conflict(f"The thread is parked in the run {parked}. {remedy}, or cancel the run.")
+    # The inbox
 
-    def _watch(self) -> None:
-        self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._look, context=Context())
+    def _watch_inbox(self) -> None:
+        self._inbox_timer = asyncio.get_running_loop().call_later(
+            INBOX_SECONDS, self._on_inbox_timer, context=Context()
+        )
 
-    def _look(self) -> None:
-        """Acts on what other processes have asked of the runs here, and decided for them."""
-        self._poll = None
-        if not self.roots:
-            return
-        self._watch()
+    def _on_inbox_timer(self) -> None:
+        self._inbox_timer = None
+        if self.roots:
+            self._watch_inbox()
+            self._read_inbox()
+
+    def _read_inbox(self) -> None:
+        """Hands each message to its run, if that is one of this process's. To get one twice does no harm."""
         with suppress(StoreError):  # A run finds that out for itself, when it next writes.
-            for run_id, by in self.log.query("SELECT run_id, cancelled_by FROM cancels"):
-                if run := self.live.get(run_id):
-                    run.stop(Cancelled.requested(by))
-            for run in self.roots:
-                if run.tree.waiting and approvals.has_unused(self.log, run.id):
-                    for id, (_, answer) in run.tree.waiting.items():
-                        if not answer.done() and (decision := approvals.decision(self.log, id)):
-                            answer.set_result(decision)
+            for message in inbox.for_running_runs(self.log) if self.roots else ():
+                run = self.live.get(message.run_id)
+                if run and message.kind == "cancel":
+                    run.stop(Cancelled.requested(message.value))
+                elif run:
+                    run.tree.waits.wake(message.id)
+
+    # Stopping
 
     def status(self, run_id: str) -> str:
-        """A run that turns out to be abandoned is closed first."""
+        """Any run's status. One that turns out to be abandoned is closed first."""
         self.log.flush()
         status = queries.run(self.log, run_id).status
         if status == "running" and recover_run(self.log, root_of(run_id)):
@@ -244,36 +235,37 @@ class Supervisor:
 
     async def cancel(self, run_id: str, by: str) -> None:
         """Stops a run, whichever process has it, and waits a little for it to close."""
-        log = self.log
         status = self.status(run_id)
-        stopped = status in ("awaiting_approval", "queued") or (
-            status in ("interrupted", "failed") and approvals.select(log, "a.root_id = ? AND open = 1", run_id)
-        )
-        if status != "running" and not stopped:
+        could_be_approved = status in ("interrupted", "failed") and waits.any_open(self.log, run_id)
+        if status not in NON_TERMINAL and not could_be_approved:
             raise Conflict(f"The run {run_id} cannot be cancelled: it is {status}.")
-        with suppress(TimeoutError):
-            async with asyncio.timeout(2 * CLEANUP_SECONDS):
-                while True:
-                    if run := self.live.get(run_id):
-                        run.stop(Cancelled.requested(by))
-                    elif status == "running":
-                        log.write("INSERT INTO cancels VALUES (?, ?) ON CONFLICT DO NOTHING", run_id, by)
-                    elif release := log.locks.attempt(root_of(run_id)):
-                        try:
-                            close_abandoned(log, root_of(run_id))
-                            return close_cancelled(log, root_of(run_id), by, status)
-                        finally:
-                            release()
-                    await asyncio.sleep(0.02)
-                    if (status := self.status(run_id)) not in NON_TERMINAL:
-                        return None
-        return None
+        deadline = asyncio.get_running_loop().time() + 2 * CLEANUP_SECONDS
+        while asyncio.get_running_loop().time() < deadline:
+            if status == "running":
+                inbox.send(self.log, inbox.cancel(run_id, by))
+            elif self._close_if_unowned(run_id, by, status):
+                return
+            await asyncio.sleep(0.02)
+            status = self.status(run_id)
+            if status not in NON_TERMINAL:
+                return
+
+    def _close_if_unowned(self, run_id: str, by: str, status: str) -> bool:
+        root_id = root_of(run_id)
+        release = self.log.locks.attempt(root_id)
+        if release is None:
+            return False
+        try:
+            close_abandoned(self.log, root_id)
+            close_cancelled(self.log, root_id, by, status)
+        finally:
+            release()
+        return True
 
     async def stop_all(self, reason: AxonError) -> None:
-        """Stops every run, as the process is about to end."""
-        # A run that has ignored an earlier stop is not waited for again.
-        runs = [run for run in self.roots if run not in self._stubborn]
-        self._stubborn = set(self.roots)
+        """Stops every run, as the process is about to end. One that has ignored an earlier stop is not waited for."""
+        runs = [run for run in self.roots if run not in self._ignored_stop]
+        self._ignored_stop = set(self.roots)
         for run in runs:
             run.stop(reason)
         self.sync_calls.begin_exit()
@@ -281,6 +273,27 @@ class Supervisor:
             await asyncio.wait([run.done for run in runs], timeout=CLEANUP_SECONDS + 1)
         await self.sync_calls.wait_before_exit()
         self.log.flush()
-        if self._poll and not self.roots:
-            self._poll.cancel()
-            self._poll = None
+        if self._inbox_timer and not self.roots:
+            self._inbox_timer.cancel()
+            self._inbox_timer = None
+
+    def _lose_all(self, failure: StoreError) -> None:
+        for run in list(self.live.values()):
+            run.on_store_error(failure)
+
+
+def _check_can_nest(above: Scope, spec: RunSpec) -> None:
+    parent = above.run
+    if above.has_ended and (parent.tree.is_ending or above.replay):
+        raise asyncio.CancelledError
+    if above.has_ended:
+        raise ConfigError(f"The {parent.kind} {parent.name!r} has ended, so it can start nothing more.")
+    if len(parent.lineage) >= MAX_DEPTH:
+        path = " > ".join(run.name for run in reversed(parent.lineage))
+        raise AxonError(f"Runs nest {MAX_DEPTH} deep at most, so {path} cannot start {spec.name}. Use a loop.")
+
+
+def _with_privacy(spec: RunSpec, thread: Thread, above: Scope | None, launch: LaunchOptions) -> RunSpec:
+    if thread.principal == OPERATOR:
+        return spec
+    return replace(spec, concealed=privacy.is_concealed(spec, thread, above, launch, current_identity.get().sender))

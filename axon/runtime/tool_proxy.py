@@ -10,10 +10,11 @@ from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
 from axon.core.entries import Caller
 from axon.core.errors import ConfigError, ToolError
-from axon.runs.run import Run, RunSpec
+from axon.runs.run import Run
 from axon.runs.scope import current_scope
+from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject, current_project
 
 
 class ToolProxy:
@@ -92,19 +93,20 @@ def for_prompt(tools: Tools, name: str) -> ToolProxy | None:
     return ToolProxy(name, tools.by_global, "prompt") if is_tool else None
 
 
-def prepare_call(project: Project, tool: Tool, given: Mapping[str, Any], thread: str | None = None) -> RunSpec:
+def prepare_call(project: OpenProject, tool: Tool, given: Mapping[str, Any], thread: str | None = None) -> RunSpec:
     """A call from outside any run is a run of its own."""
 
     async def body(run: Run) -> Any:
         earlier = next(iter(run.saved.records), None)
         return await project.gate.call(run.scope, tool, given, run.tree.launch.caller, earlier)
 
-    return RunSpec("tool", tool.id, body, dict(given), thread)
+    return RunSpec(kind="tool", name=tool.id, body=body, args=dict(given), thread=thread)
 
 
 async def _call(tool: Tool, given: Mapping[str, Any], caller: Caller) -> Any:
     scope = current_scope.get()
+    project = current_project()
     if scope is None:
-        project = Project.current()
         return (await drain(project.start(prepare_call(project, tool, given)))).output
-    return await Project.current().on_loop().gate.call(scope, tool, given, "tool" if scope.call_id else caller)
+    project.check_loop()
+    return await project.gate.call(scope, tool, given, "tool" if scope.call_id else caller)

@@ -19,8 +19,8 @@ from axon.runs.patches.tasks import unwrap
 from axon.runs.run import Run
 from axon.runs.stream import Stream
 from axon.runtime.error_log import log_error, report_failure
-from axon.runtime.project import Project
-from axon.runtime.supervisor import origin
+from axon.runtime.open_project import OpenProject
+from axon.runtime.start_context import current_identity
 from axon.server import console, control
 from axon.server.http import sse
 from axon.server.http.auth import Auth
@@ -34,7 +34,7 @@ from axon.server.mcp import http
 from axon.server.routes import chat, openai, project_files
 
 
-def build(project: Project, dev: bool) -> ASGIApp:
+def build(project: OpenProject, dev: bool) -> ASGIApp:
     origins = project.settings.server.cors_origins
     app = App(project, dev)
     if not origins:
@@ -50,7 +50,7 @@ class _Request(Request):
 
 
 class App:
-    def __init__(self, project: Project, dev: bool) -> None:
+    def __init__(self, project: OpenProject, dev: bool) -> None:
         self._project, self._settings = project, project.settings.server
         self._auth = Auth(project, project_files.authenticate(project), dev)
         self._middleware = project_files.middleware(project)
@@ -106,7 +106,7 @@ class App:
         for value in request.path_params.values() if endpoint.path.startswith("/api") else ():
             if value.startswith("/") or "\0" in value or ".." in re.split(r"[/\\]", value):  # It may name a file.
                 raise HTTPException(400, "A path may not lead upwards or out.")
-        origin.set(caller.origin(endpoint, partial(_started, caller)))
+        current_identity.set(caller.identity(endpoint, partial(_started, caller)))
         return await self._pass(endpoint, 0, request)
 
     def _health(self) -> Response:

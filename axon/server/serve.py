@@ -13,9 +13,10 @@ from axon.catalog.imports import load_failure
 from axon.core.errors import ConfigError, Interrupted
 from axon.core.tracebacks import shorten
 from axon.runs.durable.recovery import recover
+from axon.runs.scope import in_user_code
 from axon.runtime.error_log import log_error, report_failure
-from axon.runtime.project import Project
-from axon.runtime.supervisor import Origin, origin
+from axon.runtime.open_project import OpenProject
+from axon.runtime.start_context import Identity, current_identity
 from axon.server import app
 from axon.server.http.sse import SEND_SECONDS, EntryStream
 from axon.server.routes import project_files
@@ -32,13 +33,13 @@ class _Server(uvicorn.Server):
         yield  # The signals are ours: uvicorn's handling knows nothing of runs.
 
 
-async def serve(project: Project, host: str, port: int, dev: bool, ready: Callable[[str], None]) -> None:
+async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Callable[[str], None]) -> None:
     settings = project.settings.server
     in_user_code.set(True)
     with suppress(ValueError, OSError):  # Each stream has a socket to its client, and one to its provider.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard < 0 else min(hard, 65536), hard))
-    project.runs.limit = settings.max_runs
+    project.supervisor.limit = settings.max_runs
     project.log.migrate()
     recover(project.log)
     config = uvicorn.Config(
@@ -53,7 +54,7 @@ async def serve(project: Project, host: str, port: int, dev: bool, ready: Callab
     )
     server, sweep = _Server(config), Housekeeper(project, on_schedule=not dev)
     stop, hurry = on_signals(settings.drain_seconds)
-    origin.set(Origin(on_start=report_failure))
+    current_identity.set(Identity(on_start=report_failure))  # For the plugins.
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         for path, lifespan in project_files.plugins(project).items():
@@ -69,15 +70,17 @@ async def serve(project: Project, host: str, port: int, dev: bool, ready: Callab
         sweeping.cancel()
         server.should_exit = True
         deadline = project.loop.time() + (min(settings.drain_seconds, 1) if dev else settings.drain_seconds)
-        while (project.runs.roots or not serving.done()) and not hurry.is_set() and project.loop.time() < deadline:
+        while (
+            (project.supervisor.roots or not serving.done()) and not hurry.is_set() and project.loop.time() < deadline
+        ):
             await asyncio.sleep(0.02)
         await _close_all(project, server, serving)
 
 
-async def _close_all(project: Project, server: _Server, serving: "asyncio.Task[None]") -> None:
+async def _close_all(project: OpenProject, server: _Server, serving: "asyncio.Task[None]") -> None:
     """The drain is over, so whatever still runs is stopped, and every stream gets a last entry."""
-    project.runs.limit = 0
-    await project.runs.stop_all(Interrupted("The server shut down."))
+    project.supervisor.limit = 0
+    await project.supervisor.stop_all(Interrupted("The server shut down."))
     await asyncio.wait([serving], timeout=0.3)
     for stream in EntryStream.open:
         stream.end()
@@ -88,7 +91,7 @@ async def _close_all(project: Project, server: _Server, serving: "asyncio.Task[N
         task.cancel()
     server.force_exit = True
     await serving
-    project.runs.limit = None  # A plugin may still have work to do as it stops.
+    project.supervisor.limit = None  # A plugin may still have work to do as it stops.
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from axon.core.ids import root_of
 from axon.store import projections
-from axon.store.backends import base
 from axon.store.log import Log
 from axon.store.rows import chain
+from axon.store.schema import TABLES
 
 
 class Verdict(Struct):
@@ -69,10 +69,10 @@ def _check(thread_id: str, rows: Iterator[Any], head: list[Any] | None, is_going
 def _check_views(log: Log) -> Iterator[tuple[str, str]]:
     """Builds the tables that index the log anew, and gives the thread of each row that differs, with the fault."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.executescript(f"{base.TABLES} BEGIN;")
+        db.executescript(f"{TABLES} BEGIN;")
         for entry, position in log.read_all(projections.TYPES):
             projections.update(db.execute, entry, position)
-        for table in ("runs", "approvals"):
+        for table in ("runs", "waits"):
             thread = "thread_id" if table == "runs" else "(SELECT thread_id FROM runs WHERE runs.id = run_id)"
             sql = f"SELECT {thread}, * FROM {table}"
             for row in set(db.execute(sql)) ^ set(log.query(sql)):
@@ -84,7 +84,7 @@ def _check_views(log: Log) -> Iterator[tuple[str, str]]:
 _IDLE = """
 SELECT id FROM threads t WHERE updated_ms < ?1 AND NOT EXISTS (
     SELECT 1 FROM runs r JOIN runs root ON root.id = r.root_id WHERE r.thread_id = t.id
-    AND (root.ended_ms IS NULL OR EXISTS (SELECT 1 FROM approvals a WHERE a.root_id = root.id AND open = 1))
+    AND (root.ended_ms IS NULL OR EXISTS (SELECT 1 FROM waits a WHERE a.root_id = root.id AND open = 1))
 )
 """
 _JOINED = """
@@ -125,7 +125,7 @@ def prune(log: Log, before_ms: int, *, dry_run: bool) -> list[str]:
 
 
 def _remove(log: Log, thread_id: str) -> str:
-    for table in ("approvals", "requests", "lock_holders"):
+    for table in ("waits", "inbox", "requests", "lock_holders"):
         log.write(f"DELETE FROM {table} WHERE run_id IN (SELECT id FROM runs WHERE thread_id = ?)", thread_id)
     for table, column in (("entries", "thread_id"), ("runs", "thread_id"), ("threads", "id")):
         log.write(f"DELETE FROM {table} WHERE {column} = ?", thread_id)

@@ -20,13 +20,13 @@ class DetachedWriter:
     def emit(self, payload: Stored) -> None:
         self._log.append(self, next(self._ids), payload)
 
-    def store(self) -> None:
+    def flush(self) -> None:
         self._log.flush()
         if self._failure:
             raise self._failure
 
-    def publish(self, entry: Entry, position: int, size: int) -> None:
+    def on_stored(self, entry: Entry, position: int, size: int) -> None:
         pass
 
-    def lose(self, error: AxonError) -> None:
+    def on_store_error(self, error: AxonError) -> None:
         self._failure = error

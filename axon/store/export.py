@@ -11,9 +11,9 @@ from axon.core.entries import Time
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.store import audit, projections
-from axon.store.backends.base import check_format
 from axon.store.log import HEADS, SET_HEAD, Log
 from axon.store.rows import chain, read_entry
+from axon.store.schema import check_format
 
 BATCH = 500
 

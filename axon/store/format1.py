@@ -7,6 +7,8 @@ stored text of an entry never changes, since its hash covers it.
 from collections.abc import Callable
 from typing import Any
 
+from axon.store.schema import TABLES_ADDED_IN_2
+
 Data = dict[str, Any]
 
 _ERROR_CODES = {
@@ -96,18 +98,32 @@ _ADDED_FIELDS: dict[str, Callable[[Data], Data]] = {
 }
 
 
+# The rows that the present tables would have, from those of format 1.
+_ENTRIES = "SELECT *, 1 AS format FROM {schema}entries"
+_WAITS = (
+    "SELECT id, 'approval' AS kind, position, run_id, root_id, call_id, expires_ms AS due_ms, status, open,"
+    " decision AS resolution, lasts AS durable FROM approvals"
+)
+_INBOX = (
+    "SELECT id, run_id, root_id, 'decision' AS kind, '' AS value FROM approvals WHERE open = 1 AND status != 'pending'"
+    " UNION ALL SELECT id, id, root_id, 'cancel', substr(reason, 14, length(reason) - 14)"  # "Cancelled by NAME."
+    " FROM cancels JOIN runs ON id = run_id"
+)
+
+MIGRATION = (
+    "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
+    *TABLES_ADDED_IN_2.split(";")[:-1],
+    f"INSERT INTO waits {_WAITS}",
+    f"INSERT INTO inbox {_INBOX}",
+    "DROP TABLE approvals",
+    "DROP TABLE cancels",
+    "DROP TABLE answers",
+)
+
+
 def read_as_present(sql: str, schema: str) -> str:
     """A query for the present tables, made to work on a log that has not been migrated."""
     if not sql.startswith("SELECT"):
         return sql
-    return f"WITH entries AS NOT MATERIALIZED (SELECT *, 1 AS format FROM {schema}.entries) {sql}"
-
-
-MIGRATION = (
-    "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
-    "ALTER TABLE cancels RENAME COLUMN reason TO cancelled_by",
-    "UPDATE cancels SET cancelled_by = substr(cancelled_by, 14, length(cancelled_by) - 14)",  # "Cancelled by NAME."
-    "CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID",
-    "CREATE INDEX lock_holders_by_run ON lock_holders (run_id)",
-    "CREATE TABLE probes (padding TEXT NOT NULL)",
-)
+    tables = {"entries": _ENTRIES.format(schema=f"{schema}."), "waits": _WAITS, "inbox": _INBOX}
+    return f"WITH {', '.join(f'{name} AS NOT MATERIALIZED ({rows})' for name, rows in tables.items())} {sql}"

@@ -16,8 +16,9 @@ from axon.core.ids import new_id, now_ms, root_of
 from axon.core.json import to_json
 from axon.core.secrets.masking import Secrets
 from axon.store import projections
-from axon.store.backends.base import FORMAT, Database
+from axon.store.backends.base import Database
 from axon.store.rows import COLUMNS, chain, read_entry
+from axon.store.schema import FORMAT
 
 PAGE_BYTES = 1 << 20
 LONGEST_NAME = 256
@@ -52,9 +53,9 @@ class Writer(Protocol):
     id: str
     thread: Thread
 
-    def publish(self, entry: Entry, position: int, size: int) -> None: ...
+    def on_stored(self, entry: Entry, position: int, size: int) -> None: ...
 
-    def lose(self, error: AxonError) -> None: ...
+    def on_store_error(self, error: AxonError) -> None: ...
 
 
 _Pending = tuple[Writer, str, str, int, Payload, bytes, str]
@@ -66,6 +67,7 @@ class Log:
     def __init__(self, database: Database, secrets: Secrets) -> None:
         self.database, self.secrets, self.locks, self.sync = database, secrets, database.locks, database.sync
         self.on_lost: Callable[[StoreError], object] = id
+        self.on_message: Callable[[], object] = lambda: None  # Called when this process has added to the inbox.
         self._pending: list[_Pending] = []
         self._failure: StoreError | None = None  # Of the last write that failed, until a probe succeeds.
         self._next_probe = 0.0
@@ -104,7 +106,7 @@ class Log:
         batch, self._pending = self._pending, []
         self.on_lost(failure)
         for writer in {item[0] for item in batch}:
-            writer.lose(failure)
+            writer.on_store_error(failure)
 
     def thread(self, principal: str, name: str | None = None) -> Thread:
         """The principal's thread with that id or name. An unknown name, or none, gives a new one."""
@@ -138,15 +140,17 @@ class Log:
             self._failure = failure
             self._next_probe = time.monotonic() + PROBE_SECONDS
             for writer in {item[0] for item in batch}:
-                writer.lose(failure)
+                writer.on_store_error(failure)
             return
         for (writer, *_, json, _), entry, position in stored:
-            writer.publish(entry, position, len(json))
+            writer.on_stored(entry, position, len(json))
 
     def _commit(self, batch: list[_Pending]) -> Iterable[tuple[_Pending, Entry, int]]:
         database, threads = self.database, {item[0].thread for item in batch}
         positions = None
-        if len(batch) <= QUICK and all(item[0].thread.link and not projections.concern(item[4]) for item in batch):
+        if len(batch) <= QUICK and all(
+            item[0].thread.link and not projections.affects_projections(item[4]) for item in batch
+        ):
             # Most commits are one statement, which fails if another writer has added to one of the threads.
             heads = {thread.id: (thread.seq, thread.link) for thread in threads}
             rows, made = _chained(batch, heads)
@@ -159,7 +163,7 @@ class Log:
                 rows, made = _chained(batch, heads := {row[0]: row[5:] for row in found})
                 positions = database.add_entries(rows)
                 for entry, position in zip(made, positions, strict=True):
-                    if projections.concern(entry.payload):
+                    if projections.affects_projections(entry.payload):
                         projections.update(database.execute, entry, position)
                 for id, thread in named.items():
                     database.execute(

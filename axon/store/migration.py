@@ -4,7 +4,8 @@ import time
 
 from axon.core.errors import StoreError
 from axon.store import format1, projections, rows
-from axon.store.backends.base import FORMAT, Database, Query
+from axon.store.backends.base import Database, Query
+from axon.store.schema import FORMAT
 
 PATIENCE_SECONDS = 5  # Another process may only be reading, and about to end.
 
@@ -27,7 +28,7 @@ def _change_tables(query: Query) -> None:
         query(statement, ())
     starts_of_unended_runs = (
         f"SELECT {rows.COLUMNS} FROM entries WHERE type = 'pathway:start'"
-        " AND root_id IN (SELECT root_id FROM approvals WHERE open = 1) AND run_id = root_id"
+        " AND root_id IN (SELECT root_id FROM waits WHERE open = 1) AND run_id = root_id"
     )
     for row in query(starts_of_unended_runs, ()):
         projections.note_locks(query, rows.read_entry(row))

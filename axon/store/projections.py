@@ -1,84 +1,112 @@
 """Keeps the tables that index the log in step with it, in the transaction that stores each entry."""
 
 from axon.core import entries
-from axon.core.entries import Entry
+from axon.core.entries import Entry, Payload
 from axon.core.ids import root_of
+from axon.store import inbox, ticks
 from axon.store.backends.base import Execute
 
-TYPES = frozenset(
+_PAYLOADS: frozenset[type[Payload]] = frozenset(
     (
-        *("pathway:queued", "pathway:start", "pathway:complete", "pathway:paused", "pathway:abort", "pathway:error"),
-        *("capsule:escalating", "capsule:decision", "capsule:start", "capsule:denied", "capsule:result"),
+        entries.Queued,
+        entries.Start,
+        entries.Complete,
+        entries.Paused,
+        entries.Abort,
+        entries.Error,
+        entries.ApprovalRequested,
+        entries.Decision,
+        entries.CallStart,
+        entries.Denied,
+        entries.CallResult,
+        entries.Question,
+        entries.Answer,
     )
 )
-_PAYLOADS = frozenset(entries.PAYLOADS[name] for name in TYPES)
-_CLOSE = "UPDATE approvals SET open = 0, status = CASE status WHEN 'pending' THEN 'void' ELSE status END"
+TYPES = frozenset(entries.TYPE_NAMES[payload] for payload in _PAYLOADS)
+_CLOSE_WAITS = "UPDATE waits SET open = 0, status = CASE status WHEN 'pending' THEN ? ELSE status END WHERE open = 1"
 
 
-def concern(payload: entries.Payload) -> bool:
+def affects_projections(payload: Payload) -> bool:
     """Whether `update` may have anything to do."""
-    return type(payload) in _PAYLOADS and not (type(payload) is entries.CallResult and payload.attempts)
+    if type(payload) is entries.CallResult:
+        return not payload.attempts
+    return type(payload) in _PAYLOADS
 
 
 def update(execute: Execute, entry: Entry, position: int) -> None:
-    payload, run_id, ms = entry.payload, entry.run_id, entry.time.ms
+    payload = entry.payload
     if isinstance(payload, entries.Start):
-        status = "queued" if entry.type == "pathway:queued" else "running"
-        requeues = bool(payload.launch and payload.launch.queued and payload.resumable)
-        facts = run_id, entry.thread_id, payload.parent_run_id, payload.principal, payload.kind, payload.name
-        execute(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, ?9, ?10)"
-            " ON CONFLICT (id) DO UPDATE SET status = ?7, ended_ms = NULL, requeues = ?10",
-            (*facts, status, ms, root_of(run_id), requeues),
-        )
-        note_locks(execute, entry)
-        if payload.launch and payload.launch.once:
-            execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*payload.launch.once, run_id))
-        if payload.launch and payload.launch.tick:
-            note_tick(execute, payload.launch.tick, run_id)
+        _open_run(execute, entry, payload)
     elif isinstance(payload, entries.End):
-        ended = None if isinstance(payload, entries.Paused) else ms
-        execute("UPDATE runs SET status = ?, ended_ms = ? WHERE id = ?", (payload.status, ended, run_id))
-        if payload.status == "interrupted":
-            execute("UPDATE runs SET status = 'queued', ended_ms = NULL WHERE id = ? AND requeues = 1", (run_id,))
-        execute(
-            "DELETE FROM cancels WHERE run_id = (SELECT id FROM runs WHERE id = ? AND status != 'queued')", (run_id,)
-        )
-        if payload.status == "cancelled" or not payload.cut:
-            execute("DELETE FROM lock_holders WHERE run_id = ?", (run_id,))
-        if payload.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
-            execute("UPDATE approvals SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
-        else:
-            execute(f"{_CLOSE} WHERE run_id = ? AND open = 1 {'AND lasts = 0' * payload.cut}", (run_id,))
+        _close_run(execute, entry, payload)
     elif isinstance(payload, entries.ApprovalRequested) and payload.approval_id:
-        row = (payload.approval_id, position, run_id, root_of(run_id), payload.call_id, payload.expires_ms)
-        execute("INSERT INTO approvals VALUES (?,?,?,?,?,?,'pending',1,NULL,NULL,NULL,?)", (*row, payload.durable))
+        row = payload.approval_id, "approval", payload.call_id, payload.expires_ms, payload.durable
+        _open_wait(execute, entry, position, row)
+    elif isinstance(payload, entries.Question) and payload.waits:
+        _open_wait(execute, entry, position, (entry.id, "question", entry.id, None, False))
     elif isinstance(payload, entries.Decision):
-        decided = ("approved" if payload.approved else "rejected", _text(payload.by), _text(payload.reason), position)
-        execute(
-            "UPDATE approvals SET status = ?, decided_by = ?, reason = ?, decision = ? WHERE id = ?",
-            (*decided, payload.approval_id),
-        )
+        status = "approved" if payload.approved else "rejected"
+        execute("UPDATE waits SET status = ?, resolution = ? WHERE id = ?", (status, position, payload.approval_id))
+        inbox.add(execute, inbox.Message(payload.approval_id, entry.run_id, "decision"))
+    elif isinstance(payload, entries.Answer):
+        _close_waits_of(execute, entry.run_id, payload.ask_id, "void" if payload.selected is None else "answered")
     elif isinstance(payload, entries.CallStart | entries.Denied) or (
         isinstance(payload, entries.CallResult) and not payload.attempts and not payload.cut
     ):
-        execute(f"{_CLOSE} WHERE run_id = ? AND call_id = ? AND open = 1", (run_id, payload.call_id))
+        _close_waits_of(execute, entry.run_id, payload.call_id, "void")
 
 
 def note_locks(execute: Execute, entry: Entry) -> None:
-    """A parked run has no process to hold its locks, so this table remembers them."""
+    """A parked run has no process to hold its locks, so a table remembers them."""
     if entry.type == "pathway:start":
         for name in entry.payload.locks:
             execute("INSERT INTO lock_holders VALUES (?, ?) ON CONFLICT DO NOTHING", (name, entry.run_id))
 
 
-def note_tick(execute: Execute, tick: entries.Tick, run_id: str | None) -> None:
+def _open_run(execute: Execute, entry: Entry, start: entries.Start) -> None:
+    run_id = entry.run_id
+    launch = start.launch
+    status = "queued" if entry.type == "pathway:queued" else "running"
+    requeues = bool(launch and launch.queued and start.resumable)
+    identity = run_id, entry.thread_id, start.parent_run_id, start.principal, start.kind, start.name
     execute(
-        "INSERT INTO ticks VALUES (?1, ?2, ?3, ?4) ON CONFLICT (work, times)"
-        " DO UPDATE SET ms = ?3, run_id = coalesce(?4, ticks.run_id) WHERE ticks.ms < ?3",
-        (tick.work, tick.times, tick.ms, run_id),
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, ?9, ?10)"
+        " ON CONFLICT (id) DO UPDATE SET status = ?7, ended_ms = NULL, requeues = ?10",
+        (*identity, status, entry.time.ms, root_of(run_id), requeues),
+    )
+    note_locks(execute, entry)
+    if launch and launch.idempotency:
+        execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*launch.idempotency, run_id))
+    if launch and launch.tick:
+        ticks.note(execute, launch.tick, run_id)
+
+
+def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
+    run_id = entry.run_id
+    ended_ms = None if isinstance(end, entries.Paused) else entry.time.ms
+    execute("UPDATE runs SET status = ?, ended_ms = ? WHERE id = ?", (end.status, ended_ms, run_id))
+    if end.status == "interrupted":
+        execute("UPDATE runs SET status = 'queued', ended_ms = NULL WHERE id = ? AND requeues = 1", (run_id,))
+    if end.status == "cancelled" or not end.cut:
+        execute("DELETE FROM lock_holders WHERE run_id = ?", (run_id,))
+    if end.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
+        execute("UPDATE waits SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
+    elif end.cut:
+        execute(f"{_CLOSE_WAITS} AND run_id = ? AND durable = 0", ("void", run_id))
+    else:
+        execute(f"{_CLOSE_WAITS} AND run_id = ?", ("void", run_id))
+    inbox.remove_spent(execute, run_id)
+
+
+def _open_wait(execute: Execute, entry: Entry, position: int, row: tuple[str, str, str, int | None, bool]) -> None:
+    execute(
+        "INSERT INTO waits (id, kind, call_id, due_ms, durable, position, run_id, root_id, status, open)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'pending', 1)",
+        (*row, position, entry.run_id, root_of(entry.run_id)),
     )
 
 
-def _text(text: str | None) -> str | None:
-    return text and text.replace("\0", "")  # Postgres cannot hold it.
+def _close_waits_of(execute: Execute, run_id: str, call_id: str, status_if_pending: str) -> None:
+    execute(f"{_CLOSE_WAITS} AND run_id = ? AND call_id = ?", (status_if_pending, run_id, call_id))
+    inbox.remove_spent(execute, run_id)

@@ -49,14 +49,14 @@ class Page(Struct, Generic[T]):
     next_cursor: str | None
 
 
-def select(log: Log, kind: type[T], table: str, condition: str, *values: object) -> list[T]:
+def _select(log: Log, kind: type[T], table: str, condition: str, *values: object) -> list[T]:
     columns = ", ".join(kind.__struct_fields__)  # type: ignore[attr-defined]
     return [kind(*row) for row in log.query(f"SELECT {columns} FROM {table} WHERE {condition}", *values)]
 
 
 def run(log: Log, id: str, principal: str | None = None) -> RunRow:
     """Another principal's run is as unknown as one that never was."""
-    for row in select(log, RunRow, "runs", "id = ?", id):
+    for row in _select(log, RunRow, "runs", "id = ?", id):
         if principal in (None, row.principal):
             return row
     raise NotFound(f"There is no run {clip(id, 80)!r}.")
@@ -89,9 +89,24 @@ def run_ids(log: Log, thread_id: str, most: int | None = None) -> Iterator[str]:
     return (id for (id,) in islice(rows, most))
 
 
+def knows_id(log: Log, id: str) -> bool:
+    """Whether the log has a run or an approval of that id."""
+    return any(log.query("SELECT 1 FROM runs WHERE id = ?1 UNION ALL SELECT 1 FROM waits WHERE id = ?1", root_of(id)))
+
+
+def idempotent_run(log: Log, key_digest: str) -> tuple[str, str] | None:
+    """The run that was started with that Idempotency-Key, and the digest of its request."""
+    return next(iter(log.query("SELECT run_id, digest FROM requests WHERE key = ?", key_digest)), None)
+
+
+def last_scheduled_runs(log: Log, job_digest: str) -> list[RunRow]:
+    """The last run of each schedule that does this job or once did, the newest first."""
+    return _select(log, RunRow, "runs", "id IN (SELECT run_id FROM ticks WHERE work = ?) ORDER BY id DESC", job_digest)
+
+
 def tree(log: Log, id: str) -> list[RunRow]:
     """A run and all below it."""
-    return select(log, RunRow, "runs", "id = ?1 OR (id > ?1 || '.' AND id < ?1 || '/')", id)
+    return _select(log, RunRow, "runs", "id = ?1 OR (id > ?1 || '.' AND id < ?1 || '/')", id)
 
 
 def unfinished(log: Log, status: str, thread_id: str | None) -> list[str]:
@@ -111,7 +126,7 @@ def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
 
 
 def thread(log: Log, id: str) -> ThreadRow | None:
-    return next(iter(select(log, ThreadRow, _THREADS, "id = ?", id)), None)
+    return next(iter(_select(log, ThreadRow, _THREADS, "id = ?", id)), None)
 
 
 def find_thread(log: Log, name: str, asker: str, only: str | None = None) -> ThreadRow:
@@ -128,7 +143,7 @@ def runs(log: Log, limit: int, cursor: str | None = None, **equal: str | None) -
         raise _bad_cursor(cursor)
     condition, values = _matching(equal)
     condition += " AND parent_id IS NULL AND id < ? ORDER BY id DESC LIMIT ?"
-    rows = select(log, RunRow, "runs", condition, *values, cursor or "~", limit + 1)
+    rows = _select(log, RunRow, "runs", condition, *values, cursor or "~", limit + 1)
     return Page(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
 
 
@@ -144,7 +159,7 @@ def threads(
         has_root_run = "EXISTS (SELECT 1 FROM runs WHERE thread_id = threads.id AND parent_id IS NULL)"
         condition += f" AND (name IS NOT NULL OR {has_root_run})"
     condition += " AND (created_ms, id) < (?, ?) ORDER BY created_ms DESC, id DESC LIMIT ?"
-    rows = select(log, ThreadRow, _THREADS, condition, *values, int(ms), id, limit + 1)
+    rows = _select(log, ThreadRow, _THREADS, condition, *values, int(ms), id, limit + 1)
     return Page(rows[:limit], f"{rows[limit - 1].created_ms}:{rows[limit - 1].id}" if len(rows) > limit else None)
 
 

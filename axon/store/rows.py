@@ -9,7 +9,7 @@ import msgspec
 from axon.core.entries import PAYLOADS, Entry, Event, Payload, Time
 from axon.core.errors import StoreError, clip
 from axon.store import format1
-from axon.store.backends.base import FORMAT
+from axon.store.schema import FORMAT
 
 # What `read_entry` takes.
 COLUMNS = "id, type, thread_id, run_id, ms, seq, payload, position, hidden, format"

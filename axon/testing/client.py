@@ -9,7 +9,8 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from axon.core.entries import PAYLOADS, Entry, Event
-from axon.runtime.project import Project
+from axon.runs.scope import in_user_code
+from axon.runtime.open_project import OpenProject
 from axon.server.app import build
 from axon.server.http.auth import operator_token
 
@@ -17,7 +18,7 @@ from axon.server.http.auth import operator_token
 class Client(httpx2.AsyncClient):
     """With the operator's token, unless it is given `headers`. Auth and middleware run, and plugins do not."""
 
-    def __init__(self, project: Project, headers: dict[str, str] | None = None) -> None:
+    def __init__(self, project: OpenProject, headers: dict[str, str] | None = None) -> None:
         app = build(project, dev=False)
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:

@@ -89,7 +89,7 @@ class ProjectCopy(Project):
                 raise
 
         self._fakes = {**self._fakes, tool: faked}  # A fixture runs before the project opens.
-        if Project._open is self:
+        if Project.current is self:
             self.tools.find(tool).body = faked
         return calls
 

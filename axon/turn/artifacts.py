@@ -17,8 +17,8 @@ MOST_LISTED = 1000
 def folder(run: Run, *, keep_empty: bool) -> Iterator[None]:
     """Makes it, and records what it holds at the end."""
     root = Path(run.workspace.artifacts)
-    if objection := run.file_policy.check_write(f"{root}/file"):
-        raise ConfigError(f"Artifacts cannot go in {root}: {objection.rule}. Set artifacts.dir to a writable folder.")
+    if verdict := run.file_policy.check_write(f"{root}/file"):
+        raise ConfigError(f"Artifacts cannot go in {root}: {verdict.rule}. Set artifacts.dir to a writable folder.")
     try:
         root.mkdir(mode=0o777 if keep_empty else 0o700, parents=True, exist_ok=True)
     except OSError as error:

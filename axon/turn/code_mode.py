@@ -154,7 +154,7 @@ class _Step:
                 raise ValidationError(f"{tool.name} takes JSON values, and not bytes. Decode them.")
             given = _plain(tool.parameters.name(args, kwargs))
             record = run.saved.records.get(id)
-            if (record and (record.what, record.args) != (f"call {tool.id}", given)) or (self._finished and not record):
+            if (record and (record.name, record.args) != (f"call {tool.id}", given)) or (self._finished and not record):
                 raise ToolError("Not run: on its resume, this code took another path than before.")
             async with self._of._slots:  # First come, first served, so the calls reach the gate in their order.
                 value = await self._of._call(tool, given, id, self._call_id)

@@ -26,27 +26,29 @@ from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.runs.durable.recovery import recover
-from axon.runs.run import Run, RunSpec
+from axon.runs.run import Run
 from axon.runs.scope import Scope, current_scope
-from axon.runtime.project import Project
+from axon.runs.spec import RunSpec
 from axon.toolbox.mcp.server import offered
+from axon.turn import compaction, system_prompt
 from axon.turn.agent import LoadedAgent
-from axon.turn.context import agents_md, compaction, system_prompt
+from axon.turn.context import agents_md
 from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
 from axon.turn.model_request import ask
 from axon.turn.replies import read_output
+from axon.turn.services import TurnServices
 from axon.turn.tool_calls import ToolCallRunner
 
 if TYPE_CHECKING:
-    from axon.turn.context.memory_stores import FileMemory
+    from axon.turn.memory_stores import FileMemory
 
 REPAIRS = 2
 GUESSES = 4  # At a window that is unknown.
 
 
 class TurnLoop(Struct):
-    project: Project
+    services: TurnServices
     agent: LoadedAgent
     models: list[Model]
     message: UserMessage
@@ -74,27 +76,36 @@ class TurnLoop(Struct):
         args |= {} if self.params == agent.settings.params else {"params": self.params}
         args |= {"site": self.workspace} if agent.settings.workdir or agent.settings.artifacts.dir else {}
         thread, fresh = options.get("thread"), options.get("fresh", False)
-        rules = self.layers, agent.budget
-        return RunSpec("turn", agent.name, self._run, args or None, thread, fresh, *rules, message=self.message)
+        return RunSpec(
+            kind="turn",
+            name=agent.name,
+            body=self._run,
+            args=args or None,
+            thread=thread,
+            fresh=fresh,
+            layers=self.layers,
+            budget=agent.budget,
+            message=self.message,
+        )
 
     def memory_of(self, principal: str) -> "FileMemory | None":
         if not self.remembers:
             return None
-        from axon.turn.context.memory import memory_for
+        from axon.turn.memory import memory_for
 
-        return memory_for(self.project, self.agent, principal)
+        return memory_for(self.services, self.agent, principal)
 
     async def _run(self, run: Run) -> Any:
         async with AsyncExitStack() as cleanup:
             self._settle(run, cleanup)
             toolset = await self._toolset(run)
             history = await self._take_thread(run, toolset)
-            answerer = ToolCallRunner(run, self.project.gate, self.agent.settings, toolset, history, cleanup)
+            answerer = ToolCallRunner(run, self.services.gate, self.agent.settings, toolset, history, cleanup)
             value = await self._loop(run, history, toolset, answerer)
         if store := self.memory_of(run.thread.principal):
-            from axon.turn.context.memory import append
+            from axon.turn.memory import append
 
-            task, result = map(self.project.secrets.redact, (self.message.content, run.text))
+            task, result = map(run.log.secrets.redact, (self.message.content, run.text))
             with run.tree.busy(store):
                 await append(store, task, result, unless_there=run.is_resumed)
         return value
@@ -105,7 +116,7 @@ class TurnLoop(Struct):
         inherited, run.workspace = run.workspace.artifacts, self.workspace
         if before:
             first = run.root.saved.start.launch if run.root.saved.start else None
-            workdir, made = (self.project.moved(path, first) for path in before[:2])
+            workdir, made = (self.services.relocate_path(path, first) for path in before[:2])
             run.workspace = self.workspace._replace(workdir=workdir, artifacts=made)
         if run.is_delegated:
             run.workspace = run.workspace._replace(artifacts=inherited)
@@ -123,7 +134,7 @@ class TurnLoop(Struct):
         if self.prepare_sub_agent:
             from axon.turn import sub_agents
 
-            more.append(sub_agents.tool(self.project, agent, self.prepare_sub_agent))
+            more.append(sub_agents.tool(self.services, agent, self.prepare_sub_agent))
         if agent.servers:
             with run.tree.busy(agent):
                 more += await offered(agent.servers, run.layers, agent.where(("tools",)))
@@ -131,7 +142,11 @@ class TurnLoop(Struct):
 
     async def _loop(self, run: Run, history: History, toolset: Toolset, answerer: ToolCallRunner) -> Any:
         saved = run.saved
-        reply, text, paused = saved.last_reply, saved.said, ""  # A resumed turn goes on from the reply that it has.
+        reply, text, paused = (
+            saved.last_reply,
+            saved.last_message,
+            "",
+        )  # A resumed turn goes on from the reply that it has.
         asked, repairs = saved.replies, max(len(saved.messages) - 1, 0)
         while reply or asked < self.agent.settings.max_turns + repairs:
             if reply is None:
@@ -156,18 +171,18 @@ class TurnLoop(Struct):
     async def _take_thread(self, run: Run, toolset: Toolset) -> History:
         """Waits for the thread's other turns, and adds this turn's message."""
         await self.models[0].engine()
-        run.tree.queued.add(run.scope)
+        run.tree.queued_turns.add(run.scope)
         try:
             while not run.saved.messages and run.tree.is_reserved(run.thread.id):
                 await asyncio.sleep(0.02)
             release = await run.log.locks.acquire(run.thread.id)
         finally:
-            run.tree.queued.discard(run.scope)
+            run.tree.queued_turns.discard(run.scope)
         run.done.add_done_callback(lambda _: release())
         await run.scope.checkpoint()
         recover(run.log, run.thread.id)
-        self.project.runs.check_not_parked(run.thread, run.root.id)
-        history = self.project.histories.load(run.log, run.thread.id)
+        self.services.check_not_parked(run.thread, run.root.id)
+        history = self.services.histories.load(run.log, run.thread.id)
 
         def follow(entry: Entry, position: int, size: int) -> None:
             if position and entry.run_id == run.id:
@@ -181,7 +196,7 @@ class TurnLoop(Struct):
         return history
 
     async def _introduce(self, run: Run, history: History, toolset: Toolset) -> None:
-        inner = Scope(run, run.scope, run.scope.requires, step=f"{run.id}.instructions")
+        inner = Scope(run, run.scope, run.scope.requires, step_id=f"{run.id}.instructions")
         token = current_scope.set(inner)  # No resume could find its way back into a template's tool call.
         try:
             kept, known = self.memory_of(run.thread.principal), history.instructions

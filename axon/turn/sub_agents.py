@@ -9,14 +9,15 @@ from axon.contracts.tool import Contract, Tool
 from axon.core import entries
 from axon.core.errors import AxonError, BudgetExceeded, Cancelled, StoreError, ToolError
 from axon.core.settings import Budget
-from axon.runs.run import Run, RunSpec
+from axon.runs.run import Run
 from axon.runs.scope import current_scope
+from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
-from axon.runtime.project import Project
 from axon.turn.agent import LoadedAgent
+from axon.turn.services import TurnServices
 
 
-def tool(project: Project, caller: LoadedAgent, prepare_turn: Callable[[LoadedAgent, str], RunSpec]) -> Tool:
+def tool(services: TurnServices, caller: LoadedAgent, prepare_turn: Callable[[LoadedAgent, str], RunSpec]) -> Tool:
     limit = Budget(max_seconds=caller.settings.sub_agents_config.timeout)
 
     async def call_agent(agent: str, task: str, context: str = "") -> str:
@@ -29,11 +30,11 @@ def tool(project: Project, caller: LoadedAgent, prepare_turn: Callable[[LoadedAg
             raise ToolError(f"The agent {agent!r} failed: {getattr(end, 'error', end.status)}")
         try:
             spec = prepare_turn(caller.sub_agents[agent], f"{task}\n\nContext:\n{context}" if context.strip() else task)
-            run = project.start(replace(spec, budget=spec.budget.tightened(limit), resumes=id))
+            run = services.start(replace(spec, budget=spec.budget.tightened(limit), resumes=id))
             return (await drain(run)).text
         except AxonError as error:
             shared = isinstance(error, BudgetExceeded) and any(meter.is_out for meter in scope.run.budgets)
-            if shared or isinstance(error, StoreError) or (isinstance(error, Cancelled) and scope.run.tree.ending):
+            if shared or isinstance(error, StoreError) or (isinstance(error, Cancelled) and scope.run.tree.is_ending):
                 raise
             raise ToolError(f"The agent {agent!r} failed: {error}") from None
 

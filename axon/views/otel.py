@@ -42,7 +42,7 @@ def observer(settings: Otel, service: str, cleanup: AsyncExitStack) -> Callable[
         around, since = context.get_current(), now_ms() - 1 if run.is_resumed else 0
 
         def export(_: object) -> None:
-            if not run.tree.lost:
+            if not run.tree.store_error:
                 root = trace(run.log.read_tree(run.id), LONGEST_CONTENT if settings.content else 0)
                 _export(tracer, root, around, since, now_ms(), settings.content)
 

@@ -92,7 +92,7 @@ def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
             why = payload.error.removeprefix(f"{model}: ")
             run.children.append(Span("model", model, entry.id, since, "failed", max(ms - since, 0), note=why))
         elif isinstance(payload, entries.Step):
-            status = "failed" if payload.fault else "cancelled" if payload.cancelled else "succeeded"
+            status = "failed" if payload.exception else "cancelled" if payload.cancelled else "succeeded"
             run.children.append(
                 Span("step", payload.name, entry.id, ms - payload.duration_ms, status, payload.duration_ms)
             )

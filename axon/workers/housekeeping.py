@@ -7,12 +7,10 @@ from time import monotonic
 
 from axon.core.errors import StoreError
 from axon.runs.durable.recovery import recover
-from axon.runtime.approvals import expire
-from axon.runtime.error_log import log_error, report_failure
-from axon.runtime.project import Project
-from axon.runtime.resume import resume_locked
-from axon.runtime.supervisor import Origin, origin
-from axon.store import approvals
+from axon.runtime.approvals import expire, resume_if_due
+from axon.runtime.error_log import log_error
+from axon.runtime.open_project import OpenProject
+from axon.store import inbox
 from axon.workers import schedules
 from axon.workers.queue import Queue
 
@@ -22,7 +20,7 @@ WORKERS_FIRST_MS = 2000  # A server leaves a tick to the workers for this long, 
 
 
 class Housekeeper:
-    def __init__(self, project: Project, queue: Queue | None = None, *, on_schedule: bool = True) -> None:
+    def __init__(self, project: OpenProject, queue: Queue | None = None, *, on_schedule: bool = True) -> None:
         """A worker has a `queue`."""
         self._project, self._queue = project, queue
         checked = schedules.read(project)
@@ -30,7 +28,6 @@ class Housekeeper:
         self._complained: dict[str, float] = {}  # With the time of the next try.
 
     async def run_forever(self) -> None:
-        origin.set(Origin(on_start=report_failure))
         lag = WORKERS_FIRST_MS if self._project.is_shared and not self._queue else 0
         submit = self._queue.submit if self._queue else None
         while True:
@@ -69,9 +66,5 @@ class Housekeeper:
         """Expires approvals, and carries on the runs that have a decision and nobody to act on it."""
         log = self._project.log
         expire(log)
-        for run_id in approvals.due(log):
-            self._try(f"Resuming {run_id}", partial(self._resume, run_id))
-
-    def _resume(self, run_id: str) -> None:
-        if release := self._project.log.locks.attempt(run_id):
-            resume_locked(self._project, run_id, release, force=False, if_decided=True)
+        for run_id in inbox.due_roots(log):
+            self._try(f"Resuming {run_id}", partial(resume_if_due, self._project, run_id))

@@ -2,67 +2,59 @@
 
 import logging
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, cast
 
 from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError, StoreError
-from axon.runs.run import RunSpec
-from axon.runtime.project import Project
+from axon.runs.spec import RunSpec
+from axon.runtime.open_project import OpenProject
+from axon.store import queued_runs
+from axon.store.log import Log
 
 if TYPE_CHECKING:
     from axon.store.backends.postgres import Postgres
 
 TASK = "axon.run"
-# The order of a thread's runs rests on the log, since a job may end before its run does.
-READY = """
-SELECT id FROM runs WHERE ended_ms IS NULL AND status = 'queued' AND NOT EXISTS (
-    SELECT FROM runs other WHERE other.ended_ms IS NULL AND other.thread_id = runs.thread_id
-    AND other.parent_id IS NULL AND (other.id < runs.id OR other.status != 'queued')
-)"""
-_JOBLESS = f"""{READY} AND NOT EXISTS (
-    SELECT FROM procrastinate_jobs job WHERE job.status = 'todo' AND job.args ->> 'run_id' = runs.id
-) ORDER BY id LIMIT 500"""
 
 
 class Queue:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: OpenProject) -> None:
         if not project.is_shared:
             raise ConfigError("The queue needs Postgres. Set AXON_DATABASE_URL to postgresql://USER:PASSWORD@HOST/DB.")
-        self.database: Postgres = project.log.database  # type: ignore[assignment]
         import procrastinate
 
         logging.getLogger("procrastinate").addHandler(logging.NullHandler())
         logging.getLogger("psycopg").addHandler(logging.NullHandler())
-        self._project, self._log = project, project.log
+        self._project = project
         self._app = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
-        if not self._is_made():
+        self._log.migrate()
+        if not queued_runs.has_job_tables(self._log):
             with self._log.locks.blocking("open"):
-                if not self._is_made():
+                if not queued_runs.has_job_tables(self._log):
                     self.database.run_script(self._app.schema_manager.get_schema())
 
-    @classmethod
-    def of(cls, project: Project) -> "Queue":
-        if "queue" not in (known := vars(project.log)):
-            known["queue"] = cls(project)
-        queue: Queue = known["queue"]
-        return queue
+    @property
+    def _log(self) -> Log:
+        return self._project.log
 
-    def _is_made(self) -> bool:
-        return bool(self._log.query("SELECT to_regclass('procrastinate_jobs')::text")[0][0])
+    @property
+    def database(self) -> "Postgres":
+        return cast("Postgres", self._log.database)
 
     def submit(self, spec: RunSpec, launch: LaunchOptions) -> str:
-        self._defer(run_id := self._project.runs.enqueue(spec, launch))
+        self._defer(run_id := self._project.supervisor.enqueue(spec, launch))
         return run_id
 
     def mend(self) -> None:
         """Gives a job to each run that could start and has none, as when its worker has died. A spare does no harm."""
-        for (run_id,) in self._log.query(_JOBLESS):
+        for run_id in queued_runs.ready_without_job(self._log):
             self._defer(run_id, priority=1)
 
     def move_on(self, thread_id: str) -> None:
         """Spares the thread's next run the wait for `mend`."""
         with suppress(StoreError):
-            for (run_id,) in self._log.query(f"{READY} AND thread_id = ?", thread_id):
+            for run_id in queued_runs.ready_in_thread(self._log, thread_id):
                 self._defer(run_id)
 
     def _defer(self, run_id: str, priority: int = 0) -> None:
@@ -70,3 +62,9 @@ class Queue:
 
         with suppress(ConnectorException, StoreError):  # The run is in the log, so `mend` will find it.
             self._app.configure_task(TASK, priority=priority, connection=self.database.connection).defer(run_id=run_id)
+
+
+@lru_cache(maxsize=1)
+def queue_of(project: OpenProject) -> Queue:
+    """The open project's queue, which is made at first use."""
+    return Queue(project)

@@ -14,10 +14,12 @@ from axon.core.ids import now_ms
 from axon.core.json import canonical
 from axon.core.settings import Budget, Schedule, read_duration
 from axon.core.states import NON_TERMINAL
-from axon.runs.run import Run, RunSpec
-from axon.runtime.project import Project
+from axon.runs.run import Run
+from axon.runs.spec import RunSpec
+from axon.runtime.approvals import UNATTENDED
+from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import prepare_script
-from axon.store import projections, queries
+from axon.store import queries, ticks
 from axon.store.log import check_thread_name
 
 Submit = Callable[[RunSpec, LaunchOptions], object]
@@ -26,7 +28,7 @@ _NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 *
 _NICKNAMES |= {"@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}
 
 
-def read(project: Project) -> list["CronJob"]:
+def read(project: OpenProject) -> list["CronJob"]:
     """Raises for one that could never fire."""
     found: list[CronJob] = []
     for number, each in enumerate(project.settings.schedules, 1):
@@ -39,7 +41,7 @@ def read(project: Project) -> list["CronJob"]:
 
 
 class CronJob:
-    def __init__(self, project: Project, settings: Schedule) -> None:
+    def __init__(self, project: OpenProject, settings: Schedule) -> None:
         from cronsim import CronSim, CronSimError
 
         self._project, self.name, self.settings = project, settings.name or settings.script, settings
@@ -79,8 +81,7 @@ class CronJob:
 
     def last_runs(self) -> list[queries.RunRow]:
         """The last of each schedule that does this work or once did, the newest first."""
-        condition = "id IN (SELECT run_id FROM ticks WHERE work = ?) ORDER BY id DESC"
-        return queries.select(self._project.log, queries.RunRow, "runs", condition, self.work)
+        return queries.last_scheduled_runs(self._project.log, self.work)
 
     def fire(self, submit: Submit | None, lag_ms: int = 0) -> None:
         """Of the ticks that are due, only the latest is, and only if it is no older than `catch_up`."""
@@ -89,10 +90,10 @@ class CronJob:
             return
         with log.locks.blocking(f"schedule {self.work}"):
             tick = self._tick(now)
-            done = log.query("SELECT ms FROM ticks WHERE work = ? AND times = ?", tick.work, tick.times)
-            if not done:
-                projections.note_tick(log.database.execute, tick, None)
-            elif (ms := self.due(done[0][0], now)) is not None:
+            done = ticks.last_done_ms(log, tick)
+            if done is None:
+                ticks.note(log.database.execute, tick, None)
+            elif (ms := self.due(done, now)) is not None:
                 self._start(self._tick(ms), submit)
                 log.flush()
                 return  # The next look finds out whether that was stored.
@@ -108,25 +109,28 @@ class CronJob:
 
     def _start(self, tick: Tick, submit: Submit | None) -> None:
         """The tick is stored in one transaction with its run's first entry."""
-        project, runs = self._project, self._project.runs
+        project, runs = self._project, self._project.supervisor
         launch = replace(
             project.launch, schedule=self.name, tick=tick, limits=Budget(max_seconds=self.settings.timeout)
         )
         for last in self.last_runs():
             if runs.status(last.id) in NON_TERMINAL:
-                projections.note_tick(project.log.database.execute, tick, None)
+                ticks.note(project.log.database.execute, tick, None)
                 said = f"Skipped: the last run of the schedule {self.name!r}, {last.id}, has not ended."
                 return self._record(replace(launch, tick=None), AlreadyRunning(said))
         try:
             spec = self._plan()
         except AxonError as error:  # The script has been broken since, which is a failed run like any other.
             return self._record(launch, error)
-        (submit or partial(runs.start, exempt=True))(spec, launch)
+        (submit or self._start_here)(spec, launch)
         return None
 
     def _record(self, launch: LaunchOptions, reason: AxonError) -> None:
         async def nothing(run: Run) -> None:
             pass
 
-        spec = RunSpec("script", self.settings.script, nothing, self.settings.args, resumable=False)
-        self._project.runs.start(spec, launch, exempt=True).stop(reason)
+        spec = RunSpec(kind="script", name=self.settings.script, body=nothing, args=self.settings.args, resumable=False)
+        self._start_here(spec, launch).stop(reason)
+
+    def _start_here(self, spec: RunSpec, launch: LaunchOptions) -> Run:
+        return self._project.start(spec, replace(UNATTENDED, launch=launch))

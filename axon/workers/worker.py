@@ -12,16 +12,17 @@ from procrastinate.exceptions import ConnectorException
 
 from axon.core.errors import AxonError, Interrupted, StoreError
 from axon.runs.durable.recovery import close_cancelled
-from axon.runs.run import BaseRun, failure
+from axon.runs.run import BaseRun, error_entry
+from axon.runs.scope import in_user_code
 from axon.runtime import resume
-from axon.runtime.error_log import log_error, report_failure
-from axon.runtime.project import Project
-from axon.runtime.supervisor import Origin, origin
-from axon.store import queries
+from axon.runtime.approvals import UNATTENDED
+from axon.runtime.error_log import log_error
+from axon.runtime.open_project import OpenProject
+from axon.store import inbox, queries, queued_runs
 from axon.store.backends.postgres import SHARED_SETTINGS
 from axon.store.detached_writer import DetachedWriter
 from axon.workers.housekeeping import SWEEP_SECONDS, Housekeeper
-from axon.workers.queue import READY, TASK, Queue
+from axon.workers.queue import TASK, queue_of
 
 HEARTBEAT_SECONDS = 2
 STALLED_SECONDS = 10
@@ -29,8 +30,8 @@ MOST_INTERRUPTIONS = 20  # A run that kills its worker must not go on to kill th
 
 
 class Worker:
-    def __init__(self, project: Project, concurrency: int) -> None:
-        self._project, self._queue, self._concurrency = project, Queue.of(project), concurrency
+    def __init__(self, project: OpenProject, concurrency: int) -> None:
+        self._project, self._queue, self._concurrency = project, queue_of(project), concurrency
         project.log.migrate()
         self._room = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
         self._sweep = Housekeeper(project, self._queue)
@@ -48,9 +49,9 @@ class Worker:
         for task in tasks:
             task.cancel()
         deadline = project.loop.time() + project.settings.worker.drain_seconds
-        while project.runs.roots and not hurry.is_set() and project.loop.time() < deadline:
+        while project.supervisor.roots and not hurry.is_set() and project.loop.time() < deadline:
             await asyncio.sleep(0.02)
-        await project.runs.stop_all(Interrupted("The worker shut down."))
+        await project.supervisor.stop_all(Interrupted("The worker shut down."))
         for task in (await asyncio.wait(tasks, timeout=5))[0]:
             if not task.cancelled():
                 task.result()
@@ -105,19 +106,17 @@ class Worker:
 
     def _begin(self, run_id: str) -> BaseRun | None:
         project, log = self._project, self._project.log
-        origin.set(Origin(on_start=report_failure))
         if not (release := log.locks.attempt(run_id)):
             return None
         try:
-            if not log.query(f"{READY} AND id = ?", run_id):
+            if not queued_runs.is_ready(log, run_id):
                 return release()
-            for (by,) in log.query("SELECT cancelled_by FROM cancels WHERE run_id = ?", run_id):
-                close_cancelled(log, run_id, by)  # Its last worker never saw the cancel.
+            if cancel := inbox.get(log, run_id):
+                close_cancelled(log, run_id, by=cancel.value)  # Its last worker never saw the cancel.
                 return release()
-            sql = "SELECT count(*) FROM entries WHERE root_id = ?1 AND run_id = ?1 AND type = 'pathway:abort'"
-            if log.query(sql, run_id)[0][0] >= MOST_INTERRUPTIONS:
+            if queued_runs.interruptions(log, run_id) >= MOST_INTERRUPTIONS:
                 raise AxonError(f"It was interrupted {MOST_INTERRUPTIONS} times. To try again: axon resume {run_id}")
-            return resume.resume_locked(project, run_id, release, force=False, keep_lock=True)
+            return resume.resume_locked(project, run_id, release, resume.ResumeOptions(context=UNATTENDED))
         except AxonError as error:
             try:
                 if not isinstance(error, StoreError):
@@ -135,7 +134,7 @@ class Worker:
         )
         assert saved.start
         writer.emit(saved.start)
-        writer.emit(failure(error, saved.usage, saved.duration_ms, cut=True))
+        writer.emit(error_entry(error, saved.usage, saved.duration_ms, cut=True))
         writer.flush()
         log_error(f"Starting {run_id}", error)
 

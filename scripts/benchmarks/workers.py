@@ -15,13 +15,13 @@ RUNS = 600
 SUBMIT = """
 import asyncio, sys, axon
 from axon.runtime.request import prepare_turn
-from axon.workers.queue import Queue
+from axon.workers.queue import queue_of, Queue
 
 async def main():
     async with axon.Project(sys.argv[1]) as project:
         for _ in range(int(sys.argv[2])):
             turn = prepare_turn(project, "calls=0 chunks=20 pace=50 tag=w", None, {})
-            Queue.of(project).submit(turn.plan(), project.setup)
+            queue_of(project).submit(turn.plan(), project.setup)
 
 asyncio.run(main())
 """

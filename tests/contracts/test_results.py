@@ -125,7 +125,7 @@ def test_code_gets_the_same_value_before_and_after_a_resume(project, model):
     """)
     model.replies(call("run_code", code="await send(await get())"), "Done.")
     project.axon("run", "-p", "Go", code=5)
-    [(approval,)] = project.sql("SELECT id FROM approvals")
+    [(approval,)] = project.sql("SELECT id FROM waits")
     project.axon("approve", approval)
     assert model.said("tool") == ['{"x":"Infinity"}']
 

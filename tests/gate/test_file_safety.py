@@ -67,7 +67,7 @@ def after(change, reply):
 
 def park(project):
     project.axon("run", "-p", "Go", code=5)
-    [(approval,)] = project.sql("SELECT id FROM approvals")
+    [(approval,)] = project.sql("SELECT id FROM waits")
     return approval
 
 

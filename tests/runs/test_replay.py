@@ -161,7 +161,7 @@ async def to_the_end(project, tree, world):
         except (axon.Cancelled, axon.ApprovalRequired):
             pass
         ((run_id,),) = project.sql("SELECT max(id) FROM runs WHERE parent_id IS NULL")
-        pending = project.sql("SELECT id FROM approvals WHERE status = 'pending'")
+        pending = project.sql("SELECT id FROM waits WHERE status = 'pending'")
     raise AssertionError("it never came to an end")
 
 

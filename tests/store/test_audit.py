@@ -118,7 +118,7 @@ def test_a_full_disk_is_a_clear_error_and_no_effect_runs_unrecorded(project):
 @pytest.mark.parametrize(
     "statement",
     [
-        "UPDATE approvals SET status = 'approved'",
+        "UPDATE waits SET status = 'approved'",
         "UPDATE runs SET name = 'other'",
         "UPDATE threads SET principal = 'x'",
     ],

@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from axon.store.backends.base import FORMAT
+from axon.store.schema import FORMAT
 from tests.support.server import bearer
 
 pytestmark = pytest.mark.stores

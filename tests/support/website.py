@@ -6,7 +6,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-
 PAGE = f"<script>{'x' * 100_000}</script><style>p{{}}</style><h1>Blå</h1><p>See <a href='/more'>more</a>.</p>"
 FORM = '<meta charset="windows-1251"><body><form><h1>Привет</h1></form>'
 

@@ -9,7 +9,6 @@ from axon.policy.rules import Layer
 from tests.support.provider import call
 
 
-
 async def test_loopback_is_refused_by_default_however_it_is_spelt(project, site):
     async with project.open():
         for host in ("127.0.0.1", "localhost", "127.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]", "a@127.0.0.1"):

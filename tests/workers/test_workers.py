@@ -164,12 +164,12 @@ def test_a_cancel_outlasts_the_worker_that_never_saw_it(project):
     holds(project, frozen)
     frozen.send_signal(signal.SIGSTOP)
     asking = project.spawn("cancel", run_id)
-    wait_until(lambda: project.sql("SELECT 1 FROM cancels"))
+    wait_until(lambda: project.sql("SELECT 1 FROM inbox"))
     asking.kill(), frozen.kill()
     project.write("go", "")
     project.worker()
     reaches(project, run_id, "cancelled")
-    assert ledger(project) == ["one"] and project.sql("SELECT 1 FROM cancels") == []
+    assert ledger(project) == ["one"] and project.sql("SELECT 1 FROM inbox") == []
 
 
 def test_any_server_streams_approves_and_cancels(project, model):

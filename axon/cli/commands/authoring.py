@@ -14,7 +14,7 @@ from typing import get_args
 
 from axon.catalog import agents
 from axon.catalog.config import read_settings, require_project, user_folder
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
 from axon.cli.terminal.host import user
 from axon.cli.terminal.results import Answer, answer, table
 from axon.contracts.tool import Lifecycle, Tool

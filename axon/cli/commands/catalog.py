@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
 from axon.cli.parsing.script_flags import flag
 from axon.cli.terminal.results import Answer, answer, table
 from axon.core.errors import ConfigError, StoreError
@@ -17,7 +17,7 @@ from axon.core.terminal import one_line
 from axon.devtools import inventory
 from axon.devtools import search as discover
 from axon.devtools.inventory import Item
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.turn.context.signatures import spell
 
 _NO_GUIDE = """\
@@ -47,7 +47,7 @@ async def _execute(options: Namespace) -> Answer:
         return _diagnosis(Diagnosis(False, [Finding("fault", "settings", str(error))], {"project": str(project.root)}))
 
 
-async def _list(project: Project, options: Namespace) -> Answer:
+async def _list(project: OpenProject, options: Namespace) -> Answer:
     text = " ".join([*options.words, options.search or ""])
     found = discover.search(project, text, options.kind, options.effect, options.offered_to, options.limit)
     found.items = [item.brief() for item in found.items]
@@ -68,13 +68,13 @@ def _about(item: Item) -> str:
     return one_line(str(item.reason) if item.state == "broken" else item.description)
 
 
-async def _agents(project: Project, options: Namespace) -> Answer:
+async def _agents(project: OpenProject, options: Namespace) -> Answer:
     items = [item for item in inventory.items(project, "agent") if item.state != "shadowed"]
     rows = [[item.name, (item.contract or {}).get("model") or "", _about(item)] for item in items]
     return items, table([["AGENT", "MODEL", ""], *rows]) if rows else ["No agents. Make one: axon new agent NAME"], 0
 
 
-async def _inspect(project: Project, options: Namespace) -> Answer:
+async def _inspect(project: OpenProject, options: Namespace) -> Answer:
     item = await discover.inspect(project, options.name, options.kind)
     lines = [f"{item.kind} {item.name}", *(["", item.description] if item.description else []), ""]
     lines += table([[f"  {key}", one_line(text)] for key, text in _facts(item) if text])
@@ -109,7 +109,7 @@ def _set_only(data: Any) -> Any:
     return {key: value for key, inner in data.items() if (value := _set_only(inner))}
 
 
-async def _explain(project: Project, options: Namespace) -> Answer:
+async def _explain(project: OpenProject, options: Namespace) -> Answer:
     found = await discover.explain(project, options.name, options.kind, options.offered_to)
     lines = []
     for item in found:
@@ -119,7 +119,7 @@ async def _explain(project: Project, options: Namespace) -> Answer:
     return found, lines, int(not any(item.is_usable for item in found))
 
 
-async def _guide(project: Project, options: Namespace) -> Answer:
+async def _guide(project: OpenProject, options: Namespace) -> Answer:
     found = await discover.guide(project, options.purpose)
     rows = [
         [
@@ -135,7 +135,7 @@ async def _guide(project: Project, options: Namespace) -> Answer:
     return found, table([["FOR", "RUN", "EFFECT", "STATE", ""], *rows], cut=True) if rows else [_NO_GUIDE], 0
 
 
-async def _doctor(project: Project, options: Namespace) -> Answer:
+async def _doctor(project: OpenProject, options: Namespace) -> Answer:
     from axon.server.routes.project_files import diagnose
 
     return _diagnosis(await diagnose(project))

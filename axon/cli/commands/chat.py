@@ -15,8 +15,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.shortcuts import CompleteStyle
 from rich.console import Console
 
-from axon.cli.commands.run import set_up
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
+from axon.cli.commands.run import read_launch
 from axon.cli.parsing import script_flags
 from axon.cli.terminal import signals
 from axon.cli.terminal.chat_view import View
@@ -26,16 +26,16 @@ from axon.cli.terminal.progress import spent
 from axon.contracts.validator import ValidationError
 from axon.core.entries import End, Usage
 from axon.core.errors import AxonError, Cancelled, ConfigError, Interrupted, suggest
-from axon.core.ids import lineage, root_of
+from axon.core.ids import OPERATOR, lineage, root_of
 from axon.core.json import as_text, to_jsonable
 from axon.runs.run import BaseRun
-from axon.runtime.project import Project
-from axon.runtime.resume import resume
+from axon.runtime.open_project import OpenProject
+from axon.runtime.resume import ResumeOptions, resume
+from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
 from axon.runtime.start_turn import models_of, prepare_turn
-from axon.runtime.supervisor import OPERATOR, Origin, origin
 from axon.store import queries
-from axon.store.backends.sqlite import make_private
+from axon.store.state_folder import make_private
 
 RECALLED_ENTRIES = 60
 COMMANDS = {
@@ -68,13 +68,13 @@ async def _execute(options: Namespace, output: Output) -> int:
 
 
 class Chat:
-    def __init__(self, project: Project, options: Namespace, cwd: Path) -> None:
+    def __init__(self, project: OpenProject, options: Namespace, cwd: Path) -> None:
         self._project, self._agent, self._cwd = project, options.agent, cwd
         self._view = View(Console(file=sys.stdout, highlight=False, emoji=False, markup=False))
         host = TerminalHost(stdin_is_free=True, in_chat=True)
         host.aside = self._view.aside
-        origin.set(Origin(host=host, echo=self._view.echo))
-        set_up(project, options, cwd)
+        self._host = host
+        self._launch = read_launch(project, options, cwd)
         self._enter(options.thread)
         self._code: int | None = None
 
@@ -102,10 +102,12 @@ class Chat:
     def _enter(self, name: str | None) -> None:
         self._thread = self._project.log.thread(OPERATOR, name)
         self._view.thread_id = self._thread.id
-        origin.set(replace(origin.get(), thread=self._thread))
+
+    def _context(self) -> StartContext:
+        return StartContext(launch=self._launch, thread=self._thread, host=self._host, echo=self._view.echo)
 
     def _model_name(self, chosen: str | None = None) -> str:
-        launch = self._project.current_launch()
+        launch = self._launch
         return models_of(self._project, self._project.agents.get(self._agent, launch), chosen or launch.model)[0].name
 
     async def _recall(self) -> None:
@@ -117,7 +119,7 @@ class Chat:
             view.said(entry.payload.content) if entry.type == "user:message" else view.add(entry)
         for parked in {root_of(id) for id in queries.unfinished(log, "awaiting_approval", row.id)}:
             try:
-                await self._follow(resume(self._project, parked))
+                await self._follow(resume(self._project, parked, ResumeOptions(context=self._context())))
             except AxonError as error:
                 self._complain(error)
 
@@ -126,14 +128,14 @@ class Chat:
         argument, view = "".join(rest).strip(), self._view
         if not command.startswith("/") or "/" in command[1:]:  # A path is no command.
             message = line[1:] if line.startswith("//") else line
-            turn = prepare_turn(self._project, message, None, {"agent": self._agent})
-            await self._follow(self._project.start(turn.spec()))
+            turn = prepare_turn(self._project, message, None, {"agent": self._agent}, self._launch)
+            await self._follow(self._project.start(turn.spec(), self._context()))
         elif command == "/script":
             await self._script(argument)
         elif command == "/model":
             name = self._model_name(argument)
             if argument:
-                origin.set(replace(origin.get(), launch=replace(self._project.current_launch(), model=argument)))
+                self._launch = replace(self._launch, model=argument)
             view.note(f"The model is {name}.")
         elif command == "/cost":
             view.note(f"This thread: {spent(self._usage())}.")
@@ -163,7 +165,9 @@ class Chat:
             parameters.validate(values, script_flags.flag)
         except ValueError as error:
             raise ConfigError(f"/script: {error}.") from None
-        run = await self._follow(self._project.start(prepare_script(self._project, name, values, None)))
+        run = await self._follow(
+            self._project.start(prepare_script(self._project, name, values, None), self._context())
+        )
         if run.value is not None and run.value != run.text:
             self._view.result(self._project.secrets.redact(as_text(to_jsonable(run.value))))
         return None
@@ -195,7 +199,7 @@ class Chat:
 
 
 class _History(FileHistory):
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: OpenProject) -> None:
         make_private(project.state)
         (path := project.state / "chat-history").touch(0o600)
         super().__init__(path)
@@ -205,7 +209,7 @@ class _History(FileHistory):
         super().store_string(self._hide(string))
 
 
-def _session(project: Project) -> PromptSession[str]:
+def _session(project: OpenProject) -> PromptSession[str]:
     keys = KeyBindings()
 
     @keys.add("enter")

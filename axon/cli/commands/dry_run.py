@@ -2,26 +2,28 @@
 
 from argparse import Namespace
 
-from axon.core.entries import UserMessage
+from axon.core.entries import LaunchOptions, UserMessage
 from axon.core.errors import ConfigError
+from axon.core.ids import OPERATOR
 from axon.core.settings import Params
 from axon.engines.providers import split_name
 from axon.policy.files import FilePolicy
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.runtime.start_turn import build
-from axon.runtime.supervisor import OPERATOR
+from axon.turn import system_prompt
 from axon.turn.agent import LoadedAgent
-from axon.turn.context import system_prompt
 
 
-async def preview(project: Project, agent: LoadedAgent, text: str, options: Namespace) -> str:
-    launch, settings = project.current_launch(), agent.settings
+async def preview(
+    project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, text: str, options: Namespace
+) -> str:
+    settings = agent.settings
     if not (model := launch.model or settings.model):
         raise ConfigError('No model is set. Add model = "PROVIDER/MODEL" to the settings, or pass --model.')
     split_name(model)
     turn = build(project, agent, launch, [], UserMessage(text), None, {"skill": options.skill})
     file_policy, window = (
-        FilePolicy(project.paths, turn.workspace, project.stack(turn.layers)),
+        FilePolicy(project.paths, turn.workspace, project.with_project_policy(turn.layers)),
         settings.context_window or 0,
     )
     system = await system_prompt.instructions(

@@ -5,16 +5,16 @@ from argparse import Namespace
 from msgspec import Struct
 from msgspec.structs import replace
 
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
 from axon.cli.terminal.results import Answer, answer
 from axon.core.entries import UserMessage
 from axon.core.errors import AxonError, ConfigError
 from axon.core.settings import Agent
 from axon.runs.stream import drain
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.runtime.start_turn import build, models_of
+from axon.turn import memory
 from axon.turn.agent import LoadedAgent
-from axon.turn.context import memory
 
 _BRIEF = (
     "These are an agent's past tasks and results. Report briefly: the patterns that you see, the work that it "
@@ -56,11 +56,11 @@ async def _collect(options: Namespace) -> Answer:
     return outcomes, lines or ["No agent has a memory."], code
 
 
-async def _one(project: Project, agent: LoadedAgent, options: Namespace) -> Outcome:
+async def _one(project: OpenProject, agent: LoadedAgent, options: Namespace) -> Outcome:
     """Each principal's memory is trimmed. Only the operator's is sent to the model."""
     outcome, settings = Outcome(agent.name), agent.settings
     keep = settings.memory.last_n or settings.memory.max_entries
-    for number, store in enumerate(memory.slates(project, agent)):
+    for number, store in enumerate(memory.slates(project.turn_services, agent)):
         _, entries = await memory.read(store)
         if entries and number == 0:
             models = models_of(project, agent, options.model)

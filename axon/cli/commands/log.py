@@ -5,22 +5,21 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
 from axon.cli.terminal.host import user
 from axon.cli.terminal.progress import spent
 from axon.cli.terminal.results import Answer, answer, table
 from axon.contracts.validator import ValidationError, Validator
 from axon.core.errors import ConfigError, clip
-from axon.core.ids import now_ms, root_of
+from axon.core.ids import OPERATOR, now_ms, root_of
 from axon.core.json import as_text
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Duration, read_duration
 from axon.core.terminal import escape_invisible, one_line
 from axon.runs.durable.recovery import recover
 from axon.runtime.approvals import expire
-from axon.runtime.project import Project
-from axon.runtime.supervisor import OPERATOR
-from axon.store import approvals, audit, queries
+from axon.runtime.open_project import OpenProject
+from axon.store import approvals, audit, inbox, queries
 from axon.store.backends.connect import open_existing
 from axon.store.log import Log
 from axon.views.trace import Span, trace
@@ -38,7 +37,7 @@ async def _execute(options: Namespace) -> Answer:
             recover(project.log)
             expire(project.log)
         if options.command == "cancel":
-            await project.runs.cancel(options.run, user())
+            await project.supervisor.cancel(options.run, user())
         return _COMMANDS[options.command](project, options)
 
 
@@ -46,7 +45,7 @@ def _writes(options: Namespace) -> bool:
     return options.command == "cancel" or (options.command == "prune" and not options.dry_run)
 
 
-def _approvals(project: Project, options: Namespace) -> Answer:
+def _approvals(project: OpenProject, options: Namespace) -> Answer:
     found = approvals.page(project.log, None if options.all else "pending", 1 << 60).items
     lines = []
     for each in found:
@@ -59,19 +58,19 @@ def _approvals(project: Project, options: Namespace) -> Answer:
         lines += [f"    {escape_invisible(line.expandtabs(4))}" for line in (each.diff or "").split("\n")[2:]]
         lines += [f"  {each.layer}: {each.rule}"]
         lines += [f"  {run.kind} {run.name} of {run.principal}, {_when(each.created_ms)}, {run.id}", ""]
-    if due := approvals.due(project.log):
+    if due := inbox.due_roots(project.log):
         lines.append(f"Decided, but not yet carried on: {', '.join(due)}. Run `axon resume --due`.")
     return found, lines or ["Nothing waits for approval."], 0
 
 
-def _runs(project: Project, options: Namespace) -> Answer:
+def _runs(project: OpenProject, options: Namespace) -> Answer:
     thread = queries.find_thread(project.log, options.thread, OPERATOR).id if options.thread else None
     rows = queries.runs(project.log, max(options.limit, 1), status=options.status, thread_id=thread).items
     cells = [[row.id, _when(row.started_ms), row.status, f"{row.kind} {row.name}", row.principal] for row in rows]
     return rows, table([["RUN", "STARTED", "STATUS", "WHAT", "BY"], *cells]) if rows else ["No runs."], 0
 
 
-def _trace(project: Project, options: Namespace) -> Answer:
+def _trace(project: OpenProject, options: Namespace) -> Answer:
     root = trace(project.log.read_tree(queries.run(project.log, options.run).id))
     return root, table(list(_rows(root, "", ""))), 0
 
@@ -87,7 +86,7 @@ def _rows(span: Span, lead: str, below: str) -> Iterator[list[str]]:
         yield from _rows(child, below + ("└─ " if last else "├─ "), below + ("   " if last else "│  "))
 
 
-def _cancel(project: Project, options: Namespace) -> Answer:
+def _cancel(project: OpenProject, options: Namespace) -> Answer:
     row = queries.run(project.log, options.run)
     if row.status == "running":
         return row, [f"The run {row.id} has been told to stop, and has not yet: its code is still working."], 1
@@ -109,7 +108,7 @@ async def _verify(options: Namespace) -> Answer:
     return {"ok": not faults, "threads": verdicts}, [*table(rows), *faults, ending], int(bool(faults))
 
 
-def _prune(project: Project, options: Namespace) -> Answer:
+def _prune(project: OpenProject, options: Namespace) -> Answer:
     try:
         seconds = read_duration(Validator(Duration).convert(options.older_than))
     except ValidationError:
@@ -122,7 +121,7 @@ def _when(ms: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(ms / 1000))
 
 
-_COMMANDS: dict[str, Callable[[Project, Namespace], Answer]] = {
+_COMMANDS: dict[str, Callable[[OpenProject, Namespace], Answer]] = {
     "approvals": _approvals,
     "runs": _runs,
     "trace": _trace,

@@ -13,6 +13,7 @@ from pathlib import Path
 from axon.catalog.config import require_project
 from axon.cli.terminal.output import Output
 from axon.core.errors import AxonError
+from axon.runs.scope import in_user_code
 from axon.runtime.project import Project
 
 

@@ -7,10 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from axon.catalog.config import no_project
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
 from axon.cli.parsing.parser import UsageError
 from axon.cli.terminal import signals
 from axon.cli.terminal.output import Output
@@ -20,10 +18,11 @@ from axon.core.entries import LaunchOptions
 from axon.core.errors import AxonError, Cancelled, ConfigError, Rejected
 from axon.core.json import as_text
 from axon.core.settings import Budget
-from axon.runs.run import BaseRun, RunSpec
-from axon.runtime.project import Project
+from axon.runs.run import BaseRun
+from axon.runs.spec import RunSpec
+from axon.runtime.open_project import OpenProject, current_project
+from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
-from axon.runtime.supervisor import Origin, origin
 from axon.runtime.tool_proxy import prepare_call
 from axon.views.summary import Report
 
@@ -50,58 +49,77 @@ async def _execute(options: Namespace, output: Output) -> int:
     project.owns_process = True
     async with project:
         output.redact = project.secrets.redact
-        origin.set(Origin(echo=output.echo))
+        if options.command in ("approve", "reject"):
+            return await _decide(project, options, output)
+        if options.command == "resume":
+            return await _resume(project, options, output)
         if options.command == "run" and options.script is None:
             return await _turn(project, options, cwd, output)
-        if options.command in ("run", "call"):
-            spec = await _plan(project, options, cwd)
-            is_free = (
-                options.command == "call" or not options.interactive or not project.scripts.get(spec.name).reads_input
-            )
-            _attend(options, output, is_free)
-            return await _start(project, spec, options, output)
-        _attend(options, output, True)
-        from axon.cli.terminal.host import user
-        from axon.runtime import approvals as decisions
-        from axon.runtime import resume
-        from axon.store import approvals
-
-        if options.command != "resume":
-            approved, by = options.command == "approve", options.by or user()
-            run = await decisions.decide(project, options.approvals, approved, by, options.reason, options.force)
-            code = await _follow(run, output)
-            return 0 if not approved and isinstance(run.error, Rejected) else code  # That is what was asked for.
-        decisions.expire(project.log)
-        code = 0
-        for run_id in approvals.due(project.log) if options.due else [options.run]:
-            try:
-                run = resume.resume(project, run_id, force=options.force, limits=_limits(options))
-            except AxonError as error:
-                code = output.fail(error)
-                continue
-            code = await _follow(run, output) or code
-            if isinstance(run.error, Cancelled):
-                break
-        return code
+        spec, launch = await _plan(project, options, cwd)
+        reads_input = options.command == "run" and options.interactive and project.scripts.get(spec.name).reads_input
+        context = _context(options, output, launch, stdin_is_free=not reads_input)
+        return await _start(project, spec, context, options, output)
 
 
-def _attend(options: Namespace, output: Output, stdin_is_free: bool) -> None:
+async def _decide(project: OpenProject, options: Namespace, output: Output) -> int:
+    from axon.cli.terminal.host import user
+    from axon.runtime.approvals import decide
+
+    approved = options.command == "approve"
+    context = _context(options, output, None, stdin_is_free=True)
+    by = options.by or user()
+    run = await decide(
+        project,
+        options.approvals,
+        approved=approved,
+        by=by,
+        reason=options.reason,
+        force=options.force,
+        context=context,
+    )
+    code = await _follow(run, output)
+    return 0 if not approved and isinstance(run.error, Rejected) else code  # That is what was asked for.
+
+
+async def _resume(project: OpenProject, options: Namespace, output: Output) -> int:
+    from axon.runtime.approvals import expire
+    from axon.runtime.resume import ResumeOptions, resume
+    from axon.store import inbox
+
+    context = _context(options, output, None, stdin_is_free=True)
+    how = ResumeOptions(force=options.force, limits=_limits(options), context=context)
+    expire(project.log)
+    code = 0
+    for run_id in inbox.due_roots(project.log) if options.due else [options.run]:
+        try:
+            run = resume(project, run_id, how)
+        except AxonError as error:
+            code = output.fail(error)
+            continue
+        code = await _follow(run, output) or code
+        if isinstance(run.error, Cancelled):
+            break
+    return code
+
+
+def _context(options: Namespace, output: Output, launch: LaunchOptions | None, *, stdin_is_free: bool) -> StartContext:
+    host = None
     if options.interactive:
         from axon.cli.terminal.host import TerminalHost
 
         host = TerminalHost(stdin_is_free=stdin_is_free)
         host.aside = output.aside
-        origin.set(replace(origin.get(), host=host))
+    return StartContext(launch=launch, host=host, echo=output.echo)
 
 
-async def _start(project: Project, spec: RunSpec, options: Namespace, output: Output) -> int:
+async def _start(project: OpenProject, spec: RunSpec, context: StartContext, options: Namespace, output: Output) -> int:
     if not options.queue:
-        return await _follow(project.start(spec), output)
+        return await _follow(project.start(spec, context), output)
     if options.interactive:
         raise ConfigError("A queued run has no terminal to ask on. Drop -i or --queue.")
-    from axon.workers.queue import Queue
+    from axon.workers.queue import queue_of
 
-    run_id = Queue.of(project).submit(spec, project.current_launch())
+    run_id = queue_of(project).submit(spec, context.launch or project.launch)
     first, report = next(project.log.read_tree(run_id)), Report()
     report.add(first)
     output.show(as_text(report.summary() if options.json else first if options.jsonl else run_id))
@@ -109,32 +127,34 @@ async def _start(project: Project, spec: RunSpec, options: Namespace, output: Ou
 
 
 async def _follow(run: BaseRun, output: Output) -> int:
-    Project.current().runs.sync_calls.exits_on_cancel = True
+    current_project().supervisor.sync_calls.exits_on_cancel = True
     output.watch(run)
     signals.watch(run)
     await run.wait()
     return output.finish(run)
 
 
-async def _turn(project: Project, options: Namespace, cwd: Path, output: Output) -> int:
+async def _turn(project: OpenProject, options: Namespace, cwd: Path, output: Output) -> int:
     from axon.cli.terminal.stdin import message
     from axon.runtime.start_turn import prepare_turn
 
-    set_up(project, options, cwd)
-    agent = project.agents.get(options.agent, project.current_launch())
-    _attend(options, output, options.stdin is False)
+    launch = read_launch(project, options, cwd)
+    agent = project.agents.get(options.agent, launch)
+    context = _context(options, output, launch, stdin_is_free=options.stdin is False)
     text = message(options.prompt, options.stdin)
     if options.dry_run:
         from axon.cli.commands.dry_run import preview
 
-        output.show(await preview(project, agent, text, options))
+        output.show(await preview(project, agent, launch, text, options))
         return 0
-    turn = prepare_turn(project, text, None, {"agent": options.agent, "thread": options.thread, "skill": options.skill})
+    turn = prepare_turn(
+        project, text, None, {"agent": options.agent, "thread": options.thread, "skill": options.skill}, launch
+    )
     output.streams = agent.settings.stream
-    return await _start(project, turn.spec(), options, output)
+    return await _start(project, turn.spec(), context, options, output)
 
 
-async def _plan(project: Project, options: Namespace, cwd: Path) -> RunSpec:
+async def _plan(project: OpenProject, options: Namespace, cwd: Path) -> tuple[RunSpec, LaunchOptions]:
     named = (options.tool if options.command == "call" else options.script) or ""
     if not project.exists and named.replace("/", ".").partition(".")[0] not in project.modules.all:
         raise no_project()
@@ -145,8 +165,7 @@ async def _plan(project: Project, options: Namespace, cwd: Path) -> RunSpec:
         if server := project.tools.servers.get(tool.id.partition(".")[0]):
             tool = await server.find(tool.id)
         args = take_arguments(options, f"axon call {options.tool}", tool.parameters.docs[0], tool.parameters, cwd)
-        set_up(project, options, cwd)
-        return prepare_call(project, tool, args, options.thread)
+        return prepare_call(project, tool, args, options.thread), read_launch(project, options, cwd)
     script = project.scripts.get(options.script)
     parameters, description = project.scripts.parameters(script), project.scripts.description(script)
     args = take_arguments(options, f"axon run -s {script.name}", description, parameters, cwd)
@@ -156,8 +175,8 @@ async def _plan(project: Project, options: Namespace, cwd: Path) -> RunSpec:
             "-s runs a script, which takes no AGENT, -p, --stdin, --skill, --user or --dry-run. "
             "Pass it flags of its own."
         )
-    set_up(project, options, cwd, keep_input=(script.durable or options.queue) and script.reads_input)
-    return prepare_script(project, script.name, args, options.thread)
+    launch = read_launch(project, options, cwd, keep_input=(script.durable or options.queue) and script.reads_input)
+    return prepare_script(project, script.name, args, options.thread), launch
 
 
 def take_arguments(
@@ -190,7 +209,7 @@ def take_arguments(
     return values
 
 
-def set_up(project: Project, options: Namespace, cwd: Path, *, keep_input: bool = False) -> None:
+def read_launch(project: OpenProject, options: Namespace, cwd: Path, *, keep_input: bool = False) -> LaunchOptions:
     workdir = (cwd / options.workdir).resolve() if options.workdir else None
     if workdir and not workdir.is_dir():
         raise ConfigError(f"--workdir names {workdir}, which is not a folder.")
@@ -202,9 +221,18 @@ def set_up(project: Project, options: Namespace, cwd: Path, *, keep_input: bool 
     agents = project.launch.agents
     if folder := getattr(options, "agents_dir", None):  # After a script's name, it is parsed only now.
         agents = tuple(dict.fromkeys([str((cwd / os.path.expanduser(folder)).resolve()), *agents]))
-    flags = options.model, options.any_lifecycle, options.exclusive, options.lock, _limits(options), piped
-    launch = LaunchOptions(str(workdir) if workdir else None, *flags, str(cwd), agents, root=project.launch.root)
-    origin.set(replace(origin.get(), launch=launch))
+    return LaunchOptions(
+        workdir=str(workdir) if workdir else None,
+        model=options.model,
+        any_lifecycle=options.any_lifecycle,
+        exclusive=options.exclusive,
+        lock=options.lock,
+        limits=_limits(options),
+        stdin=piped,
+        cwd=str(cwd),
+        agents=agents,
+        root=project.launch.root,
+    )
 
 
 def _limits(options: Namespace) -> Budget:

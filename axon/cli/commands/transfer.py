@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
-from axon.cli.open_project import choose
+from axon.cli.choose_project import choose
 from axon.cli.terminal.results import Answer, answer
 from axon.core.errors import ConfigError, ScriptExit
-from axon.runtime.supervisor import OPERATOR
+from axon.core.ids import OPERATOR
 from axon.store import export as transfer
 from axon.store import queries
 

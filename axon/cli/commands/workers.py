@@ -20,7 +20,7 @@ from axon.core.json import as_text, to_jsonable
 from axon.runtime.project import Project
 from axon.store.queries import RunRow
 from axon.workers import schedules
-from axon.workers.queue import Queue
+from axon.workers.queue import queue_of
 from axon.workers.shutdown import exit_within, on_signals
 
 
@@ -50,7 +50,7 @@ def main(options: Namespace) -> int:
 async def _work(options: Namespace, output: Output) -> None:
     async with Project(require_project(options.project), model=options.model) as project:
         output.redact, settings = project.secrets.redact, project.settings.worker
-        Queue.of(project)
+        queue_of(project)
         from axon.workers.worker import Worker
 
         worker = Worker(project, concurrency := options.concurrency or settings.concurrency)
@@ -64,7 +64,7 @@ async def _schedule(options: Namespace) -> Answer:
         rows, cells = [], []
         for each in schedules.read(project):
             last = next(iter(each.last_runs()), None)
-            last = last and replace(last, status=project.runs.status(last.id))
+            last = last and replace(last, status=project.supervisor.status(last.id))
             due = next((datetime.fromtimestamp(ms / 1000, each.zone) for ms in each.ticks(now_ms())), None)
             facts = each.name, each.settings.script, each.cron, each.settings.timezone
             rows.append(

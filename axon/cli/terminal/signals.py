@@ -41,7 +41,7 @@ def watch(run: BaseRun, last_words: Callable[[], object] = tuple) -> None:
 
     def unblock(_: int, frame: FrameType | None) -> None:
         """The loop has not come round: the author's code is blocking it, as `time.sleep` does."""
-        if run.stopped:
+        if run.stop_reason:
             signal.setitimer(signal.ITIMER_REAL, 0)
         elif current_scope.get() and _in_authors_code(frame):
             run.stop(reasons[0]) if reasons else run.time_out()

@@ -24,8 +24,8 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")  # Without them, a program
 _OURS = "\uf8f0"  # For a moment, tells a mark that we made from text that only looks like one.
 # These fields are Axon's own words and ids, which a secret such as "script" must not change.
 _STRUCTURAL = frozenset(
-    "kind stop caller effect tool model call_id within parent_run_id approval_id ask_id approvals mark source "  # noqa: SIM905
-    "media_type error_type error_code types workdir cwd agents root tick once locks failed_model".split()
+    "kind stop caller effect tool model call_id within parent_run_id approval_id ask_id approvals operation source "  # noqa: SIM905
+    "media_type error_type error_code types workdir cwd agents root tick idempotency locks failed_model".split()
 )
 
 

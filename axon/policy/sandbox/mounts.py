@@ -154,7 +154,7 @@ class _Survey:
 
     def _level(self, path: str, project: str | None) -> Level:
         readable = not self._reach.check_read(path)
-        writable = not self._reach.check_write(path, project)
+        writable = not self._reach.check_write_in(path, project)
         if writable and not readable:
             raise Unenforceable(f"{self._reach.show(path)} is writable but not readable")
         return Level(readable + writable)

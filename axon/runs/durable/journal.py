@@ -1,216 +1,240 @@
-"""What a tree of runs has done so far: the view of its entries that a resume starts from."""
+"""The journal: what a tree of runs has done so far, folded from its entries. A resume starts from it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from axon.core import entries
 from axon.core.entries import Entry, OperationKey, Payload, Usage
 from axon.core.errors import clip
 from axon.core.ids import lineage
 from axon.core.json import as_text
+from axon.runs.call_state import CallEvent, CallState
 
-UNKNOWN_OUTCOME = "Interrupted, outcome unknown: the call may or may not have taken effect."
+_READ_ONLY_EFFECTS = ("none", "read-local", "read-external")
 
 
 class OperationRecord(Struct, eq=False):
-    """A call, a child run or a step. It has an `outcome` once it has one that a replay can give again."""
+    """What the log holds of a call, a child run, a step or a question."""
 
     id: str
-    what: str
+    name: str
     args: Any = None
-    mark: OperationKey | None = None
-    outcome: Payload | None = None
-    started: bool = True
-    open: bool = True
-    asked: entries.ApprovalRequested | None = None
-    decision: entries.Decision | None = None
+    key: OperationKey | None = None  # Set if a durable script asked for it.
+    outcome: Payload | None = None  # Set once it has one that a replay can give again.
+    is_call: bool = False
+    call: CallState = field(default_factory=CallState)  # A step or a script has one too, as it can need approval.
 
     @property
-    def cancelled(self) -> bool:
-        """Whether the script itself cancelled it, as a timeout or a failed `TaskGroup` does."""
+    def was_cancelled_by_script(self) -> bool:
+        """Whether its own script gave it up, as a timeout or a failed `TaskGroup` does."""
         if isinstance(self.outcome, entries.Abort):
             return self.outcome.by is None
-        return getattr(self.outcome, "cancelled", False)
+        return isinstance(self.outcome, entries.CallResult | entries.Step | entries.Answer) and self.outcome.cancelled
 
     def describe(self) -> str:
-        return describe(self.what, self.args)
+        return describe(self.name, self.args)
 
 
-def describe(what: str, args: object) -> str:
-    return f"{what} {clip(as_text(args), 200)}" if args else what
+def describe(name: str, args: object) -> str:
+    """An operation, as a message shows it."""
+    return f"{name} {clip(as_text(args), 200)}" if args else name
 
 
 class SavedRun(Struct):
-    """One run's part. `usage` and `tool_calls` include the runs below it."""
+    """What the log holds of one run. `usage` and `tool_calls` include the runs below it."""
 
     start: entries.Start | None = None
     queued: entries.Queued | None = None
     has_begun: bool = False
     thread_id: str = ""
     end: entries.End | None = None
-    began_ms: int = 0
-    last_ms: int = 0
-    earlier_ms: int = 0
     usage: Usage = Usage()
     tool_calls: int = 0
-    records: dict[str, OperationRecord] = {}
-    marked: dict[str, OperationRecord] = {}
-    finished: list[OperationRecord] = []
-    had_side_effect: set[str] = set()
-    printed: tuple[int, int] = (0, 0)
+
+    started_ms: int = 0  # Of its latest start.
+    last_entry_ms: int = 0
+    earlier_duration_ms: int = 0  # The time that it had run before its latest start.
+
+    records: dict[str, OperationRecord] = {}  # By id.
+    had_side_effect: set[str] = set()  # The ids of the calls and steps whose bodies wrote, or started a run.
+
+    # A durable script's
+    by_key: dict[str, OperationRecord] = {}
+    finished: list[OperationRecord] = []  # In the order of their outcomes.
+    printed: tuple[int, int] = (0, 0)  # Whole lines, and the characters after them.
+
+    # A turn's
     messages: list[entries.UserMessage] = []
     code: list[entries.CallInput] = []
     replies: int = 0
-    said: str = ""
+    last_message: str = ""
     last_reply: entries.Reply | None = None
 
     @property
     def is_open(self) -> bool:
+        """Whether it has yet to come to an end of its own."""
         return self.end is None or self.end.cut
 
     @property
     def duration_ms(self) -> int:
         """The time that it has run, which leaves out the time parked."""
-        return self.end.duration_ms if self.end else self.earlier_ms + self.last_ms - self.began_ms
+        if self.end:
+            return self.end.duration_ms
+        return self.earlier_duration_ms + self.last_entry_ms - self.started_ms
+
+    def add_record(self, record: OperationRecord) -> None:
+        self.records[record.id] = record
+        if record.key:
+            self.by_key[record.key.path] = record
+
+    def finish_record(self, record: OperationRecord, outcome: Payload) -> None:
+        record.outcome = outcome
+        if record.key:
+            self.finished.append(record)
 
 
 def read(tree: Iterable[Entry]) -> dict[str, SavedRun]:
-    """By run id."""
+    """Folds a tree's entries into its runs, by id."""
     runs: dict[str, SavedRun] = defaultdict(SavedRun)
-    above: dict[str, list[SavedRun]] = {}
+    lineages: dict[str, list[SavedRun]] = {}
     for entry in tree:
-        if entry.run_id not in above:
-            above[entry.run_id] = [runs[id] for id in lineage(entry.run_id)]
-        saved_runs = above[entry.run_id]
-        if entry.type != "capsule:decision":  # That comes from outside, and says nothing of how long it ran.
-            for saved in saved_runs:
-                saved.last_ms = entry.time.ms
-        if entry.type == "pathway:start" and len(saved_runs) == 1:
+        if entry.run_id not in lineages:
+            lineages[entry.run_id] = [runs[id] for id in lineage(entry.run_id)]
+        run_and_above = lineages[entry.run_id]
+        if entry.type not in ("capsule:decision", "stream:opened"):  # Those say nothing of how long it ran.
+            for saved in run_and_above:
+                saved.last_entry_ms = entry.time.ms
+        if entry.type == "pathway:start" and len(run_and_above) == 1:
             reopen(runs, entry.run_id)
-        _add(entry, saved_runs)
+        _apply(entry, run_and_above)
     return dict(runs)
 
 
 def reopen(runs: dict[str, SavedRun], run_id: str) -> None:
-    """Takes a mendable failure that ended a run, and what was cancelled because of it, as only cut short."""
+    """Takes a resumable failure that ended a run, and what was cancelled because of it, as only interrupted."""
     saved = runs[run_id]
-    if (
-        not saved.end
-        or saved.end.cut
-        or not (_is_mendable(saved.end) or ("." in run_id and isinstance(saved.end, entries.Abort)))
-    ):
+    if saved.end is None or saved.end.cut:
+        return
+    is_cancelled_child = "." in run_id and isinstance(saved.end, entries.Abort)
+    if not (_is_resumable(saved.end) or is_cancelled_child):
         return
     saved.end = replace(saved.end, cut=True)
-    tail = saved.finished if saved.start and saved.start.kind == "script" else []
-    while tail and (tail[-1].cancelled or _is_mendable(tail[-1].outcome)):
-        record = tail.pop()
-        record.started = isinstance(record.outcome, entries.CallResult) and record.outcome.outcome_unknown
+    finished = saved.finished
+    while finished and (finished[-1].was_cancelled_by_script or _is_resumable(finished[-1].outcome)):
+        record = finished.pop()
         record.outcome = None
         if record.id in runs:
             reopen(runs, record.id)
 
 
-def _is_mendable(outcome: Payload | None) -> bool:
+def _is_resumable(outcome: Payload | None) -> bool:
     return isinstance(outcome, entries.CallResult | entries.Error) and outcome.resumable
 
 
-def _add(entry: Entry, saved_runs: list[SavedRun]) -> None:
-    saved, payload = saved_runs[0], entry.payload
+def _apply(entry: Entry, run_and_above: list[SavedRun]) -> None:
+    saved = run_and_above[0]
+    payload = entry.payload
     if isinstance(payload, entries.Call):
-        _open(saved, OperationRecord(payload.call_id, f"call {payload.tool}", payload.args, payload.mark))
-        if payload.within and payload.effect not in ("none", "read-local", "read-external"):
-            saved.had_side_effect.add(payload.within)
-    elif isinstance(payload, entries.CallResult | entries.Denied):
-        if record := saved.records.get(payload.call_id):
-            _close_call(saved_runs, record, payload)
-    elif isinstance(payload, entries.ApprovalRequested | entries.Decision | entries.CallStart):
-        # What needs approval may also be a whole step or script, which has no `capsule:call`.
-        record = saved.records.setdefault(payload.call_id, OperationRecord(payload.call_id, "", open=False))
-        record.started = isinstance(payload, entries.CallStart)
-        record.decision = payload if isinstance(payload, entries.Decision) else None
-        if not isinstance(payload, entries.Decision):
-            record.asked = payload if isinstance(payload, entries.ApprovalRequested) and payload.approval_id else None
-    elif isinstance(payload, entries.Step | entries.Answer) and payload.mark:
-        _open(
-            saved,
-            record := OperationRecord(entry.id, getattr(payload, "name", "ui.ask"), None, payload.mark, open=False),
-        )
-        _finish(saved, record, payload)
-    elif isinstance(payload, entries.Printed) and not payload.aside:
-        lines, (_, newline, tail) = payload.data.count("\n"), payload.data.rpartition("\n")
-        saved.printed = saved.printed[0] + lines, len(tail) + (0 if newline else saved.printed[1])
-    elif isinstance(payload, entries.Start | entries.End):
-        _add_pathway(entry, payload, saved_runs)
+        _add_call(saved, payload)
+    elif isinstance(payload, CallEvent):
+        _follow_call(run_and_above, payload)
+    elif isinstance(payload, entries.Step | entries.Answer):
+        _add_step(saved, entry.id, payload)
+    elif isinstance(payload, entries.Printed):
+        _add_print(saved, payload)
+    elif isinstance(payload, entries.Start):
+        _add_start(run_and_above, entry, payload)
+    elif isinstance(payload, entries.End):
+        _add_end(run_and_above, entry.run_id, payload)
     else:
-        _add_turn(entry, saved_runs)
+        _follow_turn(run_and_above, entry)
 
 
-def _open(saved: SavedRun, record: OperationRecord) -> None:
-    saved.records[record.id] = record
-    if record.mark:
-        saved.marked[record.mark.key] = record
+def _add_call(saved: SavedRun, call: entries.Call) -> None:
+    saved.add_record(OperationRecord(call.call_id, f"call {call.tool}", call.args, call.operation, is_call=True))
+    if call.within and call.effect not in _READ_ONLY_EFFECTS:
+        saved.had_side_effect.add(call.within)
 
 
-def _finish(saved: SavedRun, record: OperationRecord, outcome: Payload) -> None:
-    record.outcome = outcome
-    if record.mark:
-        saved.finished.append(record)
-
-
-def _close_call(
-    saved_runs: list[SavedRun], record: OperationRecord, closing: entries.CallResult | entries.Denied
-) -> None:
-    record.open = False
-    if isinstance(closing, entries.CallResult):
-        if closing.cut:
-            record.started = closing.outcome_unknown
-            return
-        for saved in saved_runs:
-            saved.tool_calls += closing.attempts > 0
-    _finish(saved_runs[0], record, closing)
-
-
-def _add_pathway(entry: Entry, payload: entries.Start | entries.End, saved_runs: list[SavedRun]) -> None:
-    saved, parent = saved_runs[0], saved_runs[1] if len(saved_runs) > 1 else SavedRun()
-    if isinstance(payload, entries.End):
-        saved.end = payload
-        if not payload.cut and (record := parent.records.get(entry.run_id)):
-            _finish(parent, record, payload)
+def _follow_call(run_and_above: list[SavedRun], event: CallEvent) -> None:
+    saved = run_and_above[0]
+    if event.call_id not in saved.records:  # A step that needs approval has no `capsule:call`.
+        saved.add_record(OperationRecord(event.call_id, ""))
+    record = saved.records[event.call_id]
+    record.call.apply(event)
+    if not isinstance(event, entries.CallResult | entries.Denied) or not record.call.is_final:
         return
-    saved.has_begun = not isinstance(payload, entries.Queued)
-    if isinstance(payload, entries.Queued):
-        saved.queued, payload = payload, entries.Start(*astuple(payload)[:-1])
-    saved.earlier_ms = saved.end.duration_ms if saved.end else 0
-    saved.start, saved.thread_id, saved.end, saved.began_ms = payload, entry.thread_id, None, entry.time.ms
+    saved.finish_record(record, event)
+    if isinstance(event, entries.CallResult) and event.attempts:
+        for each in run_and_above:
+            each.tool_calls += 1
+
+
+def _add_step(saved: SavedRun, id: str, outcome: entries.Step | entries.Answer) -> None:
+    if outcome.operation:
+        name = outcome.name if isinstance(outcome, entries.Step) else "ui.ask"
+        record = OperationRecord(id, name, key=outcome.operation)
+        saved.add_record(record)
+        saved.finish_record(record, outcome)
+
+
+def _add_print(saved: SavedRun, printed: entries.Printed) -> None:
+    if printed.not_replayed:
+        return
+    lines, characters = saved.printed
+    _, newline, tail = printed.data.rpartition("\n")
+    saved.printed = lines + printed.data.count("\n"), len(tail) + (0 if newline else characters)
+
+
+def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start) -> None:
+    saved = run_and_above[0]
+    saved.has_begun = not isinstance(start, entries.Queued)
+    if isinstance(start, entries.Queued):
+        saved.queued = start
+        start = entries.Start(**{name: getattr(start, name) for name in entries.Start.__struct_fields__})
+    if saved.start and saved.start.concealed:  # Format 1 shows that only in a run's first start.
+        start = replace(start, concealed=True)
+    saved.earlier_duration_ms = saved.end.duration_ms if saved.end else 0
+    saved.start = start
+    saved.thread_id = entry.thread_id
+    saved.end = None
+    saved.started_ms = entry.time.ms
+    if len(run_and_above) == 1:
+        return
+    parent = run_and_above[1]
     if entry.run_id not in parent.records:
-        _open(
-            parent,
-            OperationRecord(entry.run_id, f"{payload.kind} {payload.name}", payload.args, payload.mark, open=False),
-        )
-    if payload.within:
-        parent.had_side_effect.add(payload.within)
+        parent.add_record(OperationRecord(entry.run_id, f"{start.kind} {start.name}", start.args, start.operation))
+    if start.within:
+        parent.had_side_effect.add(start.within)
 
 
-def _add_turn(entry: Entry, saved_runs: list[SavedRun]) -> None:
-    saved = saved_runs[0]
+def _add_end(run_and_above: list[SavedRun], run_id: str, end: entries.End) -> None:
+    run_and_above[0].end = end
+    if end.cut or len(run_and_above) == 1:
+        return
+    parent = run_and_above[1]
+    if record := parent.records.get(run_id):
+        parent.finish_record(record, end)
+
+
+def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
+    saved = run_and_above[0]
     if entry.type == "user:message":
         saved.messages.append(entry.payload)
         saved.last_reply = None
-    elif entry.type == "engine:lost" or entry.type == "thread:compacted":
-        for each in saved_runs:
-            each.usage += entry.payload.usage
+    elif entry.type == "axon:agent:message":
+        saved.last_message = entry.payload.content
     elif entry.type == "capsule:stdin":
         saved.code.append(entry.payload)
-    elif entry.type == "axon:agent:message":
-        saved.said = entry.payload.content
     elif entry.type == "engine:reply" and entry.payload.model == entries.CLIENT:
-        saved.messages.clear()
+        saved.messages.clear()  # They were history that the client supplied, and not this turn's message.
     elif entry.type == "engine:reply":
         saved.replies += 1
         saved.last_reply = entry.payload
-        for each in saved_runs:
+    if isinstance(entry.payload, entries.Reply | entries.FailedUsage | entries.Compacted):
+        for each in run_and_above:
             each.usage += entry.payload.usage

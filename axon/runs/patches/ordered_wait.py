@@ -1,4 +1,4 @@
-"""Stand-ins for two functions of asyncio that go by the order of a set, or by the clock, which no replay could repeat.
+"""Stand-ins for `asyncio.wait` and `as_completed`, which go by the order of a set. No replay could repeat that.
 
 Outside a durable script they are asyncio's own.
 """
@@ -8,57 +8,65 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from axon.core.entries import Step
-from axon.runs.durable.replay import Claim
-from axon.runs.scope import current_scope
+from axon.runs.durable.operation import Operation
+from axon.runs.scope import Scope, current_scope
 
 
 def as_completed(awaitables: Any, **options: Any) -> Any:
+    """Starts the tasks in the order in which they are given."""
     scope = current_scope.get()
     if scope and scope.replay:
         awaitables = [asyncio.ensure_future(each) for each in dict.fromkeys(awaitables)]
     return asyncio.tasks.as_completed(awaitables, **options)
 
 
-class _InOrder(set[Any]):
-    def __init__(self, tasks: list[Any]) -> None:
-        super().__init__(tasks)
-        self._first = tasks
+async def wait(futures: Iterable[Any], **options: Any) -> Any:
+    """Records which of the script's tasks were done."""
+    scope = current_scope.get()
+    tasks = list(futures)
+    replay = scope.replay if scope and not scope.has_ended else None
+    if not (scope and replay and tasks and all(task in replay.paths for task in tasks)):
+        return await asyncio.tasks.wait(tasks, **options)
+    tasks.sort(key=lambda task: [int(number) for number in replay.paths[task].split(".")[:-1]])
+    return await _RecordedWait(scope, {task: replay.paths[task] for task in tasks}, options).perform()
+
+
+class _OrderedSet(set[Any]):
+    """A set that gives its first members in the order in which it got them."""
+
+    def __init__(self, members: list[Any]) -> None:
+        super().__init__(members)
+        self._first = members
 
     def __iter__(self) -> Iterator[Any]:
-        known = [task for task in self._first if task in self]
+        known = [member for member in self._first if member in self]
         return iter([*known, *self.difference(known)])
 
     def pop(self) -> Any:
-        self.remove(task := next(iter(self)))
-        return task
+        member = next(iter(self))
+        self.remove(member)
+        return member
 
 
-async def wait(futures: Iterable[Any], **options: Any) -> Any:
-    """Which of the script's tasks were done is recorded, as a result is."""
-    scope, tasks = current_scope.get(), list(futures)
-    replay = scope.replay if scope and not scope.closed else None
-    if not (replay and tasks and all(task in replay.paths for task in tasks)):
-        return await asyncio.tasks.wait(tasks, **options)
-    tasks.sort(key=lambda task: list(map(int, replay.paths[task].split(".")[:-1])))
+class _RecordedWait(Operation[tuple[_OrderedSet, _OrderedSet]]):
+    """One `asyncio.wait` of a durable script. Its outcome is the paths of the tasks that were done."""
 
-    def parted(step: Step) -> tuple[_InOrder, _InOrder]:
-        done = set(step.value or ())
-        return (
-            _InOrder([task for task in tasks if replay.paths[task] in done]),
-            _InOrder([task for task in tasks if replay.paths[task] not in done]),
-        )
+    def __init__(self, scope: Scope, paths: dict[Any, str], options: dict[str, Any]) -> None:
+        super().__init__(scope, "asyncio.wait", list(paths.values()))
+        self._paths = paths
+        self._options = options
 
-    async def act(op: Claim) -> tuple[_InOrder, _InOrder]:
-        try:
-            if op.cancelled:
-                raise asyncio.CancelledError
-            done, _ = await asyncio.tasks.wait(tasks, **options)
-        except asyncio.CancelledError:
-            if not replay.run.tree.ending:
-                replay.run.emit(Step("asyncio.wait", None, cancelled=True, mark=op.mark))
-            raise
-        await replay.run.scope.checkpoint()
-        replay.run.emit(step := Step("asyncio.wait", [replay.paths[t] for t in done], mark=op.mark))
-        return parted(step)
+    async def execute(self) -> Step:
+        with self.run.tree.idle(self):
+            done, _ = await asyncio.tasks.wait(self._paths, **self._options)
+            await self.scope.checkpoint()
+        return Step(self.name, [self._paths[task] for task in done], operation=self.key)
 
-    return await replay.perform("asyncio.wait", [replay.paths[task] for task in tasks], act, parted)
+    def on_cancel(self, *, interrupted: bool) -> Step | None:
+        return None if interrupted else Step(self.name, None, cancelled=True, operation=self.key)
+
+    def read(self, outcome: Step) -> tuple[_OrderedSet, _OrderedSet]:
+        done_paths = set(outcome.value or ())
+        done = [task for task, path in self._paths.items() if path in done_paths]
+        pending = [task for task, path in self._paths.items() if path not in done_paths]
+        return _OrderedSet(done), _OrderedSet(pending)

@@ -1,4 +1,4 @@
-"""Gives each run what its own code prints, and a durable one its recorded input, though all share `sys`."""
+"""Gives each run what its own code prints, and a durable one its recorded input, though all runs share `sys`."""
 
 import contextlib
 import sys
@@ -9,16 +9,19 @@ from io import BytesIO, TextIOWrapper
 from typing import Any, TextIO
 from weakref import WeakKeyDictionary
 
-from axon.runs.run import Run
-from axon.runs.scope import current_scope
-from axon.runs.tree import RunTree
+from axon.runs.durable.replay import Replay
+from axon.runs.scope import Scope, current_scope
+from axon.runs.tree import Print, RunTree
 
-BACKLOG = 10_000
-_redirected: ContextVar[Any] = ContextVar("axon.redirected", default=None)
+MOST_UNRECORDED = 10_000
 _STANDARD_REDIRECT = contextlib.redirect_stdout
+# The targets of the `redirect_stdout` blocks that the present code is in, the innermost last.
+_redirects: ContextVar[tuple[Any, ...]] = ContextVar("axon.redirects", default=())
 
 
-class _Output:
+class _Stdout:
+    """Stands in for `sys.stdout`, and sends what is written to the run that wrote it."""
+
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
         self._loop_thread = threading.get_ident()
@@ -27,28 +30,32 @@ class _Output:
         scope = current_scope.get()
         if scope is None or not isinstance(text, str):
             return self.stream.write(text)
-        if (target := _redirected.get()) is not None and target is not self:
-            return int(target.write(text) or 0)
-        if scope.closed and not scope.replay:  # A task or thread that outlived its run.
-            return sys.stderr.write(text)
-        run, tree = scope.run, scope.run.tree
-        if scope.replay and (
-            tree.root.stopped or scope.closed
-        ):  # It will be printed when the script is resumed and gets here.
-            return len(text)
-        aside = bool(scope.within)  # A replay would not print this again.
-        if not (new := text if aside or run.printed_before == (0, 0) else _unseen(run, text)):
-            return len(text)
-        # At once, since a script may block the loop that records it.
+        redirects = _redirects.get()
+        if redirects and redirects[-1] is not self:
+            if redirects[-1] is not None:
+                redirects[-1].write(text)
+        elif scope.replay:
+            # Once it has been stopped, a durable script prints when it is resumed and gets here again.
+            if not (scope.has_ended or scope.run.tree.is_stopped):
+                self._record(scope, _without_repeats(scope.replay, text))
+        elif scope.has_ended:  # A task or thread that has outlived its run.
+            sys.stderr.write(text)
+        else:
+            self._record(scope, text)
+        return len(text)
+
+    def _record(self, scope: Scope, text: str) -> None:
+        if not text:
+            return
+        tree = scope.run.tree
         if tree.echo and not any(above.call_id for above in scope.lineage()):
-            tree.echo(new)
-        tree.printed.append(((scope, aside), new))
-        if len(tree.printed) == 1 or threading.get_ident() != self._loop_thread:
-            run.loop.call_soon_threadsafe(tree.record_prints)
-        elif len(tree.printed) > BACKLOG:
+            tree.echo(text)  # At once, since a script may block the loop that records it.
+        tree.prints.append(Print(scope, text))
+        if len(tree.prints) == 1 or threading.get_ident() != self._loop_thread:
+            scope.run.loop.call_soon_threadsafe(tree.record_prints)
+        elif len(tree.prints) > MOST_UNRECORDED:
             tree.record_prints()
             tree.log.flush()
-        return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
@@ -57,41 +64,55 @@ class _Output:
         return getattr(self.stream, name)
 
 
-@contextlib.contextmanager
-def _redirect(target: TextIO) -> Iterator[TextIO]:
-    """`contextlib.redirect_stdout` swaps the stream for the whole process, and would collect other runs' prints."""
-    token = _redirected.set(target)
-    try:
-        with contextlib.nullcontext() if current_scope.get() else _STANDARD_REDIRECT(target):
-            yield target
-    finally:
-        _redirected.reset(token)
-
-
-def _unseen(run: Run, text: str) -> str:
+def _without_repeats(replay: Replay, text: str) -> str:
     """Drops what an earlier process printed. It goes by lines, so that a time in one does no harm."""
-    lines, characters = run.printed_before
-    *whole, rest = text.split("\n", lines)
-    if lines := lines - len(whole):
-        run.printed_before = lines, characters
+    if replay.printed_before == (0, 0):
+        return text
+    lines, characters = replay.printed_before
+    *whole_lines, rest = text.split("\n", lines)
+    if len(whole_lines) < lines:
+        replay.printed_before = lines - len(whole_lines), characters
         return ""
     skipped = min(characters, len(rest.partition("\n")[0]))
-    run.printed_before = 0, 0 if "\n" in rest else characters - skipped
+    replay.printed_before = 0, 0 if "\n" in rest else characters - skipped
     return rest[skipped:]
 
 
-class _Input:
+class _RedirectStdout(contextlib.redirect_stdout):  # type: ignore[type-arg]
+    """Stands in for `contextlib.redirect_stdout`, which swaps the stream of the whole process.
+
+    In a run, this one redirects only the code inside it, and so collects no other run's prints.
+    """
+
+    def __init__(self, new_target: Any) -> None:
+        super().__init__(new_target)
+        self._target = new_target
+
+    def __enter__(self) -> Any:
+        _redirects.set((*_redirects.get(), self._target))
+        return self._target if current_scope.get() else super().__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        _redirects.set(_redirects.get()[:-1])
+        if not current_scope.get():
+            super().__exit__(*failure)
+
+
+class _Stdin:
+    """Stands in for `sys.stdin`, and gives a run the input that was recorded for it."""
+
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
         self._recorded: WeakKeyDictionary[RunTree, TextIO] = WeakKeyDictionary()
 
     def _own(self) -> TextIO:
         scope = current_scope.get()
-        if scope is None or (text := scope.run.tree.launch.stdin) is None:
+        if scope is None or scope.run.tree.launch.stdin is None:
             return self.stream
-        if scope.run.tree not in self._recorded:
-            self._recorded[scope.run.tree] = TextIOWrapper(BytesIO(text.encode()), "utf-8")
-        return self._recorded[scope.run.tree]
+        tree = scope.run.tree
+        if tree not in self._recorded:
+            self._recorded[tree] = TextIOWrapper(BytesIO(scope.run.tree.launch.stdin.encode()), "utf-8")
+        return self._recorded[tree]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._own())
@@ -103,18 +124,18 @@ class _Input:
         return getattr(self._own(), name)
 
 
-def route(tree: RunTree) -> None:
-    """Called for each root run, because test runners replace the streams between their phases."""
-    if not isinstance(sys.stdout, _Output):
-        sys.stdout = _Output(sys.stdout)
-        vars(contextlib)["redirect_stdout"] = _redirect
-    if tree.launch.stdin is not None and not isinstance(sys.stdin, _Input):
-        sys.stdin = _Input(sys.stdin)
+def install(tree: RunTree) -> None:
+    """Puts the stand-ins in place. It is called for each root run, as test runners swap the streams between phases."""
+    if not isinstance(sys.stdout, _Stdout):
+        sys.stdout = _Stdout(sys.stdout)
+        vars(contextlib)["redirect_stdout"] = _RedirectStdout
+    if tree.launch.stdin is not None and not isinstance(sys.stdin, _Stdin):
+        sys.stdin = _Stdin(sys.stdin)
 
 
 def restore() -> None:
     vars(contextlib)["redirect_stdout"] = _STANDARD_REDIRECT
-    if isinstance(sys.stdout, _Output):
+    if isinstance(sys.stdout, _Stdout):
         sys.stdout = sys.stdout.stream
-    if isinstance(sys.stdin, _Input):
+    if isinstance(sys.stdin, _Stdin):
         sys.stdin = sys.stdin.stream

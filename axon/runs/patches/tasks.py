@@ -1,17 +1,14 @@
-"""The tasks that an author's code starts: `sys.exit` in one must not end the loop, and a replay follows each."""
+"""The task factory. `sys.exit` in an author's task must not end the event loop, and a replay follows each task."""
 
 import asyncio
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from axon.core.errors import AxonError
 from axon.runs.patches import ordered_wait
-from axon.runs.scope import current_scope
-
-# Set where the tasks that start are an author's: in a run, and anywhere in a server.
-guarded = ContextVar("axon.guarded", default=False)
+from axon.runs.scope import current_scope, in_user_code
 
 
 class TaskExit(BaseException):
@@ -23,54 +20,57 @@ class TaskExit(BaseException):
 
 
 def unwrap(error: BaseException) -> BaseException:
-    """An exit inside a `TaskGroup`, a group's only failure or the first of Axon's own stands for the whole group."""
+    """The error that an exception group stands for: an exit, its only member, or the first if all are Axon's own."""
     while isinstance(error, BaseExceptionGroup):
         exits = error.subgroup(TaskExit)
-        if not exits and len(error.exceptions) > 1 and error.split(AxonError)[1]:
+        _, others = error.split(AxonError)
+        if not exits and len(error.exceptions) > 1 and others:
             break
         error = (exits or error).exceptions[0]
     return error
 
 
-async def _contain(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    try:
-        return await coroutine
-    except SystemExit as exit:
-        raise TaskExit(exit.code) from None
-
-
 @contextmanager
 def install_task_factory(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    previous: Any = loop.get_task_factory()
-
-    def create(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
-        scope, layers = current_scope.get(), [coroutine]
-        if replay := scope and scope.replay:
-            branch, followed = replay.spawn(coroutine)
-            layers.append(followed)
-        if guarded.get():
-            layers.append(_contain(layers[-1]))
-        outermost = layers.pop()
-        task = previous(loop, outermost, **options) if previous else asyncio.Task(outermost, loop=loop, **options)
-
-        def tidy(_: object) -> None:
-            for layer in layers:  # If the task is cancelled before it starts, nothing else closes these.
-                layer.close()
-            if replay:
-                replay.end(branch)
-
-        if scope and replay:
-            replay.paths[task] = branch.path
-            scope.tasks.add(task)  # A parked run leaves nothing in memory.
-            task.add_done_callback(scope.tasks.discard)
-        if layers:
-            task.add_done_callback(tidy)
-        return task
-
-    loop.set_task_factory(create)
+    previous = loop.get_task_factory()
+    loop.set_task_factory(partial(_create_task, previous))
     vars(asyncio).update(as_completed=ordered_wait.as_completed, wait=ordered_wait.wait)
     try:
         yield
     finally:
         loop.set_task_factory(previous)
         vars(asyncio).update(as_completed=asyncio.tasks.as_completed, wait=asyncio.tasks.wait)
+
+
+def _create_task(previous: Any, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
+    scope = current_scope.get()
+    replay = scope.replay if scope else None
+    wrapped = []
+    if replay:
+        wrapped.append(coroutine)
+        branch, coroutine = replay.add_branch(coroutine)
+    if in_user_code.get():
+        wrapped.append(coroutine)
+        coroutine = _contain_exit(coroutine)
+    task = previous(loop, coroutine, **options) if previous else asyncio.Task(coroutine, loop=loop, **options)
+
+    def tidy(_: object) -> None:
+        for each in wrapped:  # If the task is cancelled before it starts, nothing else closes these.
+            each.close()
+        if scope and replay:
+            replay.end_branch(branch)
+            scope.tasks.discard(task)
+
+    if scope and replay:
+        replay.paths[task] = branch.path
+        scope.tasks.add(task)  # So that a parked run leaves nothing in memory.
+    if wrapped:
+        task.add_done_callback(tidy)
+    return task
+
+
+async def _contain_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await coroutine
+    except SystemExit as exit:
+        raise TaskExit(exit.code) from None

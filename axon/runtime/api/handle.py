@@ -10,15 +10,16 @@ from axon.contracts.returns import Returns
 from axon.contracts.validator import ValidationError, validator_for
 from axon.core.errors import ConfigError
 from axon.runs.finished import FinishedRun
-from axon.runs.run import BaseRun, RunSpec
+from axon.runs.run import BaseRun
 from axon.runs.scope import current_scope
+from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, Stream, drain
-from axon.runtime.api.step import call_step, once
+from axon.runtime.api.step import call_step, record_step
 from axon.runtime.api.ui import Ui
-from axon.runtime.project import Project
+from axon.runtime.open_project import current_project
+from axon.runtime.start_context import current_identity
 from axon.runtime.start_script import decode_output, prepare_script
 from axon.runtime.start_turn import Options, Text, prepare_turn
-from axon.runtime.supervisor import origin
 from axon.runtime.tool_proxy import ToolProxy
 from axon.turn.loop import set_last_text
 
@@ -46,13 +47,13 @@ def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> S
 
 async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more: object) -> str:
     """Renders `src/prompts/NAME.md`."""
-    prompts, variables = Project.current().prompts, {**(vars or {}), **more}
+    prompts, variables = current_project().prompts, {**(vars or {}), **more}
 
     def render() -> Awaitable[str]:
         return prompts.render(prompts.get(name), variables)
 
     scope = current_scope.get()
-    return str(await (once(f"prompt {name}", variables, render, str) if scope and scope.replay else render()))
+    return str(await (record_step(f"prompt {name}", variables, render, str) if scope and scope.replay else render()))
 
 
 @overload
@@ -70,7 +71,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
         except ValidationError as error:
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
-    return await once(
+    return await record_step(
         name,
         [args, kwargs] if args or kwargs else None,
         partial(call_step, name, partial(function, *args, **kwargs)),
@@ -91,15 +92,15 @@ class Scripts:
 
 scripts = Scripts()
 ui = Ui()
-tools: Any = ToolProxy("", lambda id: Project.current().tools.by_id(id))
+tools: Any = ToolProxy("", lambda id: current_project().tools.by_id(id))
 
 
 def root() -> Path:
-    return Project.current().root
+    return current_project().root
 
 
 def workdir() -> Path:
-    project, scope = Project.current(), current_scope.get()
+    project, scope = current_project(), current_scope.get()
     return Path(scope.run.workspace.workdir if scope else project.current_launch().workdir or project.root)
 
 
@@ -113,11 +114,11 @@ def may_read(path: str | os.PathLike[str]) -> bool:
 
 def principal() -> str:
     scope = current_scope.get()
-    return scope.run.thread.principal if scope else origin.get().principal
+    return scope.run.thread.principal if scope else current_identity.get().principal
 
 
 def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
-    project = Project.current()
+    project = current_project()
     return _start(
         "a request",
         {"prompt": prompt, **options},
@@ -127,19 +128,19 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
 
 
 def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:
-    project = Project.current()
+    project = current_project()
     spec = partial(prepare_script, project, name, args, thread)
     return _start(f"script {name}", args, spec, partial(decode_output, project, name))
 
 
 def _start(what: str, args: object, spec: Callable[[], RunSpec], decode: Callable[[Any], Any]) -> BaseRun:
     """Below a durable script, a run that has finished before is not planned again: its files may be gone."""
-    project, scope = Project.current(), current_scope.get()
-    op = scope.replay.claim(what, args) if scope and scope.replay and not scope.closed else None
-    if scope and op and op.record and op.outcome:
-        run = FinishedRun(project.log, op.record.id, scope.run.tree.saved_runs[op.record.id], decode, op)
+    project, scope = current_project(), current_scope.get()
+    claim = scope.replay.claim(what, args) if scope and scope.replay and not scope.has_ended else None
+    if scope and claim and claim.record and claim.outcome:
+        run = FinishedRun(project.log, claim.record.id, scope.run.tree.saved_runs[claim.record.id], decode, claim)
         run.done.add_done_callback(lambda _: set_last_text(scope, run.text) if run.text else None)
         return run
     planned = spec()
     planned.decode = decode
-    return project.start(planned, op)
+    return project.start(planned, claim=claim)

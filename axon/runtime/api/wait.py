@@ -14,11 +14,11 @@ from axon.core.errors import ConfigError, DeadlinePassed, ToolError, clip
 from axon.core.json import as_text, to_jsonable
 from axon.core.settings import Duration, Policy, read_duration
 from axon.policy.rules import Layer
-from axon.runs.run import RunSpec
 from axon.runs.scope import Scope, current_scope
+from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
-from axon.runtime.api.step import once
-from axon.runtime.project import Project
+from axon.runtime.api.step import record_step
+from axon.runtime.open_project import current_project
 from axon.runtime.tool_proxy import ToolProxy
 
 LAST_CALL_SECONDS = 1  # For one that starts at the deadline.
@@ -90,14 +90,16 @@ async def wait(
     async def in_run(_: object = None) -> Any:
         scope = current_scope.get()
         # A resume does not start the clock again.
-        began = await once("axon.wait began", None, _now, float) if scope and scope.replay else time.time()
-        return await once(
+        began = await record_step("axon.wait began", None, _now, float) if scope and scope.replay else time.time()
+        return await record_step(
             f"axon.wait {name}", given, partial(poll, began), tool.returns.decode if tool else to_jsonable
         )
 
     if current_scope.get():
         return await in_run()
-    return (await drain(Project.current().start(RunSpec("script", "axon.wait", in_run, resumable=False)))).output
+    return (
+        await drain(current_project().start(RunSpec(kind="script", name="axon.wait", body=in_run, resumable=False)))
+    ).output
 
 
 async def _now() -> float:
@@ -121,7 +123,7 @@ async def _read_only(seconds: float) -> AsyncIterator[None]:
     scope = current_scope.get()
     assert scope
     await scope.checkpoint()
-    inner = Scope(scope.run, scope, (*scope.requires, _READ_ONLY), scope.call_id, scope.step, tasks=scope.tasks)
+    inner = Scope(scope.run, scope, (*scope.requires, _READ_ONLY), scope.call_id, scope.step_id, tasks=scope.tasks)
     token = current_scope.set(inner)
     try:
         async with asyncio.timeout(seconds) as deadline:
@@ -136,10 +138,10 @@ async def _read_only(seconds: float) -> AsyncIterator[None]:
 
 def _tool(target: object) -> Tool | None:
     if isinstance(target, str):
-        return Project.current().tools.find(target)
+        return current_project().tools.find(target)
     if isinstance(target, ToolProxy):
         return target.__axon_tool__()
-    loaded = (tools for tools in Project.current().tools.loaded.values() if isinstance(tools, list))
+    loaded = (tools for tools in current_project().tools.loaded.values() if isinstance(tools, list))
     return next((tool for tools in loaded for tool in tools if tool.function == target), None)
 
 

@@ -4,11 +4,10 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from axon.core.ids import root_of
+from axon.core.ids import OPERATOR, root_of
 from axon.core.states import ACTIVE
 from axon.runtime import approvals as decisions
-from axon.runtime.project import Project
-from axon.runtime.supervisor import OPERATOR
+from axon.runtime.open_project import current_project
 from axon.server.control import host as attending
 from axon.server.control.routing import PAGING, choice, page_size, route
 from axon.server.control.runs import answer
@@ -22,7 +21,7 @@ from axon.views.summary import Summary
 @route("GET", "/approvals", "operator", returns=Page[Approval], query=(*PAGING, "status"))
 async def list_approvals(request: Request) -> object:
     """List approvals, the oldest first. `status` is pending unless given, and may be `all`."""
-    log, query = Project.current().log, request.query_params.get
+    log, query = current_project().log, request.query_params.get
     decisions.expire(log)
     status = choice(request, "status", ("pending", "approved", "rejected", "void", "all")) or "pending"
     return approvals.page(log, None if status == "all" else status, page_size(request), query("cursor"))
@@ -51,12 +50,15 @@ async def reject(request: Request) -> Response:
 
 
 async def _decide(request: Request, approved: bool) -> Response:
-    project, body, id = Project.current(), await read_body(request, Verdict), request.path_params["id"]
+    project, body, id = current_project(), await read_body(request, Verdict), request.path_params["id"]
     run_id = root_of(approvals.get(project.log, id).run_id)
-    attending.attach(body.attended and queries.launch(project.log, run_id).attended)
-    if project.runs.status(run_id) in ACTIVE and not body.wait:  # Its owner sees the decision, or the sweep does.
+    attended = body.attended and queries.launch(project.log, run_id).attended
+    if project.supervisor.status(run_id) in ACTIVE and not body.wait:  # Its owner sees the decision, or the sweep does.
         decisions.expire(project.log)
-        approvals.record(project.log, id, approved, body.by, body.reason)
+        approvals.decide(project.log, id, approved, body.by, body.reason)
     else:
-        await decisions.decide(project, [id], approved, body.by, body.reason, body.force)
+        context = attending.start_context(project, attended=attended)
+        await decisions.decide(
+            project, [id], approved=approved, by=body.by, reason=body.reason, force=body.force, context=context
+        )
     return await answer(request, run_id, body.wait)

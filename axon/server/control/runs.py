@@ -16,12 +16,12 @@ from axon.contracts.validator import ValidationError
 from axon.core.errors import Conflict, InputError, clip
 from axon.core.states import ACTIVE, STATES
 from axon.runs.durable.recovery import recover
-from axon.runs.run import RunSpec
-from axon.runtime.project import Project
+from axon.runs.spec import RunSpec
+from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.remote_subscription import RemoteSubscription
+from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
 from axon.runtime.start_turn import prepare_turn
-from axon.runtime.supervisor import origin
 from axon.runtime.tool_proxy import prepare_call
 from axon.server.control import host as attending
 from axon.server.control.routing import PAGING, choice, filtered_page, route
@@ -34,7 +34,7 @@ from axon.store import queries
 from axon.store.queries import Page, RunRow
 from axon.views.summary import Report, Summary
 from axon.views.trace import Span, trace
-from axon.workers.queue import Queue
+from axon.workers.queue import queue_of
 
 
 class NewRun(Struct, forbid_unknown_fields=True):
@@ -54,36 +54,36 @@ class NewRun(Struct, forbid_unknown_fields=True):
 @route("POST", "/runs", "operator", body=NewRun, returns=Summary)
 async def create_run(request: Request) -> Response:
     """Start a run. A repeat with the same Idempotency-Key gets the first one's answer."""
-    project, body = Project.current(), await read_body(request, NewRun)
+    project, body = current_project(), await read_body(request, NewRun)
     key = request.headers.get("idempotency-key")
-    attending.attach(body.attended)
-    run_id = _once(project, key, body) if key else _begin(project, body)
+    context = attending.start_context(project, attended=body.attended)
+    run_id = _once(project, key, body, context) if key else _begin(project, body, context)
     return await answer(request, run_id, not body.queue if body.wait is None else body.wait)
 
 
 async def answer(request: Request, run_id: str, wait: bool) -> Response:
-    project = Project.current()
+    project = current_project()
     if request.headers.get("accept") == "text/event-stream":
         return sse.follow(request, run_id)
-    if wait and (run := project.runs.live.get(run_id)):
+    if wait and (run := project.supervisor.live.get(run_id)):
         await run.wait()
-    if wait and project.runs.status(run_id) in ACTIVE:
-        with closing(RemoteSubscription(project.runs, run_id, 0, deltas=False)) as feed:
+    if wait and project.supervisor.status(run_id) in ACTIVE:
+        with closing(RemoteSubscription(project.supervisor, run_id, 0, deltas=False)) as feed:
             while await feed.fill():
                 feed.ready.clear()
     summary = await summarize(caller_of(request), run_id)
     return json(summary, 202 if summary.status in ACTIVE else 200, {"X-Axon-Run": run_id})
 
 
-def _begin(project: Project, body: NewRun) -> str:
+def _begin(project: OpenProject, body: NewRun, context: StartContext) -> str:
     if not body.queue:
-        return project.start(spec(project, body)).id
+        return project.start(spec(project, body), context).id
     if not project.is_shared or body.attended:
         raise InputError("`queue` needs Postgres, by AXON_DATABASE_URL, and does not go with `attended`.")
-    return Queue.of(project).submit(spec(project, body), project.current_launch())
+    return queue_of(project).submit(spec(project, body), context.launch or project.launch)
 
 
-def spec(project: Project, body: NewRun) -> RunSpec:
+def spec(project: OpenProject, body: NewRun) -> RunSpec:
     if [body.script, body.tool, body.prompt].count(None) != 2:
         raise InputError("Give exactly one of `script`, `tool` and `prompt`.")
     if body.args if body.prompt is not None else body.agent:
@@ -100,24 +100,25 @@ def spec(project: Project, body: NewRun) -> RunSpec:
     return prepare_call(project, tool, body.args, body.thread)
 
 
-def _once(project: Project, key: str, body: NewRun) -> str:
+def _once(project: OpenProject, key: str, body: NewRun, context: StartContext) -> str:
     """The key is stored in one transaction with the run's first entry."""
     log, request = project.log, msgspec.json.encode(replace(body, wait=True), order="sorted")
     once = sha256(key.encode()).hexdigest(), sha256(request).hexdigest()
     with log.locks.blocking("idempotency"):
-        for run_id, first in log.query("SELECT run_id, digest FROM requests WHERE key = ?", once[0]):
+        if earlier := queries.idempotent_run(log, once[0]):
+            run_id, first = earlier
             if first != once[1]:
                 raise Conflict(f"The Idempotency-Key {clip(key, 80)!r} was used with another body. Use a new key.")
             return str(run_id)
-        origin.set(replace(origin.get(), launch=replace(project.current_launch(), once=once)))
-        run_id = _begin(project, body)
+        launch = replace(context.launch or project.launch, idempotency=once)
+        run_id = _begin(project, body, replace(context, launch=launch))
         log.flush()
         return run_id
 
 
 async def summarize(caller: Caller, run_id: str) -> Summary:
-    log, report, after = Project.current().log, Report(), 0
-    status = Project.current().runs.status(caller.find_run(run_id).id)
+    log, report, after = current_project().log, Report(), 0
+    status = current_project().supervisor.status(caller.find_run(run_id).id)
     while True:
         page, after = log.read_run(run_id, after)
         if not page:
@@ -137,7 +138,7 @@ class TitledRun(RunRow, frozen=True):
 @route("GET", "/runs", "principal", returns=Page[TitledRun], query=(*PAGING, "status", "thread_id", "principal"))
 async def list_runs(request: Request) -> object:
     """List runs that no other run started, the newest first."""
-    log, query = Project.current().log, request.query_params.get
+    log, query = current_project().log, request.query_params.get
     recover(log)
     caller = caller_of(request)
     principal = caller.only or query("principal")
@@ -163,8 +164,8 @@ async def run_entries(request: Request) -> Response:
 @route("GET", "/runs/{id}/trace", "operator", returns=Span)
 async def run_trace(request: Request) -> object:
     """Give a run as a tree of steps, each with its time, tokens and cost."""
-    project = Project.current()
-    project.runs.status(id := request.path_params["id"])
+    project = current_project()
+    project.supervisor.status(id := request.path_params["id"])
     return trace(project.log.read_tree(id))
 
 
@@ -176,14 +177,14 @@ class Choice(Struct, forbid_unknown_fields=True):
 async def answer_question(request: Request) -> object:
     """Answer the `ui:ask` entry of that id, in a run that was started as `attended`."""
     body = await read_body(request, Choice)
-    attending.answer(Project.current(), request.path_params["id"], body.selected)
+    attending.answer(current_project(), request.path_params["id"], body.selected)
     return body
 
 
 @route("POST", "/runs/{id}/cancel", "principal", returns=Summary)
 async def cancel_run(request: Request) -> object:
     """Cancel a run, whichever process has it."""
-    project, caller = Project.current(), caller_of(request)
+    project, caller = current_project(), caller_of(request)
     row = caller.find_run(request.path_params["id"])
-    await project.runs.cancel(row.id, caller.principal)
+    await project.supervisor.cancel(row.id, caller.principal)
     return await summarize(caller, row.id)

@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from axon.core.entries import Entry
 from axon.core.errors import NotFound, clip
-from axon.runtime.project import Project
+from axon.runtime.open_project import current_project
 from axon.server.control.routing import PAGING, filtered_page, number, page_size, route
 from axon.server.http.caller import caller_of
 from axon.store import queries
@@ -30,7 +30,7 @@ class TitledThread(ThreadRow, frozen=True):
 @route("GET", "/threads", "principal", returns=Page[TitledThread], query=(*PAGING, "principal"))
 async def list_threads(request: Request) -> object:
     """List threads, the newest first."""
-    log, caller = Project.current().log, caller_of(request)
+    log, caller = current_project().log, caller_of(request)
     principal = caller.only or request.query_params.get("principal")
     read = partial(queries.threads, log, nested=caller.is_operator, principal=principal)
     page = await filtered_page(request, read, lambda row: caller.sees_thread(row.id, newest=RUNS_CHECKED))
@@ -57,7 +57,7 @@ class ThreadPage(Struct):
 @route("GET", "/threads/{id:path}", "principal", returns=ThreadPage, query=PAGING)
 async def get_thread(request: Request) -> object:
     """Read a thread, by its id or by the caller's name for it, from its oldest entry on."""
-    log, caller, name = Project.current().log, caller_of(request), request.path_params["id"]
+    log, caller, name = current_project().log, caller_of(request), request.path_params["id"]
     row = queries.find_thread(log, name, caller.principal, caller.only)
     if not caller.sees_thread(row.id):
         raise NotFound(f"There is no thread {clip(name, 80)!r}.")

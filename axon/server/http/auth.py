@@ -11,17 +11,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from axon.core.errors import ConfigError, clip
+from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.core.settings import LOOPBACK, read_rate
 from axon.core.to_thread import invoke
-from axon.runtime.privacy import ANONYMOUS
-from axon.runtime.project import Project
-from axon.runtime.supervisor import OPERATOR
+from axon.runtime.open_project import OpenProject
 from axon.server.http.route import Access
 from axon.server.http.throttle import Guesses, Rates
-from axon.store.backends.sqlite import make_private
+from axon.store.state_folder import make_private
 
 
-def operator_token(project: Project) -> str:
+def operator_token(project: OpenProject) -> str:
     """AXON_TOKEN, or else one that is made once and kept in the state folder."""
     token, path = os.environ.get("AXON_TOKEN", "").strip(), project.state / "token"
     if not token:
@@ -34,13 +33,13 @@ def operator_token(project: Project) -> str:
     return token
 
 
-def dev_token(project: Project) -> str:
+def dev_token(project: OpenProject) -> str:
     """For the link that `axon dev` prints. Only `axon dev` takes it, so a terminal's log gives nothing away."""
     return digest(operator_token(project).encode(), b"axon dev", "sha256").hex()[:32]
 
 
 class Auth:
-    def __init__(self, project: Project, authenticate: Callable[..., Any] | None, dev: bool) -> None:
+    def __init__(self, project: OpenProject, authenticate: Callable[..., Any] | None, dev: bool) -> None:
         self._tokens = [token.encode() for token in (operator_token(project), *[dev_token(project)] * dev)]
         self._authenticate, self._dev = authenticate, dev
         self._origins = project.settings.server.cors_origins

@@ -1,6 +1,7 @@
 """Who is calling, and which entries they are shown."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -9,10 +10,10 @@ from starlette.requests import Request
 
 from axon.core.entries import PAYLOADS, Complete, Entry, Error, Paused, Retrying, Start, Streamed, UserMessage
 from axon.core.errors import NotFound, clip
+from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.runs.run import Run
-from axon.runtime.privacy import ANONYMOUS
-from axon.runtime.project import Project
-from axon.runtime.supervisor import OPERATOR, Origin
+from axon.runtime.open_project import OpenProject
+from axon.runtime.start_context import Identity
 from axon.server.http.request_text import Words
 from axon.server.http.route import Endpoint
 from axon.store import queries
@@ -26,7 +27,7 @@ _ALWAYS_SHOWN = ("pathway:*", "engine:retry", "stream:closed")
 class Caller:
     """The sender of one HTTP request. All that it is shown of the log passes through `view`."""
 
-    def __init__(self, project: Project, principal: str = ANONYMOUS, *, words: Words | None = None) -> None:
+    def __init__(self, project: OpenProject, principal: str = ANONYMOUS, *, words: Words | None = None) -> None:
         self.principal = principal
         self._words = words
         self.runs: list[Run] = []
@@ -44,13 +45,17 @@ class Caller:
         """The principal that its look-ups are limited to."""
         return None if self.is_operator else self.principal
 
-    def origin(self, endpoint: Endpoint, on_start: Callable[[Run], object]) -> Origin:
-        """How the runs of this request start."""
+    def identity(self, endpoint: Endpoint, on_start: Callable[[Run], object]) -> Identity:
+        """On whose behalf the route's code acts."""
         thread = self._project.log.thread(self.principal)
-        launch = None
-        if self.principal == ANONYMOUS and not endpoint.shared_threads:
-            launch = replace(self._project.launch, visit=thread.id)
-        return Origin(self.principal, thread, on_start, launch, sender=None if self.is_operator else self._words)
+        is_visit = self.principal == ANONYMOUS and not endpoint.shared_threads
+        return Identity(
+            principal=self.principal,
+            thread=thread,
+            sender=None if self.is_operator else self._words,
+            visit=thread.id if is_visit else None,
+            on_start=on_start,
+        )
 
     def view(self, entry: Entry) -> Entry | None:
         """The entry as this caller may see it. Prompts, arguments and errors can hold the project's own business."""
@@ -107,13 +112,13 @@ class Caller:
         streamed = self._streamed[run_id] = Streamed(output)
         self._visible[run_id] = True
         log = self._project.log
-        run = self._project.runs.live.get(run_id)
+        run = self._project.supervisor.live.get(run_id)
         if run and run.thread.principal == self.principal and not run.task.done():
             run.emit(streamed)
             return
         log.flush()
-        for row in queries.select(log, RunRow, "runs", "id = ? AND principal = ?", run_id, self.principal):
-            writer = DetachedWriter.of(log, row)
+        with suppress(NotFound):
+            writer = DetachedWriter.of(log, queries.run(log, run_id, self.principal))
             writer.emit(streamed)
             writer.flush()
 

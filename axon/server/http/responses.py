@@ -10,7 +10,7 @@ from starlette.responses import Response
 from axon.core import tracebacks
 from axon.core.errors import Busy, Cancelled, Conflict, InputError, NotFound, Parked, PolicyDenied, StoreError
 from axon.runtime.error_log import log_error
-from axon.runtime.project import Project
+from axon.runtime.open_project import current_project
 from axon.server.http.caller import caller_of
 
 CODES = {
@@ -35,7 +35,7 @@ class Failure(Struct):
 
 
 def json(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(Project.current().secrets.to_json(data), status, headers, "application/json")
+    return Response(current_project().secrets.to_json(data), status, headers, "application/json")
 
 
 def respond(value: object) -> Response:

@@ -19,7 +19,7 @@ from axon.core.states import ACTIVE
 from axon.runs.patches.tasks import TaskExit
 from axon.runs.subscription import Subscription
 from axon.runtime.error_log import log_error
-from axon.runtime.project import Project
+from axon.runtime.open_project import current_project
 from axon.runtime.remote_subscription import RemoteSubscription
 from axon.server.http.caller import Caller, caller_of
 from axon.server.http.responses import LOG_FAILURE
@@ -53,7 +53,7 @@ class EntryStream(EventSourceResponse):
         self._caller, self._source = caller, source
         self._filling: asyncio.Task[Any] | None = None  # The writer, while it waits for entries.
         self._closing = False
-        ping = Project.current().settings.server.ping_seconds
+        ping = current_project().settings.server.ping_seconds
         headers = {"Cache-Control": "no-store, no-transform"}
         super().__init__(self._body(), headers=headers, ping=ping, sep="\n", send_timeout=SEND_SECONDS)
 
@@ -139,7 +139,7 @@ class IterableFeed:
         self.run_id = ""
         self._caller, self._earlier = caller, [run for run in caller.runs if run.done.done()]
         self._wanted, self._news = asyncio.Event(), asyncio.Event()
-        self._pump = Project.current().loop.create_task(self._read(entries))
+        self._pump = current_project().loop.create_task(self._read(entries))
         self._pump.add_done_callback(lambda _: self._news.set())
 
     async def begin(self) -> None:
@@ -201,7 +201,7 @@ class IterableFeed:
 
 def follow(request: Request, run_id: str) -> Response:
     """A run's entries, from its start or from after `Last-Event-ID`."""
-    project, caller = Project.current(), caller_of(request)
+    project, caller = current_project(), caller_of(request)
     log, last = project.log, request.headers.get("last-event-id")
     row = caller.find_run(run_id)
     if last and not last.startswith(f"{run_id}."):
@@ -209,8 +209,8 @@ def follow(request: Request, run_id: str) -> Response:
     after = queries.position(log, last) if last else 0
     if row.status not in ACTIVE and not _has_more(log, run_id, after):
         return Response(status_code=204, headers={"X-Axon-Run": run_id})  # This stops a browser's reconnecting.
-    if not (run := project.runs.live.get(run_id)):
-        return EntryStream(caller, RemoteSubscription(project.runs, run_id, after, deltas=row.status in ACTIVE))
+    if not (run := project.supervisor.live.get(run_id)):
+        return EntryStream(caller, RemoteSubscription(project.supervisor, run_id, after, deltas=row.status in ACTIVE))
     so_far = not last or "so_far" in request.query_params  # One who rejoins may have a message's start already.
     return EntryStream(caller, Subscription(run, after=after, so_far=so_far))
 

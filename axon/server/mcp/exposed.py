@@ -6,17 +6,19 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from axon.contracts.validator import ValidationError, Validator
 from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, NotFound, clip, suggest
+from axon.core.ids import OPERATOR
 from axon.core.json import as_text
 from axon.devtools import search as discover
 from axon.devtools.inventory import Item, items
 from axon.runs.stream import drain
 from axon.runtime.api import handle
-from axon.runtime.project import Project
-from axon.runtime.supervisor import OPERATOR
+from axon.runtime.open_project import OpenProject, current_project
+from axon.runtime.start_context import StartContext
 from axon.server.control import runs
 from axon.server.http.caller import Caller
 from axon.store import queries
@@ -34,11 +36,11 @@ class Message(Struct, forbid_unknown_fields=True):
     thread: str | None = None
 
 
-def is_offered(project: Project, item: Item) -> bool:
+def is_offered(project: OpenProject, item: Item) -> bool:
     return any(discover.offers(project, rule, item) for rule in project.settings.mcp.offer)
 
 
-def offered(project: Project, *kinds: Any) -> list[Item]:
+def offered(project: OpenProject, *kinds: Any) -> list[Item]:
     """With those that cannot be used now, but not what another file of the same name hides."""
     found = (item for item in items(project, *kinds) if item.state != "shadowed" or item.kind == "tool")
     return [item for item in found if item.kind != "server" and is_offered(project, item)]
@@ -48,7 +50,7 @@ def schema_of(item: Item) -> dict[str, Any]:
     return Validator(Message).schema if item.kind == "agent" else item.schema or {"type": "object"}
 
 
-async def run(project: Project, item: Item, args: dict[str, Any], progress: Progress) -> Summary:
+async def run(project: OpenProject, item: Item, args: dict[str, Any], progress: Progress) -> Summary:
     """If the client gives the call up, the run is cancelled."""
     if item.state == "broken":
         raise ConfigError(str(item.reason))
@@ -60,7 +62,8 @@ async def run(project: Project, item: Item, args: dict[str, Any], progress: Prog
         wanted = runs.NewRun(prompt=said.message, agent=item.name, thread=said.thread and f"mcp:{said.thread}")
     else:
         wanted = runs.NewRun(**{item.kind: item.name}, args=args)  # type: ignore[arg-type]
-    started = project.start(runs.spec(project, wanted))
+    context = StartContext(launch=replace(project.launch, caller="mcp"), thread=project.log.thread(OPERATOR))
+    started = project.start(runs.spec(project, wanted), context)
     news: list[str] = []
 
     def note(entry: Entry, *_: int) -> None:
@@ -87,11 +90,11 @@ async def run(project: Project, item: Item, args: dict[str, Any], progress: Prog
 
 async def status(run_id: str) -> Summary:
     """Only of a run that an MCP client started."""
-    log = Project.current().log
+    log = current_project().log
     log.flush()
     if queries.launch(log, run_id).caller != "mcp":
         raise NotFound(f"No run {clip(run_id, 80)!r} was started over MCP. Give the run_id of an earlier result.")
-    summary = await runs.summarize(Caller(Project.current(), OPERATOR), run_id)
+    summary = await runs.summarize(Caller(current_project(), OPERATOR), run_id)
     if summary.approvals:  # The usual text gives the command that approves, which is not for an agent to run.
         summary.error = (
             f"Not done yet: it waits for a person to decide on the approval {', '.join(summary.approvals)}. "
@@ -100,7 +103,7 @@ async def status(run_id: str) -> Summary:
     return summary
 
 
-async def render(project: Project, item: Item, args: dict[str, Any]) -> str:
+async def render(project: OpenProject, item: Item, args: dict[str, Any]) -> str:
     fields = schema_of(item).get("properties", {})
     for name in args.keys() - fields.keys():
         raise InputError(f"The prompt {item.name!r} has no variable {clip(name)!r}. {suggest(name, fields)}")

@@ -10,7 +10,6 @@ import mcp_types as types
 import msgspec
 from mcp.server.lowlevel.server import Server
 from mcp.shared.exceptions import MCPError
-from msgspec.structs import replace
 from pydantic import BaseModel
 
 from axon import __version__
@@ -19,14 +18,13 @@ from axon.core.errors import AxonError, InputError
 from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.media import as_attachment
 from axon.devtools.inventory import Item
-from axon.runtime.project import Project
-from axon.runtime.supervisor import origin
+from axon.runtime.open_project import OpenProject
 from axon.server.mcp import exposed, router
 from axon.turn.context.toolset import legal_name
 from axon.views.summary import Summary
 
 R = TypeVar("R", bound=BaseModel)
-Opener = Callable[[], AbstractAsyncContextManager[Project]]
+Opener = Callable[[], AbstractAsyncContextManager[OpenProject]]
 STATUS = "axon__status"
 _STATUS = types.Tool(
     name=STATUS,
@@ -53,10 +51,9 @@ class Handlers:
         )
 
     @asynccontextmanager
-    async def _project(self) -> AsyncIterator[Project]:
+    async def _project(self) -> AsyncIterator[OpenProject]:
         try:
             async with self._opener() as project:
-                origin.set(replace(origin.get(), thread=None, launch=replace(project.launch, caller="mcp")))
                 try:
                     yield project
                 except AxonError as error:
@@ -110,7 +107,9 @@ class Handlers:
             return _hidden(project, types.GetPromptResult(description=item.description or None, messages=[message]))
 
 
-async def _route(project: Project, name: str, args: dict[str, Any], progress: exposed.Progress) -> types.CallToolResult:
+async def _route(
+    project: OpenProject, name: str, args: dict[str, Any], progress: exposed.Progress
+) -> types.CallToolResult:
     try:
         if name != router.NAME:
             raise ValidationError(f"it is the only tool, and there is no {name!r}")
@@ -121,12 +120,12 @@ async def _route(project: Project, name: str, args: dict[str, Any], progress: ex
     return types.CallToolResult(content=[_text(as_text(found))], structured_content=found, is_error=not found["ok"])
 
 
-def _hidden(project: Project, result: R) -> R:
+def _hidden(project: OpenProject, result: R) -> R:
     """A default or a description may hold a secret."""
     return result.model_validate(map_text(result.model_dump(by_alias=True, exclude_unset=True), project.secrets.redact))
 
 
-def _by_alias(project: Project, wanted: str | None = None) -> dict[str, Item]:
+def _by_alias(project: OpenProject, wanted: str | None = None) -> dict[str, Item]:
     """A tool goes by its global name, or by its id if that is not its own. The others start with their kind."""
     kind = (wanted or "").partition("__")[0]
     found: dict[str, Item] = {}
@@ -139,7 +138,7 @@ def _by_alias(project: Project, wanted: str | None = None) -> dict[str, Item]:
     return found
 
 
-def _tool(project: Project, name: str, item: Item) -> types.Tool:
+def _tool(project: OpenProject, name: str, item: Item) -> types.Tool:
     """With no hints, a client takes a tool for one that may do anything."""
     hints, about = None, item.description or f"The {item.kind} {item.name}."
     if item.effect and item.effect != "undeclared":

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from axon.core.to_thread import in_thread
-from axon.runtime.project import Project
+from axon.runtime.open_project import current_project
 from axon.server.http.route import Endpoint
 
 
@@ -30,7 +30,7 @@ class _Exchange(Response):
                 message["headers"] = [*message.get("headers", ()), *self.raw_headers]
             await send(message)
 
-        largest = Project.current().settings.server.max_body_bytes
+        largest = current_project().settings.server.max_body_bytes
         manager = StreamableHTTPSessionManager(_server(self._routed), stateless=True, max_request_body_size=largest)
         async with manager.run():
             await manager.handle_request(scope, again, with_headers)
@@ -40,7 +40,7 @@ class _Exchange(Response):
 def _server(routed: bool) -> Any:
     from axon.server.mcp.handlers import Handlers
 
-    return Handlers(lambda: nullcontext(Project.current()), routed).server()
+    return Handlers(lambda: nullcontext(current_project()), routed).server()
 
 
 async def _answer(request: Request) -> Response:

@@ -10,7 +10,7 @@ from axon.core.json import to_jsonable
 from axon.devtools import scout
 from axon.devtools import search as discover
 from axon.devtools.inventory import Item, Kind
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.server.mcp import exposed
 from axon.server.routes.project_files import diagnose
 from axon.views.summary import Summary
@@ -57,7 +57,7 @@ class Asked(Struct, forbid_unknown_fields=True):
         return self.target if isinstance(self.target, str) else self.target.id
 
 
-async def answer(project: Project, asked: Asked, progress: exposed.Progress) -> dict[str, Any]:
+async def answer(project: OpenProject, asked: Asked, progress: exposed.Progress) -> dict[str, Any]:
     """The detail changes what surrounds a result, and never the result."""
     found = {"ok": True, "operation": asked.operation} | await _perform(project, asked, progress)
     if asked.detail == "diagnostic":
@@ -69,7 +69,7 @@ async def answer(project: Project, asked: Asked, progress: exposed.Progress) -> 
     return answered
 
 
-async def _perform(project: Project, asked: Asked, progress: exposed.Progress) -> dict[str, Any]:
+async def _perform(project: OpenProject, asked: Asked, progress: exposed.Progress) -> dict[str, Any]:
     def shown(item: Item) -> Item:
         return item.brief() if (asked.detail == "compact" if asked.compact is None else asked.compact) else item
 
@@ -113,7 +113,7 @@ async def _perform(project: Project, asked: Asked, progress: exposed.Progress) -
     return _outcome(await exposed.run(project, item, asked.args, progress), asked)
 
 
-def _named(project: Project, asked: Asked) -> list[Item]:
+def _named(project: OpenProject, asked: Asked) -> list[Item]:
     """What is not offered is as unknown as what is not there."""
     known = exposed.offered(project, *filter(None, [asked.kind]))
     found = discover.match(project, known, asked.name, asked.kind)
@@ -125,7 +125,7 @@ def _named(project: Project, asked: Asked) -> list[Item]:
     ]
 
 
-def _only(project: Project, asked: Asked) -> Item:
+def _only(project: OpenProject, asked: Asked) -> Item:
     first, *others = _named(project, asked)
     if first.state == "missing":
         raise InputError(str(first.reason))

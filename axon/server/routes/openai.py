@@ -16,7 +16,7 @@ from axon.core.settings import Params
 from axon.core.tracebacks import summary
 from axon.runs.subscription import Subscription
 from axon.runtime.attachments import attach
-from axon.runtime.project import Project
+from axon.runtime.open_project import current_project
 from axon.runtime.start_turn import prepare_turn
 from axon.server.http.caller import Caller, caller_of
 from axon.server.http.helpers import read_body
@@ -53,12 +53,12 @@ class Completions(Struct):
 
 async def models(request: Request) -> object:
     """List the agents."""
-    return {"object": "list", "data": [_model(name) for name in Project.current().agents.names()]}
+    return {"object": "list", "data": [_model(name) for name in current_project().agents.names()]}
 
 
 async def model(request: Request) -> object:
     """Look up one agent."""
-    return _model(Project.current().agents.get(request.path_params["name"]).name)
+    return _model(current_project().agents.get(request.path_params["name"]).name)
 
 
 def _model(name: str) -> dict[str, object]:
@@ -76,19 +76,19 @@ async def completions(request: Request) -> Response:
         raise InputError("The last message must be the user's.")
     last = talk.pop()[1]
     turn = prepare_turn(
-        Project.current(), last.content, None, {"agent": body.model, "attachments": [a.data for a in last.attachments]}
+        current_project(), last.content, None, {"agent": body.model, "attachments": [a.data for a in last.attachments]}
     )
     turn.earlier = [message if role == "user" else message.content for role, message in talk]
     turn.more_instructions = "\n\n".join(message.content for role, message in said if role in ("system", "developer"))
     turn.params = _params(turn.params, body)
-    run = Project.current().start(turn.spec())
+    run = current_project().start(turn.spec())
     head = {"id": f"chatcmpl-{run.id}", "created": int(time.time()), "model": body.model}
     if body.stream:
         return _Chunks(
             caller_of(request), Subscription(run), head, bool((body.stream_options or {}).get("include_usage"))
         )
     await run.wait()
-    named, redact = {"X-Axon-Run": run.id}, Project.current().secrets.redact
+    named, redact = {"X-Axon-Run": run.id}, current_project().secrets.redact
     if run.error and not isinstance(run.error, IncompleteReply):
         # Its tools may have acted, so the client's own retry must not run it again.
         said_safely = redact(summary(run.error))
@@ -161,7 +161,7 @@ class _Chunks(EntryStream):
         return b""
 
     def _rest_of(self, text: str) -> bytes:
-        sent, redact = "".join(self._sent), Project.current().secrets.redact
+        sent, redact = "".join(self._sent), current_project().secrets.redact
         if not text.startswith(sent := redact(sent)):
             return self._error("The model's stream broke in mid-reply, and its second try said something else.")
         return self._text(text[len(sent) :]) if text != sent else b""

@@ -14,7 +14,7 @@ from axon.catalog.imports import load_module
 from axon.core.errors import ConfigError
 from axon.core.tracebacks import shorten
 from axon.runtime.error_log import log_error
-from axon.runtime.project import Project
+from axon.runtime.open_project import OpenProject
 from axon.server.http.route import Endpoint
 from axon.workers import schedules
 
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
 
 
-def _paths(project: Project, folder: str) -> list[Path]:
+def _paths(project: OpenProject, folder: str) -> list[Path]:
     index = FileIndex(project.root / "server" / folder, ".py", folder, hidden=(".", "_"))
     return [index.find(name) for name in index.names()]
 
 
-async def diagnose(project: Project) -> "Diagnosis":
+async def diagnose(project: OpenProject) -> "Diagnosis":
     """All that the doctor finds, with what would keep a server from starting or a route from answering."""
     from axon.devtools.doctor import attempt, examine
 
@@ -46,7 +46,7 @@ async def diagnose(project: Project) -> "Diagnosis":
     return await examine(project, *(each for check in checks for each in attempt("server", check)))
 
 
-def routes(project: Project, *, quietly: bool = False) -> list[Endpoint]:
+def routes(project: OpenProject, *, quietly: bool = False) -> list[Endpoint]:
     """A file that cannot load answers 500, and leaves the others alone."""
     found: dict[tuple[str | None, str], tuple[Path, Endpoint]] = {}
     for path in _paths(project, "api"):
@@ -74,7 +74,7 @@ def _address(path: Path, home: Path) -> tuple[str | None, str]:
     return method, re.sub(r"\[(\.\.\.)?(\w+)\]", lambda found: f"{{{found[2]}{':path' if found[1] else ''}}}", url)
 
 
-def _endpoint(project: Project, path: Path, method: str | None, url: str) -> Endpoint:
+def _endpoint(project: OpenProject, path: Path, method: str | None, url: str) -> Endpoint:
     names = load_module(path, project.globals)
     handlers = {value for value in names.values() if inspect.isfunction(value) and hasattr(value, "__axon_auth__")}
     if len(handlers) != 1:
@@ -103,7 +103,7 @@ def _taking(path: Path, function: Any, *parameters: str) -> Any:
     return function
 
 
-def _function(project: Project, path: Path, name: str, *parameters: str) -> Any:
+def _function(project: OpenProject, path: Path, name: str, *parameters: str) -> Any:
     """These files guard the others, so a broken one keeps the server from starting."""
     function = load_module(path, project.globals).get(name)
     if not callable(function):
@@ -111,7 +111,7 @@ def _function(project: Project, path: Path, name: str, *parameters: str) -> Any:
     return _taking(path, function, *parameters)
 
 
-def middleware(project: Project) -> list[Callable[..., Any]]:
+def middleware(project: OpenProject) -> list[Callable[..., Any]]:
     found = {
         path: _function(project, path, "middleware", "request", "call_next") for path in _paths(project, "middleware")
     }
@@ -121,12 +121,12 @@ def middleware(project: Project) -> list[Callable[..., Any]]:
     return list(found.values())
 
 
-def authenticate(project: Project) -> Callable[..., Any] | None:
+def authenticate(project: OpenProject) -> Callable[..., Any] | None:
     path = project.root / "server" / "auth.py"
     return _function(project, path, "authenticate", "request") if path.exists() else None
 
 
-def plugins(project: Project) -> dict[Path, Callable[[], AbstractAsyncContextManager[object]]]:
+def plugins(project: OpenProject) -> dict[Path, Callable[[], AbstractAsyncContextManager[object]]]:
     found = {path: inspect.unwrap(_function(project, path, "lifespan")) for path in _paths(project, "plugins")}
     for path, function in found.items():
         if not inspect.isasyncgenfunction(function):

@@ -18,8 +18,9 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from axon.core.errors import ConfigError, StoreError
 from axon.store import format1
-from axon.store.backends.base import BUSY_SECONDS, FORMAT, TABLES, Attempt, Migration, check_format, insert
+from axon.store.backends.base import BUSY_SECONDS, Attempt, Migration, insert
 from axon.store.backends.locks import Locks, number
+from axon.store.schema import FORMAT, TABLES, check_format
 
 SCHEMA = "axon"
 SILENCE_SECONDS = 15
@@ -157,6 +158,7 @@ class Postgres:
     def migrating(self) -> Iterator[Attempt]:
         """Other processes are known by their connections' name, so this one goes by another meanwhile."""
         self._send(["SET application_name = 'axon, migrating'"])
+        self.format = FORMAT  # So that no query is rewritten for tables that may be gone by now.
         try:
             yield self._try_migration
         finally:
@@ -172,7 +174,6 @@ class Postgres:
                 return True
             if self.query(others, (self._application_name,)):
                 return False
-            self.format = FORMAT
             change_tables(self.query)
             self.execute("UPDATE format SET version = ?", (FORMAT,))
         return True

@@ -10,9 +10,11 @@ from typing import Any
 
 from axon.core.errors import StoreError
 from axon.store import format1
-from axon.store.backends.base import BUSY_SECONDS, FORMAT, TABLES, Attempt, Migration, check_format, insert
+from axon.store.backends.base import BUSY_SECONDS, Attempt, Migration, insert
 from axon.store.backends.lockfile import LockFile
 from axon.store.backends.locks import Locks
+from axon.store.schema import FORMAT, TABLES, check_format
+from axon.store.state_folder import make_private
 
 FILE_NAME = "axon.db"
 _RESTORE = "Restore it from a backup, or move it away to start an empty log."
@@ -218,11 +220,3 @@ def open_copy(path: Path) -> Iterator[Sqlite]:
             raise StoreError(f"Cannot copy the log {path} to {folder} to read it: {error.strerror}.") from None
         with closing(Sqlite(Path(folder), name=str(path))) as database:
             yield database
-
-
-def make_private(folder: Path) -> None:
-    """Makes the state folder, which git is to leave alone."""
-    if not (folder / "locks").exists():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (ignore := folder / ".gitignore").exists():
-            ignore.write_text("*\n")

@@ -47,9 +47,9 @@ class _Guarded(aiohttp.ThreadedResolver):
         super().__init__()
         self._id, self._layers = id, layers
 
-    def refuse(self, objection: PolicyVerdict | None) -> None:
-        if objection:
-            raise PolicyDenied(self._id, objection.layer, objection.rule)
+    def refuse(self, verdict: PolicyVerdict | None) -> None:
+        if verdict:
+            raise PolicyDenied(self._id, verdict.layer, verdict.rule)
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET

@@ -88,8 +88,8 @@ class Watch:
             notes: list[str] = []
             renamed: list[str] = []
             for path in sorted(marker.path for marker in search.markers if self._record.is_new(marker)):
-                objection = self._reach.check_denied(path) or self._reach.check_name(_meaning(path))
-                if not objection or any(inside(path, folder) for folder in renamed):
+                verdict = self._reach.check_denied(path) or self._reach.check_name(_meaning(path))
+                if not verdict or any(inside(path, folder) for folder in renamed):
                     continue
                 try:
                     name = _rename(path)
@@ -97,7 +97,7 @@ class Watch:
                     is_clean = False
                     continue
                 renamed.append(path)
-                notes.append(f"{self._reach.show(path)} was renamed to {name}: {objection.rule}")
+                notes.append(f"{self._reach.show(path)} was renamed to {name}: {verdict.rule}")
             if is_clean:
                 self._path.unlink(missing_ok=True)
             return notes

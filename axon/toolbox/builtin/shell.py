@@ -88,7 +88,7 @@ async def _run(command: list[str], stdin: str, timeout: float, cwd: str, network
     try:
         shown = await in_thread(sandbox.prepare, run.file_policy)
     except Unenforceable as reason:
-        if not scope.reason.startswith(_BARE.format("")):  # Things have changed since the call was judged.
+        if not scope.assessed_reason.startswith(_BARE.format("")):  # Things have changed since the call was judged.
             raise ToolError(f"Not run: {reason}.") from None
         shown = None
     if shown is None:

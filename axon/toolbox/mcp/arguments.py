@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, cast
 
-from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema import Draft202012Validator, validators
+from jsonschema import ValidationError as SchemaError
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from axon.contracts.validator import Schema, ValidationError, validator_for
 from axon.core.errors import clip
-from axon.core.json import to_jsonable
+from axon.core.json import plain
 
 Location = tuple[str | int, ...]  # The keys and indexes that lead from the arguments to one value.
 _SCALARS: dict[str, list[type]] = {"integer": [int], "number": [int, float], "boolean": [bool], "null": [type(None)]}
@@ -28,7 +29,7 @@ class Validator:
 
     def validate(self, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the server will get them. Raises `ValidationError` if they cannot be made to fit."""
-        arguments: dict[str, Any] = to_jsonable(given)
+        arguments: dict[str, Any] = plain(given)
         if not (errors := self._errors(arguments)):
             return given
         # Models write null for an argument that they mean to leave out.
@@ -42,13 +43,13 @@ class Validator:
             raise ValidationError(clip(f"{error.json_path[2:]}: {error.message}".removeprefix(": "), 400))
         return arguments
 
-    def _errors(self, arguments: dict[str, Any]) -> list[ValidationError]:
+    def _errors(self, arguments: dict[str, Any]) -> list[SchemaError]:
         with suppress(Exception):  # A schema that we cannot read is left to its server.
             return list(self._validator.iter_errors(arguments))
         return []
 
 
-def _conversions(errors: Iterable[ValidationError]) -> dict[Location, Any]:
+def _conversions(errors: Iterable[SchemaError]) -> dict[Location, Any]:
     """The values that can be converted to the type that is wanted, such as "3" to 3."""
     found: dict[Location, Any] = {}
     for error in errors:
@@ -62,7 +63,7 @@ def _conversions(errors: Iterable[ValidationError]) -> dict[Location, Any]:
     return found
 
 
-def _for_first_alternative(errors: Iterable[ValidationError]) -> dict[Location, Any]:
+def _for_first_alternative(errors: Iterable[SchemaError]) -> dict[Location, Any]:
     """The conversions for the first alternative of an `anyOf` or `oneOf` whose every error has one."""
     alternatives = defaultdict(list)
     for error in errors:
@@ -74,7 +75,7 @@ def _for_first_alternative(errors: Iterable[ValidationError]) -> dict[Location, 
     return {}
 
 
-def _wanted_types(error: ValidationError) -> list[type]:
+def _wanted_types(error: SchemaError) -> list[type]:
     if error.validator == "type":
         wanted = cast("str | list[str]", error.validator_value)
         names = [wanted] if isinstance(wanted, str) else wanted

@@ -10,7 +10,7 @@ from axon.core.entries import Compacted, Entry, Instructions, UserMessage
 from axon.core.json import as_text
 from axon.core.media import as_attachment
 from axon.core.messages import Assistant, Message, ToolResult, ToolResults, User
-from axon.runs.durable.journal import UNKNOWN_OUTCOME
+from axon.runs.call_state import UNKNOWN_OUTCOME
 from axon.store.log import Log
 from axon.turn.context.toolset import MOST_OFFERED, SEARCH
 

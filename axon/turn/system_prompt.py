@@ -19,7 +19,7 @@ from axon.turn.agent import LoadedAgent
 from axon.turn.context.history import cut
 
 if TYPE_CHECKING:
-    from axon.turn.context.memory_stores import FileMemory
+    from axon.turn.memory_stores import FileMemory
 
 LARGEST_FILES = 1 << 20
 LONGEST_SERVER_INSTRUCTIONS = 20_000
@@ -131,7 +131,7 @@ def _text(path: str, most: int) -> str | None:
 
 async def _memory(agent: LoadedAgent, store: "FileMemory", window: int, notes: list[str]) -> str:
     """It takes about a quarter of the window at most, or it would one day crowd out the task."""
-    from axon.turn.context import memory
+    from axon.turn import memory
 
     settings, (top, entries) = agent.settings.memory, await memory.read(store)
     most = min(window or memory.MOST_RECALLED, memory.MOST_RECALLED)

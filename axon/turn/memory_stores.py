@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from axon.core.errors import ConfigError
 from axon.core.to_thread import in_thread
+from axon.store import memories
 from axon.store.log import Log
 
 T = TypeVar("T")
@@ -76,21 +77,21 @@ class PostgresMemory(FileMemory):
         self.path, self.name, self._log = path, name, log
 
     async def use(self, work: Callable[[], T]) -> T:
-        is_new = not self._log.query("SELECT 1 FROM memories WHERE name = ?", self.name)
+        is_new = memories.read(self._log, self.name) is None
         first = await super().use(super().read) if is_new and self.path.exists() else ""
         with self._log.transaction(f"memory {self.name}"):
             ended = first and f"{first.rstrip()}\n\n"
-            self._log.write("INSERT INTO memories VALUES (?, ?) ON CONFLICT DO NOTHING", self.name, ended)
+            memories.create(self._log, self.name, ended)
             return work()
 
     def is_blank(self) -> bool:
         return False
 
     def read(self) -> str:
-        return str(self._log.query("SELECT text FROM memories WHERE name = ?", self.name)[0][0])
+        return memories.read(self._log, self.name) or ""
 
     def add(self, text: str) -> None:
-        self._log.write("UPDATE memories SET text = text || ? WHERE name = ?", text, self.name)
+        memories.append(self._log, self.name, text)
 
     def write(self, text: str) -> None:
-        self._log.write("UPDATE memories SET text = ? WHERE name = ?", text, self.name)
+        memories.write(self._log, self.name, text)

@@ -9,49 +9,46 @@ from urllib.parse import quote
 
 from axon.catalog.config import expand_path, user_folder
 from axon.core.errors import ConfigError
-from axon.runtime.privacy import ANONYMOUS
-from axon.runtime.project import Project
-from axon.runtime.supervisor import OPERATOR
+from axon.core.ids import ANONYMOUS, OPERATOR
+from axon.store import memories
 from axon.turn.agent import LoadedAgent
-from axon.turn.context.memory_stores import FileMemory, PostgresMemory
+from axon.turn.memory_stores import FileMemory, PostgresMemory
+from axon.turn.services import TurnServices
 
 LONGEST_PART = 1000  # Characters of a task, and of a result.
 MOST_RECALLED = 100_000
 _HEAD = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
-def memory_for(project: Project, agent: LoadedAgent, principal: str) -> FileMemory | None:
+def memory_for(services: TurnServices, agent: LoadedAgent, principal: str) -> FileMemory | None:
     """A principal's memory. Anonymous callers have none, since they cannot be told apart."""
     if principal == ANONYMOUS:
         return None
     if principal == OPERATOR:
-        return _operator_slate(project, agent)
+        return _operator_slate(services, agent)
     name = f"{sha256(principal.encode(errors='surrogatepass')).hexdigest()[:32]}.md"
-    return _slate(project, _others(agent, project.state) / name)
+    return _slate(services, _others(agent, services.state) / name)
 
 
-def _operator_slate(project: Project, agent: LoadedAgent) -> FileMemory:
+def _operator_slate(services: TurnServices, agent: LoadedAgent) -> FileMemory:
     """Only this one can lie outside the state folder, where another principal's model might read it."""
     if written := agent.settings.memory.path:
         return FileMemory(agent.home / expand_path(written, f"{agent.where(('memory', 'path'))}: memory.path"))
-    return _slate(project, project.state / "memory" / f"{_name(agent)}.md")
+    return _slate(services, services.state / "memory" / f"{_name(agent)}.md")
 
 
-def slates(project: Project, agent: LoadedAgent) -> list[FileMemory]:
+def slates(services: TurnServices, agent: LoadedAgent) -> list[FileMemory]:
     """The operator's first."""
-    paths = set((folder := _others(agent, project.state)).glob("*.md"))
-    if project.is_shared:
-        stored = (project.state / name for (name,) in project.log.query("SELECT name FROM memories"))
+    paths = set((folder := _others(agent, services.state)).glob("*.md"))
+    if log := services.shared_log():
+        stored = (services.state / name for name in memories.names(log))
         paths |= {path for path in stored if path.parent == folder}
-    return [_operator_slate(project, agent), *(_slate(project, path) for path in sorted(paths))]
+    return [_operator_slate(services, agent), *(_slate(services, path) for path in sorted(paths))]
 
 
-def _slate(project: Project, path: Path) -> FileMemory:
-    return (
-        PostgresMemory(path, str(path.relative_to(project.state)), project.log)
-        if project.is_shared
-        else FileMemory(path)
-    )
+def _slate(services: TurnServices, path: Path) -> FileMemory:
+    log = services.shared_log()
+    return PostgresMemory(path, str(path.relative_to(services.state)), log) if log else FileMemory(path)
 
 
 def _others(agent: LoadedAgent, state: Path) -> Path:

@@ -8,10 +8,10 @@ from pathlib import Path
 from axon.catalog import agents
 from axon.catalog.config import find_project, user_folder
 from axon.core.errors import ConfigError
-from axon.core.ids import root_of
 from axon.core.secrets.masking import Secrets
 from axon.runtime.project import Project
-from axon.store.backends.sqlite import Sqlite
+from axon.store import queries
+from axon.store.backends.connect import connect
 from axon.store.log import Log
 
 
@@ -49,5 +49,5 @@ def _is_users_run(options: Namespace) -> bool:
     id = getattr(options, "run", None) or next(iter(getattr(options, "approvals", ())), None)
     if not id or not id.isascii() or not (user_folder("STATE") / "axon.db").exists():
         return False
-    with closing(Log(Sqlite(user_folder("STATE")), Secrets())) as log:
-        return any(log.query(f"SELECT 1 FROM {table} WHERE id = ?", root_of(id)) for table in ("runs", "approvals"))
+    with closing(Log(connect("", user_folder("STATE")), Secrets())) as log:
+        return queries.knows_id(log, id)

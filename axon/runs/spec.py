@@ -1,0 +1,64 @@
+"""What to run."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
+
+from axon.core.entries import LaunchOptions, OperationKey, RunKind, Start, UserMessage
+from axon.core.json import to_jsonable
+from axon.core.settings import Budget
+from axon.policy.rules import Layer
+
+if TYPE_CHECKING:
+    from axon.runs.run import Run
+
+S = TypeVar("S", bound=Start)
+
+
+class RunSpec(Struct, kw_only=True):
+    """A script, a turn or a single call that has been checked, and is ready to start."""
+
+    kind: RunKind
+    name: str
+    body: Callable[["Run"], Awaitable[Any]]
+    args: Any = None
+    thread: str | None = None  # A thread's name or id.
+    fresh: bool = False
+    layers: tuple[Layer, ...] = ()
+    budget: Budget = Budget()
+    resumable: bool = True
+    source: str | None = None  # A digest of a durable script's code.
+    decode: Callable[[Any], Any] = lambda output: output  # Makes its output of JSON, for a durable parent.
+    resumes: str | None = None  # The id of the stopped run that it carries on.
+    message: UserMessage | None = None  # A turn's.
+    exclusive: bool = False  # A script's EXCLUSIVE.
+    locks: tuple[str, ...] = ()
+    concealed: bool = False  # It is hidden from its principal.
+
+    def opening(
+        self,
+        entry_class: type[S],
+        *,
+        principal: str,
+        launch: LaunchOptions | None = None,
+        parent_run_id: str | None = None,
+        within: str | None = None,
+        operation: OperationKey | None = None,
+    ) -> S:
+        """The payload that opens its run. Only a root run has `launch`."""
+        return entry_class(
+            kind=self.kind,
+            name=self.name,
+            parent_run_id=parent_run_id,
+            args=to_jsonable(self.args),
+            within=within,
+            operation=operation,
+            resumable=self.resumable,
+            source=self.source,
+            budget=None if self.budget == Budget() else self.budget,
+            launch=launch,
+            principal=principal,
+            locks=self.locks,
+            concealed=self.concealed,
+        )

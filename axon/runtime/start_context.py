@@ -1,0 +1,40 @@
+"""Who starts a root run, and how."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from msgspec import Struct
+
+from axon.core.entries import LaunchOptions
+from axon.core.ids import OPERATOR
+from axon.runs.host import Host
+from axon.runs.run import Run
+from axon.runtime.privacy import Sender
+from axon.store.log import Thread
+
+
+class StartContext(Struct, frozen=True, kw_only=True):
+    """What Axon's own code passes to start or resume a root run."""
+
+    launch: LaunchOptions | None = None  # By default the project's. A resume has those of its first start.
+    thread: Thread | None = None  # For a run that names none. By default the identity's.
+    host: Host | None = None  # By default the project's.
+    echo: Callable[[str], object] | None = None  # Gets what its scripts print.
+    on_start: Callable[[Run], object] | None = None  # By default the identity's.
+    unlimited: bool = False  # It does not count against a server's `max_runs`.
+
+
+DEFAULT_CONTEXT = StartContext()
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """On whose behalf an author's code acts outside any run, as in a route. It can pass no `StartContext`."""
+
+    principal: str = OPERATOR
+    thread: Thread | None = None  # Shared by the runs that name none. With none, each gets a new one.
+    sender: Sender | None = None  # The HTTP request, which knows what the principal wrote.
+    visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
+    on_start: Callable[[Run], object] | None = None
+
+
+current_identity: ContextVar[Identity] = ContextVar("axon.identity", default=Identity())  # noqa: B039 - It is frozen.

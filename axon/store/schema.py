@@ -1,0 +1,59 @@
+"""The log's format, and its tables. All SQL in the store is written as SQLite reads it."""
+
+from axon.core.errors import StoreError
+
+FORMAT = 2
+
+TABLES_ADDED_IN_2 = """
+CREATE TABLE waits (
+    id TEXT PRIMARY KEY, kind TEXT NOT NULL, position INTEGER NOT NULL, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
+    call_id TEXT NOT NULL, due_ms INTEGER, status TEXT NOT NULL, open INTEGER NOT NULL, resolution INTEGER,
+    durable INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX waits_by_call ON waits (run_id, call_id);
+CREATE INDEX waits_open ON waits (root_id) WHERE open = 1;
+CREATE INDEX waits_by_status ON waits (status, id);
+CREATE INDEX waits_due ON waits (due_ms) WHERE status = 'pending';
+CREATE TABLE inbox (
+    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, root_id TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID;
+CREATE INDEX lock_holders_by_run ON lock_holders (run_id);
+CREATE TABLE probes (padding TEXT NOT NULL);
+"""
+# `entries` is the truth. `threads`, `runs`, `waits`, `lock_holders`, `requests` and `ticks` index it, in the same
+# transaction.
+TABLES = f"""
+CREATE TABLE threads (
+    id TEXT PRIMARY KEY, name TEXT, principal TEXT NOT NULL,
+    created_ms INTEGER NOT NULL, updated_ms INTEGER NOT NULL, seq INTEGER NOT NULL, hash BLOB NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, thread_id TEXT NOT NULL, parent_id TEXT, principal TEXT NOT NULL,
+    kind TEXT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL, started_ms INTEGER NOT NULL, ended_ms INTEGER,
+    root_id TEXT NOT NULL, requeues INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE entries (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, type TEXT NOT NULL,
+    thread_id TEXT NOT NULL, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
+    ms INTEGER NOT NULL, seq INTEGER NOT NULL, payload TEXT NOT NULL, hidden TEXT NOT NULL, hash BLOB NOT NULL,
+    format INTEGER NOT NULL DEFAULT 1
+);
+CREATE UNIQUE INDEX entries_by_thread ON entries (thread_id, seq);
+CREATE INDEX entries_by_root ON entries (root_id);
+CREATE INDEX threads_by_age ON threads (created_ms, id);
+CREATE INDEX threads_by_principal ON threads (principal, created_ms, id);
+CREATE INDEX runs_by_principal ON runs (principal, id) WHERE parent_id IS NULL;
+CREATE INDEX runs_by_thread ON runs (thread_id, id);
+CREATE INDEX runs_unfinished ON runs (status, thread_id) WHERE ended_ms IS NULL;
+CREATE TABLE rates (key TEXT, n INTEGER, ms INTEGER NOT NULL, PRIMARY KEY (key, n)) WITHOUT ROWID;
+CREATE TABLE requests (key TEXT PRIMARY KEY, digest TEXT NOT NULL, run_id TEXT NOT NULL) WITHOUT ROWID;
+CREATE INDEX requests_by_run ON requests (run_id);
+CREATE TABLE disabled (module TEXT PRIMARY KEY, disabled_by TEXT NOT NULL, ms INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE ticks (work TEXT, times TEXT, ms INTEGER NOT NULL, run_id TEXT, PRIMARY KEY (work, times)) WITHOUT ROWID;
+{TABLES_ADDED_IN_2}"""
+
+
+def check_format(name: str, version: int) -> None:
+    if version > FORMAT:
+        raise StoreError(f"{name} has log format {version}, and this Axon reads up to {FORMAT}. Upgrade Axon.")
