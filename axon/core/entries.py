@@ -72,7 +72,7 @@ class ErrorInfo(Struct, frozen=True):
 
 
 class Tick(Struct, frozen=True):
-    """`job_digest` is a digest of what a schedule runs, and `times` says when. They outlast a change of its name or place."""
+    """One firing of a schedule, which is known by what it runs and when. Those outlast a change of its name."""
 
     job_digest: str = field(name="work")
     times: str

@@ -36,7 +36,7 @@ def decide(layers: Sequence[Layer], tool: Tool) -> PolicyVerdict | None:
 
 
 def matches(rule: str, tool: Tool, *, undeclared_as_write: bool = False) -> bool:
-    """An undeclared tool might do anything: it counts as a writer when `undeclared_as_write`, and as nothing otherwise."""
+    """An undeclared tool might do anything, so it counts either as a writer or as nothing."""
     if not rule.startswith("effect:"):
         return any(fnmatchcase(name, rule) for name in tool.names)
     if tool.contract.effect != "undeclared":

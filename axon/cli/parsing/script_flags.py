@@ -137,9 +137,7 @@ def describe(command: str, description: str, parameters: Parameters) -> str:
         if parameter.required:
             remarks.append("required")
         elif default is not OWNERS_DEFAULT and not isinstance(default, bool | None) and default not in ((), []):
-            remarks.append(
-                f"default: {default if isinstance(default, Computed) else as_text(to_jsonable(default)) or repr(default)}"
-            )
+            remarks.append(f"default: {default if isinstance(default, Computed) else _spell(default)}")
         note = parameters.docs[1].get(name) or schema.get("description", "")
         usage.append(spelled if parameter.required else f"[{spelled}]")
         rows.append((spelled, f"{note} ({'; '.join(remarks)})".strip() if remarks else note))
@@ -151,3 +149,7 @@ def describe(command: str, description: str, parameters: Parameters) -> str:
     general = f"Axon's own options work here too: see `{' '.join(command.split()[:2])} --help`."
     sections = [" ".join(usage), description, "\n".join(["arguments:", *table]) if table else "", general]
     return "\n\n".join(filter(None, sections))
+
+
+def _spell(default: object) -> str:
+    return as_text(to_jsonable(default)) or repr(default)

@@ -149,7 +149,8 @@ async def patch_file(path: str, from_line: Line, to_line: Annotated[int, Meta(ge
     """
     if _has_moved(path):
         raise ToolError(
-            f"{disk.file_policy().show(path)} was changed after it was last read, so its lines have moved. Read it again."
+            f"{disk.file_policy().show(path)} was changed after it was last read, so its lines have moved. "
+            "Read it again."
         )
 
     def patch() -> None:

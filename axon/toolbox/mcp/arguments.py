@@ -13,7 +13,7 @@ from referencing import Registry
 
 from axon.contracts.validator import Schema, ValidationError, validator_for
 from axon.core.errors import clip
-from axon.core.json import plain
+from axon.core.json import to_jsonable
 
 Location = tuple[str | int, ...]  # The keys and indexes that lead from the arguments to one value.
 _SCALARS: dict[str, list[type]] = {"integer": [int], "number": [int, float], "boolean": [bool], "null": [type(None)]}
@@ -29,7 +29,7 @@ class Validator:
 
     def validate(self, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the server will get them. Raises `ValidationError` if they cannot be made to fit."""
-        arguments: dict[str, Any] = plain(given)
+        arguments: dict[str, Any] = to_jsonable(given)
         if not (errors := self._errors(arguments)):
             return given
         # Models write null for an argument that they mean to leave out.
