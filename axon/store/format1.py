@@ -123,7 +123,7 @@ MIGRATION = (
 
 def read_as_present(sql: str, schema: str) -> str:
     """A query for the present tables, made to work on a log that has not been migrated."""
-    if not sql.startswith("SELECT"):
+    if not sql.lstrip().startswith("SELECT"):
         return sql
     tables = {"entries": _ENTRIES.format(schema=f"{schema}."), "waits": _WAITS, "inbox": _INBOX}
     return f"WITH {', '.join(f'{name} AS NOT MATERIALIZED ({rows})' for name, rows in tables.items())} {sql}"

@@ -162,7 +162,7 @@ def test_a_slow_notify_script_is_stopped_and_the_approval_stands(project):
     project.settings('approvals.notify = "tell"')
     project.script("import asyncio\nawait asyncio.sleep(600)", "tell")
     project.script(
-        "DURABLE = True\nfrom axon.runtime import decisions\ndecisions.NOTIFY_SECONDS = 0.2\nawait send('ann')"
+        "DURABLE = True\nfrom axon.runtime import approvals\napprovals.NOTIFY_SECONDS = 0.2\nawait send('ann')"
     )
     said = project.axon("run", "-s", "main", code=5).stderr
     assert "stopped after 0.2 s" in said and "--timeout" not in said

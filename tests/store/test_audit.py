@@ -84,7 +84,7 @@ def test_prune_removes_only_whole_finished_threads(project):
     assert len(project.json("verify")["threads"]) == 2
     project.axon("approve", id)
     project.axon("prune", "--older-than", "0s")
-    assert [project.sql(f"SELECT * FROM {table}") for table in ("entries", "runs", "threads", "approvals")] == [[]] * 4
+    assert [project.sql(f"SELECT * FROM {table}") for table in ("entries", "runs", "threads", "waits")] == [[]] * 4
     assert "like 30d" in project.axon("prune", "--older-than", "30", code=2).stderr
 
 
