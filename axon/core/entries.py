@@ -14,7 +14,10 @@ CLIENT = "client"  # The "model" of a reply that a client supplied as history.
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """`input_tokens` includes both kinds of cached token. `cost_usd` is None if a price is unknown."""
+    """The tokens and dollars of one or more model requests.
+
+    `input_tokens` includes both kinds of cached token. `cost_usd` is None if a price is unknown.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -37,6 +40,8 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class Attachment(Struct, frozen=True):
+    """An image or a PDF, for a model to see."""
+
     name: str
     media_type: str
     data: bytes
@@ -118,7 +123,10 @@ class Payload(Struct, frozen=True, rename=_STORED_NAMES):
 
 
 class Start(Payload, frozen=True):
-    """`within` is the call or step whose body started it. A `concealed` run is hidden from its principal."""
+    """Opens a run, or opens it again on a resume.
+
+    `within` is the call or step whose body started it. A `concealed` run is hidden from its principal.
+    """
 
     kind: RunKind
     name: str
@@ -146,12 +154,14 @@ class UserMessage(Payload, frozen=True):
 
 
 class Queued(Start, frozen=True):
-    """All that a worker needs to start it."""
+    """Stands for a run in the queue. It has all that a worker needs to start it."""
 
     message: UserMessage | None = None
 
 
 class Text(Payload, frozen=True):
+    """Text from a model. As it stands, it is the payload of a delta."""
+
     content: str
 
 
@@ -186,11 +196,15 @@ class Compacted(Payload, frozen=True):
 
 
 class Artifact(Struct, frozen=True):
+    """A file in a turn's artifacts folder."""
+
     path: str
     size: int
 
 
 class Artifacts(Payload, frozen=True):
+    """What the artifacts folder held at the end of a turn."""
+
     files: tuple[Artifact, ...]
 
 
@@ -233,6 +247,8 @@ class FailedUsage(Payload, frozen=True):
 
 
 class Retrying(Payload, frozen=True):
+    """Says that a model request failed and will be made again. The deltas so far are void."""
+
     attempt: int
     status: int | None
     delay_ms: int
@@ -242,6 +258,8 @@ class Retrying(Payload, frozen=True):
 
 
 class Call(Payload, frozen=True):
+    """Opens a tool call. `within` is the call or step whose body makes it."""
+
     call_id: str
     tool: str
     name: str
@@ -253,10 +271,14 @@ class Call(Payload, frozen=True):
 
 
 class CallStart(Payload, frozen=True):
+    """Says that a call goes ahead, after an approval or a resume."""
+
     call_id: str
 
 
 class CallRetry(Payload, frozen=True):
+    """Says that an idempotent tool failed, and will be tried again."""
+
     call_id: str
     attempt: int
     delay_ms: int
@@ -264,7 +286,7 @@ class CallRetry(Payload, frozen=True):
 
 
 class CallResult(Payload, frozen=True):
-    """It is `cut` if the whole run was stopped, and `cancelled` if its caller gave it up."""
+    """Closes a call. It is `cut` if the whole run was stopped, and `cancelled` if its caller gave it up."""
 
     call_id: str
     ok: bool
@@ -281,7 +303,7 @@ class CallResult(Payload, frozen=True):
 
 
 class CallInput(Payload, frozen=True):
-    """`clock_ms` is the time that the code sees."""
+    """A piece of a model's code, in code mode. `clock_ms` is the time that the code sees."""
 
     call_id: str
     code: str
@@ -289,6 +311,8 @@ class CallInput(Payload, frozen=True):
 
 
 class CallOutput(Payload, frozen=True):
+    """Output of a call that is still going on."""
+
     call_id: str
     data: Any
 
@@ -302,6 +326,8 @@ class CallStderr(CallOutput, frozen=True):
 
 
 class Denied(Payload, frozen=True):
+    """Closes a call that was refused, in place of a result."""
+
     call_id: str
     tool: str
     layer: str
@@ -310,6 +336,8 @@ class Denied(Payload, frozen=True):
 
 
 class ApprovalRequested(Payload, frozen=True):
+    """Asks whether a call may go ahead. With no `approval_id`, nobody could be asked."""
+
     approval_id: str | None
     call_id: str
     tool: str
@@ -323,6 +351,8 @@ class ApprovalRequested(Payload, frozen=True):
 
 
 class Decision(Payload, frozen=True):
+    """A person's answer to an approval, or its expiry."""
+
     approval_id: str
     call_id: str
     approved: bool
@@ -331,6 +361,8 @@ class Decision(Payload, frozen=True):
 
 
 class Step(Payload, frozen=True):
+    """The outcome of an `axon.step`, or of other work that a durable script does once."""
+
     name: str
     value: Any
     duration_ms: int = 0
@@ -340,6 +372,8 @@ class Step(Payload, frozen=True):
 
 
 class Question(Payload, frozen=True):
+    """A script's `axon.ui.ask`."""
+
     message: str
     options: tuple[str, ...]
     timeout: float | None
@@ -347,6 +381,8 @@ class Question(Payload, frozen=True):
 
 
 class Answer(Payload, frozen=True):
+    """The outcome of a question. `"timeout" in answer` tells which outcome it is."""
+
     selected: str | None = None
     timeout: bool = False
     unavailable: bool = False
@@ -372,15 +408,19 @@ class Streamed(Payload, frozen=True):
 
 
 class Closed(Payload, frozen=True):
+    """Ends an HTTP stream that cannot wait for its run's end. It is not stored."""
+
     reason: str
 
 
 class _Ending(Payload, frozen=True, kw_only=True):
+    """Holds the one field of `End` that is given by keyword, so that the fields of its subclasses need no default."""
+
     cut: bool = False
 
 
 class End(_Ending, frozen=True):
-    """It is `cut` if the run was stopped from outside, and did not come to an end of its own."""
+    """Closes a run. It is `cut` if the run was stopped from outside, and did not come to an end of its own."""
 
     usage: Usage
     duration_ms: int
@@ -392,7 +432,7 @@ class End(_Ending, frozen=True):
 
 
 class Complete(End, frozen=True):
-    """Only format 1 sets `streamed`, which stands for a `stream:opened` entry with `output`."""
+    """Closes a run that succeeded. Only format 1 sets `streamed`, in place of a `stream:opened` entry."""
 
     output: Any
     text: str | None = None
@@ -400,6 +440,8 @@ class Complete(End, frozen=True):
 
 
 class Paused(End, frozen=True):
+    """Closes a run that has parked."""
+
     reason: str
     approvals: tuple[str, ...]
 
@@ -409,6 +451,8 @@ class Paused(End, frozen=True):
 
 
 class Abort(End, frozen=True):
+    """Closes a run that was cancelled or interrupted."""
+
     reason: str
     interrupted: bool = False
     by: str | None = None  # Who cancelled it from outside.
@@ -419,6 +463,8 @@ class Abort(End, frozen=True):
 
 
 class Error(End, frozen=True):
+    """Closes a run that failed."""
+
     error: str
     error_type: str  # For people. Behaviour goes by `error_code` and `resumable`.
     exception: ErrorInfo | None = None
@@ -432,6 +478,8 @@ class Error(End, frozen=True):
 
 
 class Time(Struct, frozen=True, gc=False):
+    """When an entry was made, and its place in its thread."""
+
     ms: int
     seq: int
 
@@ -441,6 +489,8 @@ P_co = TypeVar("P_co", bound=Payload, covariant=True)
 
 
 class Event(Struct, Generic[T_co, P_co], frozen=True, gc=False):
+    """An entry of one type. `Entry` is the union of them all."""
+
     id: str
     type: T_co
     thread_id: str

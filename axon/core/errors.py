@@ -22,7 +22,7 @@ ProviderProblem = Literal["empty_reply", "quota_spent", "stale_reasoning", "need
 
 
 class AxonError(Exception):
-    """The base of them all. Its message is written for the user, and needs no traceback."""
+    """The base of Axon's errors. Its message is written for the user, and needs no traceback."""
 
     exit_code = 1
     code: ErrorCode = "error"  # Stored in the log, where behaviour may depend on it.
@@ -96,7 +96,8 @@ class IncompleteReply(ProviderError):
 
     def __init__(self, message: str, text: str, stop: str) -> None:
         super().__init__(message)
-        self.text, self.stop = text, stop
+        self.text = text
+        self.stop = stop
 
 
 class InvalidOutput(ProviderError):
@@ -107,7 +108,7 @@ class InvalidOutput(ProviderError):
 
 
 class BudgetExceeded(AxonError):
-    """`text` is what the reply that passed the budget said."""
+    """The run's budget is spent. `text` is what the reply that passed it said."""
 
     exit_code = 4
     code = "budget_exceeded"
@@ -136,7 +137,9 @@ class PolicyDenied(AxonError):
 
     def __init__(self, tool: str, layer: str, rule: str) -> None:
         super().__init__(f"{tool} is denied by {layer}: {rule}")
-        self.tool, self.layer, self.rule = tool, layer, rule
+        self.tool = tool
+        self.layer = layer
+        self.rule = rule
 
 
 class Rejected(PolicyDenied):
@@ -186,6 +189,8 @@ class Interrupted(Cancelled):
 
 
 class AlreadyRunning(Cancelled):
+    """The run was skipped, since another that it must not overlap is going on."""
+
     exit_code = 6
 
 
@@ -223,6 +228,9 @@ redactors: list[Callable[[str], str]] = []
 
 
 def clip(text: str, limit: int = 200) -> str:
-    for redact in redactors if len(text) > limit else ():
+    """The start of a text, for a message."""
+    if len(text) <= limit:
+        return text
+    for redact in redactors:
         text = redact(text[: limit + 10_000])
     return text if len(text) <= limit else f"{text[:limit]}..."

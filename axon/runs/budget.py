@@ -5,18 +5,38 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from math import inf
+from typing import NamedTuple
 
 from axon.core.entries import Usage
 from axon.core.errors import BudgetExceeded
 from axon.core.settings import Budget
 
 
-@dataclass(eq=False)
-class _Hold:
-    """A request in flight: the tokens and dollars that it could use at most, and those that it has used so far."""
+class _Cost(NamedTuple):
+    """An amount of the two things that model requests use up."""
 
-    most: tuple[float, float]
-    used: tuple[float, float] = (0, 0)
+    tokens: float = 0
+    dollars: float = 0
+
+    @classmethod
+    def of(cls, usage: Usage) -> "_Cost":
+        return cls(usage.tokens, usage.cost_usd or 0.0)
+
+
+def _total(*costs: _Cost) -> _Cost:
+    return _Cost(sum(cost.tokens for cost in costs), sum(cost.dollars for cost in costs))
+
+
+def _largest(*costs: _Cost) -> _Cost:
+    return _Cost(max(cost.tokens for cost in costs), max(cost.dollars for cost in costs))
+
+
+@dataclass(eq=False)
+class _Reservation:
+    """A request in flight: what it could use at most, and what it has used so far."""
+
+    most: _Cost
+    used: _Cost
 
 
 class BudgetTracker:
@@ -27,74 +47,78 @@ class BudgetTracker:
     """
 
     def __init__(self, limits: Budget, usage: Usage, tool_calls: int) -> None:
-        self.limits, self._tool_calls = limits, tool_calls
-        self._caps = (limits.max_tokens or inf, limits.max_cost_usd or inf)
-        self._spent = [usage.tokens, usage.cost_usd or 0.0]
-        self._largest: list[float] | None = None
-        self._held: list[_Hold] = []
-        self._turnstile, self._freed = asyncio.Lock(), asyncio.Event()
+        self.limits = limits
+        self._tool_calls = tool_calls
+        self._cap = _Cost(limits.max_tokens or inf, limits.max_cost_usd or inf)
+        self._spent = _Cost.of(usage)
+        self._largest_request: _Cost | None = None
+        self._reservations: list[_Reservation] = []
+        self._lock = asyncio.Lock()
+        self._freed = asyncio.Event()
 
     @property
     def caps_requests(self) -> bool:
-        return self._caps != (inf, inf)
+        return self._cap != (inf, inf)
+
+    @property
+    def is_out(self) -> bool:
+        used = self._used()
+        return self._is_out_of_calls or used.tokens >= self._cap.tokens or used.dollars >= self._cap.dollars
 
     @asynccontextmanager
     async def reserve(self, tokens: float, dollars: float) -> AsyncIterator[Callable[[Usage], None]]:
         """Waits for room for a request. Gives a function that takes its usage so far, and raises past a cap."""
-        hold = _Hold((tokens, dollars))
+        reservation = _Reservation(most=_Cost(tokens, dollars), used=_Cost())
 
         def check_usage(usage: Usage) -> None:
-            hold.used = (usage.tokens, usage.cost_usd or 0.0)
+            reservation.used = _Cost.of(usage)
             self.check()
 
-        async with self._turnstile:
+        async with self._lock:
             self.check(room=True)
-            while self._held and not self._fits(hold):
+            while self._reservations and not self._fits(reservation):
                 self._freed.clear()
                 await self._freed.wait()
                 self.check(room=True)
-        self._held.append(hold)
+        self._reservations.append(reservation)
         try:
             yield check_usage
         finally:
-            self._held.remove(hold)
+            self._reservations.remove(reservation)
             self._freed.set()
 
-    def _fits(self, new: _Hold) -> bool:
-        if self._largest is None:  # The first goes alone, to show how this provider counts.
-            return False
-        holds = [*self._held, new]
-        return all(
-            cap == inf
-            or self._spent[n] + sum(max(hold.most[n], hold.used[n], self._largest[n]) for hold in holds) <= cap
-            for n, cap in enumerate(self._caps)
-        )
-
     def spend(self, usage: Usage) -> None:
-        amounts = (usage.tokens, usage.cost_usd or 0.0)
-        self._spent = [spent + amount for spent, amount in zip(self._spent, amounts, strict=True)]
-        self._largest = [max(pair) for pair in zip(self._largest or amounts, amounts, strict=True)]
-
-    def _used(self) -> list[float]:
-        """The tokens and dollars that are spent, with those of the replies that are still streaming."""
-        return [spent + sum(hold.used[n] for hold in self._held) for n, spent in enumerate(self._spent)]
+        cost = _Cost.of(usage)
+        self._spent = _total(self._spent, cost)
+        self._largest_request = _largest(self._largest_request or cost, cost)
 
     def check(self, *, room: bool = False, text: str = "") -> None:
         """Raises if a cap is passed or, with `room`, reached. `text` is what the last reply said."""
-        (tokens, dollars), (most_tokens, most_dollars) = self._used(), self._caps
-        if tokens > most_tokens or (room and tokens == most_tokens):
-            raise BudgetExceeded(f"{tokens:,.0f} of {most_tokens:,} tokens", "max_tokens", text)
-        if dollars > most_dollars or (room and dollars == most_dollars):
-            raise BudgetExceeded(f"${dollars:.4f} of ${most_dollars:g}", "max_cost_usd", text)
-
-    @property
-    def is_out(self) -> bool:
-        out_of_calls = 0 < self.limits.max_tool_calls <= self._tool_calls
-        return out_of_calls or any(used >= cap for used, cap in zip(self._used(), self._caps, strict=True))
+        used = self._used()
+        cap = self._cap
+        if used.tokens > cap.tokens or (room and used.tokens == cap.tokens):
+            raise BudgetExceeded(f"{used.tokens:,.0f} of {cap.tokens:,} tokens", "max_tokens", text)
+        if used.dollars > cap.dollars or (room and used.dollars == cap.dollars):
+            raise BudgetExceeded(f"${used.dollars:.4f} of ${cap.dollars:g}", "max_cost_usd", text)
 
     def check_call(self) -> None:
-        if 0 < self.limits.max_tool_calls <= self._tool_calls:
+        if self._is_out_of_calls:
             raise BudgetExceeded(f"all {self.limits.max_tool_calls} tool calls", "max_tool_calls")
 
     def count_call(self) -> None:
         self._tool_calls += 1
+
+    @property
+    def _is_out_of_calls(self) -> bool:
+        return 0 < self.limits.max_tool_calls <= self._tool_calls
+
+    def _used(self) -> _Cost:
+        """What is spent, with the replies that are still streaming."""
+        return _total(self._spent, *(reservation.used for reservation in self._reservations))
+
+    def _fits(self, new: _Reservation) -> bool:
+        if self._largest_request is None:  # The first goes alone, to show how this provider counts.
+            return False
+        worst_cases = [_largest(each.most, each.used, self._largest_request) for each in (*self._reservations, new)]
+        worst = _total(self._spent, *worst_cases)
+        return worst.tokens <= self._cap.tokens and worst.dollars <= self._cap.dollars

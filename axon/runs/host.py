@@ -7,13 +7,18 @@ from axon.store.approvals import Approval
 
 
 class Verdict(NamedTuple):
+    """A host's answer to an approval."""
+
     approved: bool
     by: str
     reason: str | None = None
 
 
 class Host(Protocol):
-    """Either method is cancelled when its answer is no longer wanted. None means that nobody is there after all."""
+    """The way to a person.
+
+    Either method is cancelled when its answer is no longer wanted. None means that nobody is there after all.
+    """
 
     async def ask(self, id: str, question: Question) -> str | None:
         """One of the options. `id` is that of the `ui:ask` entry."""

@@ -1,7 +1,7 @@
 """What a caller holds of a run: a stream while it goes on, and a result when it has ended."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from axon.core.entries import Entry, Usage
@@ -15,19 +15,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result(Generic[T]):
-    """`output` is a turn's structured reply, or its text; for a script, what `main` returned."""
+    """What a run came to. `output` is a turn's structured reply or its text, or what a script's `main` returned."""
 
     text: str
     output: T
     usage: Usage
     run_id: str
     thread_id: str
+    # Not a field, so that a route which returns a result does not send them all to its caller.
+    _entries: InitVar[list[Entry] | None] = None
+
+    def __post_init__(self, _entries: list[Entry] | None) -> None:
+        object.__setattr__(self, "_entries", _entries)
 
     @property
     def entries(self) -> list[Entry]:
-        """Not a field, so that a route which returns a result does not send them all to its caller."""
-        entries: list[Entry] = vars(self)["entries"]
-        return entries
+        return self._entries or []  # type: ignore[attr-defined]
 
     @property
     def stdout(self) -> str:
@@ -39,7 +42,8 @@ class Stream(Generic[T]):
 
     def __init__(self, run: BaseRun, *, live: bool = True) -> None:
         self.run = run
-        self.run_id, self.thread_id = run.id, run.thread.id
+        self.run_id = run.id
+        self.thread_id = run.thread.id
         self._record = Subscription(run, deltas=False)
         self._entries: list[Entry] = []
         self.feed = Subscription(run) if live else self._record
@@ -70,14 +74,12 @@ class Stream(Generic[T]):
         while await self._record.fill():
             self._entries += self._record.ready
             self._record.ready.clear()
-        result = Result(run.text, run.value, run.usage, run.id, run.thread.id)
-        vars(result)["entries"] = self._entries
-        return result
+        return Result(run.text, run.value, run.usage, run.id, run.thread.id, self._entries)
 
     async def _raise(self) -> None:
         if self.run.error:
             scope = current_scope.get()
-            if scope and (scope.has_ended or scope.run.tree.is_ending):  # The stop of the whole tree cannot be caught.
+            if scope and scope.is_unwinding:  # The stop of the whole tree cannot be caught.
                 await scope.checkpoint()
             raise self.run.error
 

@@ -1,4 +1,4 @@
-"""One reader's place in a run's entries."""
+"""A subscription: one reader's place in the entries of a run in this process."""
 
 import asyncio
 from collections import deque
@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from axon.core.entries import Entry, Text
+from axon.core.ids import is_within
 from axon.runs.run import BaseRun
 
 BACKLOG_BYTES = 4 << 20
@@ -15,51 +16,43 @@ _ENTRY_BYTES = 150
 
 
 class Subscription:
-    """Never slows the run. A reader that falls far behind catches up from the log.
+    """The entries of a run and all below it, for one reader. It never slows the run.
 
-    The deltas that it gets of a message are always the message's beginning, with no gap.
+    A reader that falls far behind catches up from the log. The deltas that it gets of a message are always that
+    message's beginning, with no gap.
+
+    Args:
+        after: The position in the log at which it joins late. Otherwise it starts at the run's start.
+        so_far: A message that has begun by then comes as one delta, and then goes on.
     """
 
     def __init__(self, run: BaseRun, *, deltas: bool = True, after: int | None = None, so_far: bool = False) -> None:
-        """With `after`, it joins late, at that position in the log. Otherwise it starts at the run's start.
-
-        With `so_far`, a message that has begun by then comes as one delta, and then goes on.
-        """
-        self._so_far = so_far
         self.ready: deque[Entry] = deque()
         self.run_id = run.id
-        self._run, self._deltas = run, deltas
+        self._run = run
+        self._wants_deltas = deltas
+        self._wants_text_so_far = so_far
         self._position = after or 0
-        self._weight = 0
-        self._behind = after is not None or run.is_resumed
-        self._retelling = deltas and after is None and run.is_resumed
-        self._missed: set[str] = set()
-        self._news = asyncio.Event()
+        self._unread_bytes = 0
+        self._is_behind = after is not None or run.is_resumed
+        self._is_replaying_deltas = deltas and after is None and run.is_resumed
+        self._missed: set[str] = set()  # The ids of the messages whose first deltas it did not get.
+        self._has_news = asyncio.Event()
         run.listeners.append(self._receive)
         run.delivered.add_done_callback(self._wake)
 
     async def fill(self) -> bool:
         """Waits until `ready` holds an entry. False means that the run has no more."""
         while not self.ready:
-            if self._behind:
-                page, self._position = self._run.log.read_run(self.run_id, self._position)
-                self.ready.extend(_with_deltas(page) if self._retelling else page)
-                self._retelling &= bool(page)
-                self._behind, self._missed = bool(page), set(self._run.streaming)
-                if page:
-                    await asyncio.sleep(0)  # A long catch-up must not keep the loop to itself.
-                elif self._so_far:
-                    self._so_far, self._missed = False, set()
-                    for first, pieces in self._run.streaming.values():
-                        if first.id.startswith(f"{self.run_id}."):
-                            self.ready.append(replace(first, payload=Text("".join(pieces))))
-            elif self._run.delivered.done():
-                if self._run.store_error:
-                    raise self._run.store_error
-                return False
+            if self._is_behind:
+                await self._read_from_log()
+            elif not self._run.delivered.done():
+                self._has_news.clear()
+                await self._has_news.wait()
+            elif self._run.store_error:
+                raise self._run.store_error
             else:
-                self._news.clear()
-                await self._news.wait()
+                return False
         return True
 
     def close(self) -> None:
@@ -69,21 +62,40 @@ class Subscription:
         self._run.delivered.remove_done_callback(self._wake)
         self.ready.clear()
 
+    async def _read_from_log(self) -> None:
+        page, self._position = self._run.log.read_run(self.run_id, self._position)
+        if page:
+            self.ready.extend(_with_deltas(page) if self._is_replaying_deltas else page)
+            await asyncio.sleep(0)  # A long catch-up must not keep the loop to itself.
+            return
+        self._is_behind = False
+        self._is_replaying_deltas = False
+        self._missed = set(self._run.streaming)
+        if self._wants_text_so_far:
+            self._add_text_so_far()
+
+    def _add_text_so_far(self) -> None:
+        self._wants_text_so_far = False
+        self._missed = set()
+        for first_delta, pieces in self._run.streaming.values():
+            if is_within(first_delta.id, self.run_id):
+                self.ready.append(replace(first_delta, payload=Text("".join(pieces))))
+
     def _wake(self, _: object) -> None:
-        self._news.set()
+        self._has_news.set()
 
     def _receive(self, entry: Entry, position: int, size: int) -> None:
-        if self._behind or not (
-            position > self._position if position else self._deltas and entry.id not in self._missed
-        ):
+        if self._is_behind or 0 < position <= self._position:
+            return
+        if not position and (not self._wants_deltas or entry.id in self._missed):
             return
         if not self.ready:
-            self._weight = 0
-            self._news.set()
-        elif self._weight > BACKLOG_BYTES:
-            self._behind = True
+            self._unread_bytes = 0
+            self._has_news.set()
+        elif self._unread_bytes > BACKLOG_BYTES:
+            self._is_behind = True
             return
-        self._weight += size + _ENTRY_BYTES
+        self._unread_bytes += size + _ENTRY_BYTES
         self._position = position or self._position
         self.ready.append(entry)
 

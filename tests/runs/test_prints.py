@@ -1,0 +1,27 @@
+"""What a script prints, and the result that holds it."""
+
+import dataclasses
+
+
+async def test_redirect_stdout_can_silence_be_reused_and_be_subclassed(project):
+    project.script("""
+        import contextlib, io
+
+        class Capture(contextlib.redirect_stdout):
+            pass
+
+        with contextlib.redirect_stdout(None):
+            print("silenced")
+        capture = Capture(captured := io.StringIO())
+        for word in ("one", "two"):
+            with capture:
+                print(word)
+        print(captured.getvalue().split())
+    """)
+    assert (await project.run()).stdout == "['one', 'two']\n"
+
+
+async def test_a_changed_copy_of_a_result_keeps_its_entries(project):
+    project.script("print('hello')")
+    result = await project.run()
+    assert dataclasses.replace(result, text="changed").entries == result.entries
