@@ -16,7 +16,7 @@ from axon.core import tables
 from axon.core.json import simplify, to_jsonable, with_unique_keys
 from axon.core.tables import is_instance
 
-MOST_DRAWN = 100_000  # Values from one iterator, which may be endless.
+MAX_ITERATOR_VALUES = 100_000  # An iterator may be endless.
 
 
 def result_data(value: object, *, consume: bool) -> Any:
@@ -44,7 +44,7 @@ class _Converter:
         if value is None or type(value) in (str, int, bool):
             return value
         if isinstance(value, float):
-            return float(value) if math.isfinite(value) else _spell_float(value)
+            return float(value) if math.isfinite(value) else _name_of_float(value)
         if isinstance(value, Enum):
             return self.convert(value.value)
         if (fields := _fields_of(value)) is not None:
@@ -52,13 +52,18 @@ class _Converter:
         if isinstance(value, list | tuple | set | frozenset):
             return [self.convert(item) for item in value]
         if (columns := tables.columns_of(value)) is not None:
-            rows = zip(*(self.convert(column.values) for column in columns), strict=True)
-            return {"columns": [self.convert(column.name) for column in columns], "rows": list(rows)}
+            return self._convert_table(columns)
         if isinstance(value, Iterator) and not isinstance(value, IOBase):
-            return self._draw(value)
+            return self._convert_iterator(value)
         return self._convert_other(value)
 
+    def _convert_table(self, columns: list[tables.Column]) -> dict[str, Any]:
+        names = [self.convert(column.name) for column in columns]
+        cells = [self.convert(column.values) for column in columns]
+        return {"columns": names, "rows": list(zip(*cells, strict=True))}
+
     def _convert_other(self, value: Any) -> Any:
+        """Converts the arrays and scalars of libraries, and at last any object."""
         if is_instance(value, "numpy", "ndarray", "generic"):
             return self.convert(tables.array_values(value))
         if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
@@ -71,19 +76,19 @@ class _Converter:
             return msgspec.to_builtins(value)  # Bytes, dates, decimals and the like.
         if isinstance(value, datetime):
             return value.isoformat()
-        return self.convert(simplify(value, otherwise=_as_object))
+        return self.convert(simplify(value, otherwise=_text_of))
 
-    def _draw(self, iterator: Iterator[Any]) -> Any:
+    def _convert_iterator(self, iterator: Iterator[Any]) -> Any:
         if not self._consume:
             return f"[... a {type(iterator).__name__}, whose values are left out ...]"
         items = []
         try:
-            for item in islice(iterator, MOST_DRAWN + 1):
+            for item in islice(iterator, MAX_ITERATOR_VALUES + 1):
                 items.append(item)
         except Exception as error:
             items.append(f"[... cut: the next value raised {error!r} ...]")
-        if len(items) > MOST_DRAWN:
-            items[-1] = f"[... cut after {MOST_DRAWN:,} values ...]"
+        if len(items) > MAX_ITERATOR_VALUES:
+            items[-1] = f"[... cut after {MAX_ITERATOR_VALUES:,} values ...]"
         return self.convert(items)
 
 
@@ -110,13 +115,14 @@ def _fields_of(value: Any) -> list[tuple[Any, Any]] | None:
     return [(name, item) for name, item in fields if item is not msgspec.UNSET]
 
 
-def _spell_float(number: float) -> str:
+def _name_of_float(number: float) -> str:
+    """The text for a float that JSON has no number for."""
     if math.isnan(number):
         return "NaN"
     return "Infinity" if number > 0 else "-Infinity"
 
 
-def _as_object(value: object) -> str:
+def _text_of(value: object) -> str:
     """The text of an object that has no JSON form, with a note if that text is not the whole of it."""
     text = str(value)
     if text == object.__repr__(value) or "..." in text or "…" in text:

@@ -1,11 +1,11 @@
-"""One validator for each type, which gives both its JSON Schema and its conversion."""
+"""Validators, which give a type's JSON Schema and convert values to it."""
 
 import dataclasses
 import sys
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import PurePath
-from typing import Any, cast, get_args, get_type_hints, is_typeddict
+from typing import Any, get_args, get_type_hints, is_typeddict
 
 import msgspec
 
@@ -20,96 +20,117 @@ class ValidationError(ValueError):
 
 
 class Validator:
-    """msgspec does the work, as it loads in no time. pydantic steps in for what msgspec cannot check."""
+    """Checks and converts the values of one type, and gives its JSON Schema.
 
-    def __init__(self, kind: Any) -> None:
+    msgspec does the work, as it loads in no time. pydantic steps in for what msgspec cannot check.
+    """
+
+    def __init__(self, kind: Any, schema: Schema | None = None) -> None:
+        """A given `schema` is shown in place of the type's own."""
         self.kind = kind
-        self._adapter: Any = None
-        if _mentions_pydantic(kind, set()) or not _fits_msgspec(kind):
-            import pydantic
-
-            try:
-                self._adapter = pydantic.TypeAdapter(kind)
-            except pydantic.PydanticUserError as error:
-                reason = str(error).partition("\n")[0]
-                raise ConfigError(f"Values of the type {kind} cannot be checked: {reason}") from None
+        self._given_schema = schema
+        needs_pydantic = _mentions_pydantic(kind, set()) or not _fits_msgspec(kind)
+        self._adapter = _pydantic_adapter(kind) if needs_pydantic else None
 
     def convert(self, value: object) -> Any:
-        if self._adapter is None:
-            try:
-                return msgspec.convert(value, self.kind, strict=False, dec_hook=_build)
-            except msgspec.ValidationError as error:
-                raise ValidationError(str(error)) from None
-        import pydantic
-
+        """`value` as the type. It is lenient, and takes "3" for 3."""
+        if self._adapter is not None:
+            return _convert_with_pydantic(self._adapter, value)
         try:
-            return self._adapter.validate_python(value)
-        except pydantic.ValidationError as error:
-            with suppress(pydantic.ValidationError, TypeError):  # A strict model takes a date as text only from JSON.
-                return self._adapter.validate_json(msgspec.json.encode(value))
-            faults = [": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors()[:5]]
-            raise ValidationError("; ".join(faults)) from None
+            return msgspec.convert(value, self.kind, strict=False, dec_hook=_convert_custom)
+        except msgspec.ValidationError as error:
+            raise ValidationError(str(error)) from None
 
     def check(self, value: object) -> None:
-        """Unlike `convert`, it does not take "3" for 3."""
+        """Raises unless `value` is of the type. Unlike `convert`, it does not take "3" for 3."""
         if self._adapter is not None:
             self.convert(value)
             return
         try:
-            msgspec.convert(value, self.kind, dec_hook=_build)
+            msgspec.convert(value, self.kind, dec_hook=_convert_custom)
         except TypeError:  # A protocol or the like, which `isinstance` cannot test.
             pass
         except msgspec.ValidationError as error:
             try:  # A stand-in, such as NumPy's integer, is as good as what it turns into.
-                msgspec.convert(to_jsonable(value), self.kind, dec_hook=_build)
+                msgspec.convert(to_jsonable(value), self.kind, dec_hook=_convert_custom)
             except msgspec.ValidationError:
                 raise ValidationError(str(error)) from None
 
     def forbid_unknown_fields(self, value: object) -> None:
-        """A misspelt field would be dropped, and its default used. A pydantic model decides that for itself."""
+        """Raises for a misspelt field, which `convert` would drop. A pydantic model decides that for itself."""
         if self._adapter is None and isinstance(value, dict | list) and self.kind is not Any:
             with suppress(ConfigError):
-                _refuse_strays(value, self.schema)
+                _forbid_unknown_fields(value, self.schema)
 
     @cached_property
     def schema(self) -> Schema:
-        """Self-contained, as several providers reject `$ref`."""
+        """The type's JSON Schema. It is self-contained, as several providers reject `$ref`."""
+        if self._given_schema is not None:
+            return self._given_schema
         try:
             if self._adapter is None:
-                schema = msgspec.json.schema(self.kind, schema_hook=_describe)
+                schema = msgspec.json.schema(self.kind, schema_hook=_custom_schema)
             else:
                 schema = self._adapter.json_schema()
         except (TypeError, RuntimeError):
             raise ConfigError(f"The type {self.kind} has no JSON form") from None
-        inlined: Schema = _inline(schema, schema.pop("$defs", {}), ())
+        inlined: Schema = _inline_refs(schema, schema.pop("$defs", {}), ())
         return inlined
 
 
 validator_for = lru_cache(256)(Validator)
 
 
-def _refuse_strays(value: object, schema: Schema) -> None:
-    wanted = "object" if isinstance(value, dict) else "array" if isinstance(value, list) else None
-    options = [option for option in schema.get("anyOf", [schema]) if wanted and option.get("type") == wanted]
-    if len(options) != 1:
+def _pydantic_adapter(kind: Any) -> Any:
+    import pydantic
+
+    try:
+        return pydantic.TypeAdapter(kind)
+    except pydantic.PydanticUserError as error:
+        reason = str(error).partition("\n")[0]
+        raise ConfigError(f"Values of the type {kind} cannot be checked: {reason}") from None
+
+
+def _convert_with_pydantic(adapter: Any, value: object) -> Any:
+    import pydantic
+
+    try:
+        return adapter.validate_python(value)
+    except pydantic.ValidationError as error:
+        with suppress(pydantic.ValidationError, TypeError):  # A strict model takes a date as text only from JSON.
+            return adapter.validate_json(msgspec.json.encode(value))
+        problems = [": ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors()[:5]]
+        raise ValidationError("; ".join(problems)) from None
+
+
+def _forbid_unknown_fields(value: object, schema: Schema) -> None:
+    """Raises if an object, at any depth of the value, has a field that the schema does not list."""
+    if not isinstance(value, dict | list):
         return
-    fields, each = options[0].get("properties"), options[0].get("items") or options[0].get("additionalProperties")
+    json_type = "object" if isinstance(value, dict) else "array"
+    options = [option for option in schema.get("anyOf", [schema]) if option.get("type") == json_type]
+    if len(options) != 1:  # There is no telling which of them was meant.
+        return
+    fields = options[0].get("properties")
+    item_schema = options[0].get("items") or options[0].get("additionalProperties")
     if fields is not None and isinstance(value, dict):
         for key, item in value.items():
             if key not in fields:
                 raise ValidationError(f"unknown field {key!r}. {suggest(str(key), fields)}")
-            _refuse_strays(item, fields[key])
-    elif isinstance(each, dict) and each.get("type", "array") in ("object", "array"):
-        for item in value.values() if isinstance(value, dict) else cast(list[object], value):
-            _refuse_strays(item, each)
+            _forbid_unknown_fields(item, fields[key])
+    elif isinstance(item_schema, dict) and item_schema.get("type", "array") in ("object", "array"):
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
+            _forbid_unknown_fields(item, item_schema)
 
 
-def _build(kind: type, value: object) -> object:
-    """For the types that msgspec does not know. It checks what this returns with `isinstance`."""
+def _convert_custom(kind: type, value: object) -> object:
+    """msgspec's hook for converting to a type that it does not know. It checks the result with `isinstance`."""
     return kind(value) if isinstance(value, str) and _is_path(kind) else value
 
 
-def _describe(kind: type) -> Schema:
+def _custom_schema(kind: type) -> Schema:
+    """msgspec's hook for the schema of a type that it does not know."""
     if _is_path(kind):
         return {"type": "string", "format": "path"}
     if kind is object:
@@ -130,39 +151,50 @@ def _fits_msgspec(kind: Any) -> bool:
 
 
 def _mentions_pydantic(kind: Any, seen: set[int]) -> bool:
-    """msgspec would pass over pydantic's limits without a word."""
+    """Whether any part of the type is pydantic's. msgspec would silently ignore the constraints of such a part."""
     if id(kind) in seen or not ("pydantic" in sys.modules or "annotated_types" in sys.modules):
         return False
     seen.add(id(kind))
+    return _is_pydantic(kind) or any(_mentions_pydantic(part, seen) for part in _parts_of(kind))
+
+
+def _is_pydantic(kind: Any) -> bool:
     owner = kind if isinstance(kind, type) else type(kind)
-    if owner.__module__.startswith(("pydantic", "annotated_types")) or any(
-        hasattr(owner, mark) for mark in ("__get_pydantic_core_schema__", "__pydantic_validator__")
-    ):
+    if owner.__module__.startswith(("pydantic", "annotated_types")):
         return True
+    return hasattr(owner, "__get_pydantic_core_schema__") or hasattr(owner, "__pydantic_validator__")
+
+
+def _parts_of(kind: Any) -> list[Any]:
+    """What a type is made of: its arguments, an alias's target, and its fields' types and defaults."""
     parts = [*get_args(kind), getattr(kind, "__value__", None)]
     if isinstance(kind, type) and (dataclasses.is_dataclass(kind) or is_typeddict(kind)):
         parts += get_type_hints(kind, include_extras=True).values()
     if dataclasses.is_dataclass(kind):
         parts += [field.default for field in dataclasses.fields(kind)]
-    return any(_mentions_pydantic(part, seen) for part in parts)
+    return parts
 
 
-def _inline(node: Any, definitions: Schema, within: tuple[str, ...]) -> Any:
+def _inline_refs(node: Any, definitions: Schema, within: tuple[str, ...]) -> Any:
     """Replaces each `$ref` by its target. A type that holds itself is spelled out once."""
     if isinstance(node, list):
-        return [_inline(item, definitions, within) for item in node]
+        return [_inline_refs(item, definitions, within) for item in node]
     if not isinstance(node, dict):
         return node
-    if isinstance(reference := node.get("$ref"), str):
+    reference = node.get("$ref")
+    if isinstance(reference, str):
         name = reference.rpartition("/")[2]
         if name in within:
             return {"type": "object", "description": f"Another {name}"}
         rest = {key: value for key, value in node.items() if key != "$ref"}
-        return _inline(definitions[name] | rest, definitions, (*within, name))
+        return _inline_refs(definitions[name] | rest, definitions, (*within, name))
     # A discriminator's mapping points into the definitions, which are gone.
     dropped = "discriminator" if "anyOf" in node or "oneOf" in node else None
-    inlined = {key: _inline(value, definitions, within) for key, value in node.items() if key != dropped}
-    if "type" not in node and isinstance(options := node.get("enum"), list):
-        if all(isinstance(option, str) for option in options):
-            inlined["type"] = "string"
+    inlined = {key: _inline_refs(value, definitions, within) for key, value in node.items() if key != dropped}
+    if "type" not in node and _is_list_of_text(node.get("enum")):
+        inlined["type"] = "string"
     return inlined
+
+
+def _is_list_of_text(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)

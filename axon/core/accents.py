@@ -1,9 +1,10 @@
-"""An accent in a file's name may be a character of its own, as macOS writes it."""
+"""Unicode normalisation of file names. macOS may write an accent as a character of its own."""
 
 from typing import Literal
 
 
 def composed(name: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
+    """The name in one normal form: by default, with each accent joined to its letter."""
     if name.isascii():
         return name
     from unicodedata import normalize
@@ -12,5 +13,5 @@ def composed(name: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
 
 
 def normal_forms(name: str) -> list[str]:
-    """As it was typed first, and each only once."""
+    """The distinct ways to write the name, starting with the one given."""
     return list(dict.fromkeys((name, composed(name), composed(name, "NFD"))))

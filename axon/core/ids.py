@@ -1,4 +1,4 @@
-"""Ids. What a run makes, entries and child runs alike, is named `RUN.N`, so an id shows its ancestry."""
+"""Ids of runs, threads and entries. A run's entries and child runs are named `RUN.N`, so an id shows its ancestry."""
 
 import os
 import time
@@ -15,11 +15,12 @@ def now_ms() -> int:
 
 
 def new_id(prefix: str) -> str:
-    """Sorts by time, which keeps the log's indexes compact."""
+    """A new unique id. Ids sort by time, which keeps the log's indexes compact."""
     return f"{prefix}_{now_ms():011x}{os.urandom(5).hex()}"
 
 
 def root_of(id: str) -> str:
+    """The id of the run at the top of the tree that `id` belongs to."""
     return id.partition(".")[0]
 
 
@@ -35,6 +36,6 @@ def lineage(id: str) -> list[str]:
 
 
 def sequence(run_id: str, *, first: bool) -> Iterator[str]:
-    """Ids for what a run makes. Any writer but its first marks its own, so that none is used twice."""
+    """The ids for what a run makes. Each writer after its first adds a random tag, so that no id is used twice."""
     prefix = f"{run_id}." if first else f"{run_id}.{os.urandom(4).hex()}-"
     return (f"{prefix}{number}" for number in count(1))

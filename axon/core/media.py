@@ -1,7 +1,6 @@
 """The kinds of file that a model can be shown."""
 
 import re
-from contextlib import suppress
 
 import msgspec
 
@@ -17,13 +16,19 @@ _SIGNATURES = {
 
 
 def media_type(data: bytes) -> str | None:
-    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, data)), None)
+    """The media type that a file's first bytes show. None if a model cannot be shown such a file."""
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, data):
+            return kind
+    return None
 
 
 def as_attachment(data: object) -> Attachment | None:
-    """A tool's result in its JSON form, if that is such a file."""
-    if isinstance(data, dict) and data.keys() == set(Attachment.__struct_fields__):
-        with suppress(msgspec.ValidationError):
-            if media_type((file := msgspec.convert(data, Attachment)).data) == file.media_type:
-                return file
-    return None
+    """The file that a tool's result holds in its JSON form. None for any other result."""
+    if not isinstance(data, dict) or data.keys() != set(Attachment.__struct_fields__):
+        return None
+    try:
+        file = msgspec.convert(data, Attachment)
+    except msgspec.ValidationError:
+        return None
+    return file if media_type(file.data) == file.media_type else None

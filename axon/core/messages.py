@@ -9,19 +9,24 @@ from axon.core.json import as_text
 
 
 class User(Struct, frozen=True):
+    """A message to the model. `schema` is the JSON Schema that the final answer must fit."""
+
     content: str
     attachments: tuple[Attachment, ...] = ()
     schema: dict[str, Any] | None = None
 
     @property
     def text(self) -> str:
+        """The content, followed by the request for JSON if there is a schema."""
         if self.schema is None:
             return self.content
-        wish = "Give your final answer as JSON only, with no other text. It must fit this JSON Schema:"
-        return f"{self.content}\n\n{wish}\n{as_text(self.schema)}"
+        instruction = "Give your final answer as JSON only, with no other text. It must fit this JSON Schema:"
+        return f"{self.content}\n\n{instruction}\n{as_text(self.schema)}"
 
 
 class Assistant(Struct, frozen=True):
+    """A model's reply. `extra` holds what its provider wants sent back, such as reasoning."""
+
     text: str
     calls: tuple[ModelCall, ...]
     model: str
@@ -29,13 +34,15 @@ class Assistant(Struct, frozen=True):
 
 
 class ToolResult(Struct, frozen=True):
+    """The result of one tool call, as the model reads it."""
+
     call_id: str
     ok: bool
     text: str
 
 
 class ToolResults(Struct, frozen=True):
-    """One for each call of the message before, in the order of the calls."""
+    """The results of the calls in the message before, in the order of the calls."""
 
     items: tuple[ToolResult, ...]
 

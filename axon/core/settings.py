@@ -1,10 +1,12 @@
 """The schema of `axon.toml` and of agent files."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
+# A type's `description` is the example that an error shows for a value that does not fit.
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
@@ -22,12 +24,15 @@ Host = Annotated[
     ),
 ]
 # A path or a rule that is mistyped in one of these ways would match nothing, and so a `deny` would do nothing.
-_TYPED = r"^(?!\s|.*(\s$|[\\\t\u00a0\u200b-\u200f\u2018-\u201f\ufeff]|%s))"
-Place = Annotated[str, Meta(pattern=_TYPED % r"\{[^}]*, ", description='"docs/a.md", with no backslash or stray space')]
+# The `%s` takes the further mistakes that each type refuses.
+_NO_TYPOS = r"^(?!\s|.*(\s$|[\\\t\u00a0\u200b-\u200f\u2018-\u201f\ufeff]|%s))"
+Place = Annotated[
+    str, Meta(pattern=_NO_TYPOS % r"\{[^}]*, ", description='"docs/a.md", with no backslash or stray space')
+]
 PathRule = Annotated[
     str,
     Meta(
-        pattern=_TYPED % r", |\$[A-Z{]",
+        pattern=_NO_TYPOS % r", |\$[A-Z{]",
         description='"data/*.{pem,key}", with no backslash, stray space or $VARIABLE. A ? stands for any character',
     ),
 ]
@@ -46,17 +51,23 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Files(Struct, frozen=True):
+    """`[policy.fs]`: the paths that tools may read and write."""
+
     read: tuple[PathRule, ...] | None = None
     write: tuple[PathRule, ...] | None = None
     deny: tuple[PathRule, ...] = ()
 
 
 class Processes(Struct, frozen=True):
+    """`[policy.process]`: the commands that may be run."""
+
     allow: tuple[str, ...] | None = None
     deny: tuple[CommandRule, ...] = ()
 
 
 class Network(Struct, frozen=True):
+    """`[policy.network]`: the hosts that may be reached."""
+
     allow: tuple[Host, ...] | None = None
     deny: tuple[Host, ...] = ()
     private: tuple[Host, ...] = ()
@@ -70,6 +81,8 @@ class Code(Struct, frozen=True):
 
 
 class Policy(Struct, frozen=True):
+    """`[policy]`: which tool calls are allowed, denied or asked about."""
+
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
@@ -81,7 +94,7 @@ class Policy(Struct, frozen=True):
 
 
 class Budget(Struct, frozen=True, omit_defaults=True):
-    """0 is no limit."""
+    """`[budget]`: the limits of a run. 0 is no limit."""
 
     max_tokens: Count = 0
     max_cost_usd: Amount = 0
@@ -89,25 +102,41 @@ class Budget(Struct, frozen=True, omit_defaults=True):
     max_tool_calls: Count = 0
 
     def tightened(self, other: "Budget") -> "Budget":
-        return Budget(*(min(filter(None, pair), default=0) for pair in zip(astuple(self), astuple(other), strict=True)))
+        """The stricter of the two budgets, limit by limit."""
+        return self._combined(other, _stricter)
 
     def overridden(self, other: "Budget") -> "Budget":
-        return Budget(*(new or old for old, new in zip(astuple(self), astuple(other), strict=True)))
+        """This budget, with each limit that `other` sets in place of its own."""
+        return self._combined(other, lambda old, new: new or old)
+
+    def _combined(self, other: "Budget", choose: Callable[[Any, Any], Any]) -> "Budget":
+        limits = map(choose, astuple(self), astuple(other))
+        return Budget(*limits)
+
+
+def _stricter(first: float, second: float) -> float:
+    if first and second:
+        return min(first, second)
+    return first or second or 0
 
 
 class Approvals(Struct, frozen=True):
+    """`[approvals]`: how a waiting approval is announced, and when it expires."""
+
     notify: str | None = None
     expires: Duration | None = None
 
 
 class Price(Struct, frozen=True):
-    """Dollars for a million tokens."""
+    """A model's price, in dollars for a million tokens."""
 
     input: Amount | None = None
     output: Amount | None = None
 
 
 class Retry(Struct, frozen=True):
+    """`[retry]`: how often and how soon a failure is retried, and when a silent model counts as failed."""
+
     max_retries: Count = 2
     backoff: Literal["exponential", "linear", "fixed"] = "exponential"
     initial_delay_ms: Count = 500
@@ -119,12 +148,20 @@ class Retry(Struct, frozen=True):
         """Seconds to wait, when there have been `retries` already."""
         from random import uniform
 
-        factor = {"exponential": 2.0 ** min(retries, 32), "linear": retries + 1.0, "fixed": 1.0}[self.backoff]
-        delay = min(self.initial_delay_ms * factor, self.max_delay_ms) / 1000
-        return delay * uniform(0.75, 1) if self.backoff == "exponential" else delay
+        if self.backoff == "exponential":
+            factor = 2.0 ** min(retries, 32)
+        elif self.backoff == "linear":
+            factor = retries + 1.0
+        else:
+            factor = 1.0
+        seconds = min(self.initial_delay_ms * factor, self.max_delay_ms) / 1000
+        jitter = uniform(0.75, 1) if self.backoff == "exponential" else 1
+        return seconds * jitter
 
 
 class Params(Struct, frozen=True):
+    """`[params]`: what is sent with each model request."""
+
     temperature: Annotated[float, Meta(ge=0)] | None = None
     max_tokens: Count = 0
     reasoning_effort: str | None = None
@@ -133,6 +170,8 @@ class Params(Struct, frozen=True):
 
 
 class ProviderSettings(Struct, frozen=True):
+    """`[providers.NAME]`: where a provider is, its protocol and its key."""
+
     base_url: str | None = None
     api: Literal["chat", "messages", "responses"] | None = None
     api_key: str | None = None
@@ -144,6 +183,8 @@ class ProviderSettings(Struct, frozen=True):
 
 
 class Memory(Struct, frozen=True):
+    """`[memory]`: what an agent remembers of its earlier runs."""
+
     enabled: bool = False
     path: Place = ""
     last_n: Count = 0
@@ -151,17 +192,23 @@ class Memory(Struct, frozen=True):
 
 
 class Artifacts(Struct, frozen=True):
+    """`[artifacts]`: the folder for the files that an agent produces."""
+
     enabled: bool = False
     dir: Place = ""
 
 
 class SubAgents(Struct, frozen=True):
+    """`[sub_agents_config]`: the limits on delegating to other agents."""
+
     max_depth: Annotated[int, Meta(ge=0, le=5)] = 0  # 0 is 3, as in Axe.
     parallel: bool = True
     timeout: Amount = 0
 
 
 class McpServer(Struct, frozen=True):
+    """`[[mcp_servers]]`: an MCP server, given by a command or a URL."""
+
     name: Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", description='"my_tools"')] = ""
     transport: Literal["stdio", "sse", "streamable-http"] | None = None
     command: str = ""
@@ -173,6 +220,8 @@ class McpServer(Struct, frozen=True):
 
 
 class Server(Struct, frozen=True):
+    """`[server]`: the address and the limits of `axon serve`."""
+
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 3141
     cors_origins: tuple[Origin, ...] = ()
@@ -186,6 +235,8 @@ class Server(Struct, frozen=True):
 
 
 class Agent(Struct, frozen=True):
+    """An agent's file: its model, prompt, tools and limits."""
+
     name: str = ""
     description: str = ""
     model: str | None = None
@@ -223,12 +274,14 @@ class Guide(Struct, frozen=True):
 
 
 class Mcp(Struct, frozen=True):
-    """What outside agents are offered."""
+    """`[mcp]`: what Axon offers to outside agents as an MCP server."""
 
     offer: tuple[str, ...] = ("*",)
 
 
 class Otel(Struct, frozen=True):
+    """`[otel]`: the export of traces through OpenTelemetry."""
+
     enabled: bool | None = None  # By default, if the environment names a collector.
     content: bool = False
 
@@ -241,6 +294,8 @@ class SecretRules(Struct, frozen=True):
 
 
 class Schedule(Struct, frozen=True):
+    """`[[schedules]]`: a script that runs at the times of a cron expression."""
+
     script: str = ""
     cron: str = ""
     args: dict[str, Any] = {}
@@ -252,6 +307,8 @@ class Schedule(Struct, frozen=True):
 
 
 class Worker(Struct, frozen=True):
+    """`[worker]`: the limits of `axon worker`."""
+
     concurrency: Annotated[int, Meta(gt=0, le=1000)] = 20
     drain_seconds: Annotated[float, Meta(ge=0, le=1e6)] = 25
 
@@ -282,12 +339,12 @@ class Settings(Agent, frozen=True):
 
 
 def read_duration(duration: str) -> float:
-    """In seconds."""
+    """The seconds in a `Duration`."""
     unit = duration.lstrip("0123456789. ")
     return float(duration.removesuffix(unit)) * _SECONDS[unit[0]]
 
 
 def read_rate(rate: str) -> tuple[int, int]:
-    """How many, and in how many seconds."""
+    """The count that a `Rate` allows, and its period in seconds."""
     count, _, unit = rate.partition("/")
     return int(count), _SECONDS[unit.strip()[0]]

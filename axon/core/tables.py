@@ -20,9 +20,10 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
 def columns_of(value: Any) -> list[Column] | None:
     """A table's columns, its row labels first. None if the value is not a table."""
     if is_instance(value, "pandas", "DataFrame"):
-        return [*row_labels(value), *(Column(name, _cells(series)) for name, series in value.items())]
+        return row_labels(value) + [Column(name, _cells(series)) for name, series in value.items()]
     if is_instance(value, "pandas", "Series") and (value.name is not None or row_labels(value)):
-        return [*row_labels(value), Column("value" if value.name is None else value.name, _cells(value))]
+        name = "value" if value.name is None else value.name
+        return [*row_labels(value), Column(name, _cells(value))]
     if is_instance(value, "pandas", "MultiIndex"):
         return _levels(value)
     if is_instance(value, "polars", "DataFrame"):
@@ -45,12 +46,15 @@ def array_values(array: Any) -> Any:
     """A NumPy array or scalar as Python's own values."""
     if array.dtype.names:
         return list(array) if array.ndim else {name: array[name] for name in array.dtype.names}
-    if array.dtype.kind in "mM" or array.dtype.char in "gG":  # `tolist` gives a time as a bare count of nanoseconds.
+    is_time = array.dtype.kind in "mM"  # `tolist` would give a bare count of nanoseconds.
+    is_long_double = array.dtype.char in "gG"  # Python has no such type.
+    if is_time or is_long_double:
         return [array_values(part) for part in array] if array.ndim else str(array)
     return array.tolist()
 
 
 def _levels(index: Any) -> list[Column]:
+    """A pandas index as one column for each of its levels."""
     columns = []
     for level, name in enumerate(index.names):
         if name is None:
@@ -60,5 +64,5 @@ def _levels(index: Any) -> list[Column]:
 
 
 def _cells(series: Any) -> list[Any]:
-    """pandas writes a missing value as NaN, NaT or NA, by the column's type. Each becomes None."""
+    """The values of a pandas column, with None for each missing one, be it NaN, NaT or NA."""
     return [None if missing else cell for cell, missing in zip(series.tolist(), series.isna(), strict=True)]

@@ -13,12 +13,15 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Unlike `asyncio.to_thread`, there is no pool to use up, and a stuck call cannot hold up the exit."""
+    """Calls the function in a daemon thread of its own.
+
+    Unlike with `asyncio.to_thread`, there is no pool to use up, and a stuck call cannot hold up the exit.
+    """
     return await in_thread_watched(partial(function, *args, **kwargs), None)
 
 
 async def in_thread_watched(function: Callable[[], T], on_finish: Callable[[], object] | None) -> T:
-    """`on_finish` is called on the loop when the thread ends, whether or not anybody still waits for it."""
+    """As `in_thread`, and calls `on_finish` on the loop when the thread ends, even if nobody waits for it."""
     loop = asyncio.get_running_loop()
     finished = asyncio.Event()
     values: list[T] = []

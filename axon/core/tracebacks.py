@@ -8,7 +8,7 @@ from types import FrameType
 from axon.core.errors import AxonError
 
 PROJECT_PACKAGES = ("src", "server", "modules")
-_MACHINERY = (
+_INTERNAL_FILES = (
     f"{Path(__file__).parents[1]}{os.sep}",
     f"{Path(os.__file__).parent / 'asyncio'}{os.sep}",
     "<frozen importlib",
@@ -40,10 +40,13 @@ def innermost(frame: FrameType | None) -> str | None:
 
 
 def is_authors(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in PROJECT_PACKAGES
+    """Whether the frame runs the project's own code."""
+    module = str(frame.f_globals.get("__name__"))
+    return module.partition(".")[0] in PROJECT_PACKAGES
 
 
 def summary(error: BaseException) -> str:
+    """The error's message, after the name of its type unless it is one of Axon's."""
     if isinstance(error, AxonError):
         return str(error)
     text = error.msg if isinstance(error, SyntaxError) else str(error)
@@ -51,6 +54,7 @@ def summary(error: BaseException) -> str:
 
 
 def with_location(error: BaseException) -> str:
+    """The error's summary, with the place in the project's code if there is one."""
     where = place(error)
     return f"{summary(error)} (at {where})" if where else summary(error)
 
@@ -58,9 +62,16 @@ def with_location(error: BaseException) -> str:
 def author_traceback(error: BaseException) -> str:
     """The traceback without Axon's frames. With no project code in it the fault is ours, so it stays whole."""
     report = traceback.TracebackException.from_exception(error)
-    parts = [report] if place(error) or isinstance(error, BaseExceptionGroup) else []
-    while parts:
-        part = parts.pop()
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_MACHINERY)]
-        parts += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    if place(error) or isinstance(error, BaseExceptionGroup):
+        _drop_internal_frames(report)
     return "".join(report.format())
+
+
+def _drop_internal_frames(report: traceback.TracebackException) -> None:
+    """Takes Axon's and asyncio's frames out of a report, and out of those of its causes and its group's members."""
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_INTERNAL_FILES)]
+        pending += [cause for cause in (part.__cause__, part.__context__) if cause]
+        pending += part.exceptions or ()

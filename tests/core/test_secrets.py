@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from itertools import pairwise
 
 import pytest
@@ -57,7 +58,7 @@ def secrets_of(**environment):
     ],
 )
 def test_a_secret_is_masked_whole(name, value):
-    assert secrets_of(**{name: value}).hide(f"It is {value} now") == f"It is [secret:{name}] now"
+    assert secrets_of(**{name: value}).redact(f"It is {value} now") == f"It is [secret:{name}] now"
 
 
 @pytest.mark.parametrize(
@@ -88,8 +89,8 @@ def test_a_secret_is_masked_whole(name, value):
     ],
 )
 def test_a_secret_inside_a_value_is_masked_under_any_name(value, part):
-    masked = secrets_of(SETTING=value).hide(part)
-    assert masked.startswith("[secret:SETTING.") and masked.endswith("]")
+    masked = secrets_of(SETTING=value).redact(part)
+    assert re.fullmatch(r"\[secret:SETTING\.[\w.-]+\]", masked)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_a_stream_is_masked_as_its_whole_text_is_wherever_it_is_split(words, dat
     cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(text))))), len(text)]
     redactor = Redactor(secrets)
     pieces = [redactor.feed(text[start:end]) for start, end in pairwise(cuts)]
-    assert "".join(pieces) + redactor.flush() == secrets.hide(text)
+    assert "".join(pieces) + redactor.flush() == secrets.redact(text)
 
 
 def test_a_stream_holds_back_only_the_possible_start_of_a_secret():
@@ -199,7 +200,13 @@ def test_a_secret_default_is_not_offered_and_still_applies(project, model):
 
 
 def test_the_output_schema_is_masked(project, model):
-    project.settings(f'tools = []\n[providers.openai]\nbase_url = "{model.url}/v1"\napi_key = "none"', model="openai/m")
+    settings = f"""
+        tools = []
+        [providers.openai]
+        base_url = "{model.url}/v1"
+        api_key = "none"
+    """
+    project.settings(settings, model="openai/m")
     project.write(".env", f"GH_TOKEN={RANDOM}")
     project.script("""
         import dataclasses, os

@@ -18,6 +18,8 @@ import axon
             "axon.toml:4: providers.b.api .* Did you mean 'chat'",
         ),
         ('tools = "add"', r'axon.toml:1: tools cannot be .* Write a list: \["add"\]'),
+        ('max_turns = "3"', "Write a number, with no quotes"),
+        ('stream = "yes"', "Write true or false, with no quotes"),
         ("max_turns = 0", "max_turns cannot be 0"),
         ("policy = 1", "policy must be a table"),
         ("\nmodel = mock", 'axon.toml:2: not valid TOML.*"straight quotes"'),
@@ -38,7 +40,8 @@ async def test_files_saved_on_windows_read_the_same(project):
     project.write("axon.toml", '\ufeffmodel = "mock"\r\n'.encode())
     project.write(".env", '\ufeffAXON_A=1\r\n\r\n# note\r\nexport AXON_B = "två ord"\r\n'.encode())
     async with project.open():
-        assert (os.environ["AXON_A"], os.environ["AXON_B"]) == ("1", "två ord")
+        assert os.environ["AXON_A"] == "1"
+        assert os.environ["AXON_B"] == "två ord"
         assert (await axon.request("Hi")).text == "Hi"
 
 

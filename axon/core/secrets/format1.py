@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from axon.core.json import to_json
+from axon.core.secrets.forms import json_escaped
 
 _NAME = r"(keys?|token|secrets?|passwords?|passwd)(?![a-z])"
 _PLACEHOLDER = (
@@ -20,7 +20,7 @@ def labelled(
         if len(value) < 6 or re.fullmatch(_PLACEHOLDER, value.lower()):
             continue
         label = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
-        for form in dict.fromkeys([value, to_json(value).decode()[1:-1], repr(value)[1:-1]]):
+        for form in dict.fromkeys([value, json_escaped(value), repr(value)[1:-1]]):
             while values.setdefault(label, form) != form:
                 label += ".2"
     return values
@@ -29,6 +29,7 @@ def labelled(
 def _candidates(
     environment: Mapping[str, str], dotenv: Mapping[str, str], declared: Iterable[tuple[str, str]]
 ) -> Iterator[tuple[str, str]]:
+    """The names and values that counted as secrets, in the order in which they were labelled."""
     for name, value in dotenv.items():
         if re.search(_NAME, name.lower()):
             yield name, environment.get(name, value)
@@ -36,7 +37,8 @@ def _candidates(
     url = environment.get("AXON_DATABASE_URL", "").strip()
     if found := re.search(r"://[^/:]*:(.+)@|password=([^&\s]+)", url):
         yield "AXON_DATABASE_URL", url
-        if (password := found[1] or found[2]) not in ("postgres", "password"):
+        password = found[1] or found[2]
+        if password not in ("postgres", "password"):
             yield "AXON_DATABASE_PASSWORD", password
     for name, value in environment.items():
         if name.endswith(("_API_KEY", "_AUTH_TOKEN", "_SECRET_ACCESS_KEY")):

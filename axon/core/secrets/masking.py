@@ -1,27 +1,28 @@
 """Masks secrets in text, data and streams, and puts them back for a replay."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from itertools import count
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from axon.core.errors import ConfigError
 from axon.core.json import map_text, to_json, to_jsonable
-from axon.core.secrets.classify import SHORTEST, find_secrets, free_label, is_maskable
-from axon.core.secrets.classify import is_secret_name as is_secret_name
+from axon.core.secrets.classify import find_secrets, free_label
+from axon.core.secrets.forms import FormIndex, forms_of, json_escaped
+from axon.core.secrets.names import is_secret_name as is_secret_name
+from axon.core.secrets.values import is_maskable
 from axon.core.settings import SecretRules
 
 S = TypeVar("S", bound=Struct)
 
 _MARK = r"\[secret:([\w.-]+)\]"
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")  # Without them, a program may have no network at all.
-_OURS = "\uf8f0"  # For a moment, tells a mark that we made from text that only looks like one.
+_OURS = "\uf8f0"  # A temporary flag, which tells a mark that we made from text that only looks like one.
 # These fields are Axon's own words and ids, which a secret such as "script" must not change.
 _STRUCTURAL = frozenset(
     "kind stop caller effect tool model call_id within parent_run_id approval_id ask_id approvals operation source "  # noqa: SIM905
@@ -34,24 +35,24 @@ class Secrets:
 
     def __init__(self) -> None:
         self.names: set[str] = set()  # Of the variables and settings that hold a secret.
+        self.forms = FormIndex()
         self._rules = SecretRules()
         self._dotenv: Mapping[str, str] = {}
-        self._declared: dict[tuple[str, str], None] = {}
+        self._declared: dict[tuple[str, str], None] = {}  # An ordered set of what `add` was given.
         self._values: dict[str, str] = {}  # By label.
-        self._labels: dict[str, str] = {}  # By value.
-        self._in_json: list[str] = []
-        self._starts: re.Pattern[str] | None = None
 
     @property
     def version(self) -> int:
         """Grows whenever there is more to mask, which outdates any masked text that was kept."""
-        return len(self._labels)
+        return len(self.forms.labels)
 
     def load(self, rules: SecretRules, environment: Mapping[str, str], dotenv: Mapping[str, str]) -> None:
         """Masks the secrets of an environment, and those of its `.env` that it overrides."""
-        self._rules, self._dotenv = rules, dotenv
+        self._rules = rules
+        self._dotenv = dotenv
         self.scan(environment)
-        self.scan({name: value for name, value in dotenv.items() if environment.get(name) != value}, ".dotenv")
+        overridden = {name: value for name, value in dotenv.items() if environment.get(name) != value}
+        self.scan(overridden, ".dotenv")
 
     def scan(self, variables: Mapping[str, str], suffix: str = "") -> None:
         """Masks whatever is secret in these variables, by the project's rules or else by name and value.
@@ -60,22 +61,22 @@ class Secrets:
         """
         parts: list[tuple[str, str]] = []
         for name, value in sorted(variables.items()):  # Every process must give a value the same label.
-            for label, secret in self._judge(name, value.strip()).items():
+            for label, secret in self._find(name, value.strip()).items():
                 self.names.add(name)
                 if label == name:
-                    self._mask(label + suffix, secret)
+                    self._register(label + suffix, secret)
                 else:
                     parts.append((label + suffix, secret))
         for label, secret in parts:  # Last, so that a password which has a variable of its own goes by that name.
-            self._mask(label, secret)
+            self._register(label, secret)
 
     def add(self, name: str, value: str) -> None:
         """Masks a value that is known to be secret, whatever its name."""
         self._declared[name, value] = None
         if is_maskable(value):
             self.names.add(name)
-            for label, secret in ({name: value} | find_secrets(name, value)).items():
-                self._mask(label, secret)
+            for label, secret in _whole_and_parts(name, value).items():
+                self._register(label, secret)
 
     def is_private(self, name: str, value: str) -> bool:
         """Whether a variable is kept from other programs. That covers secrets which are too short to mask."""
@@ -83,39 +84,45 @@ class Secrets:
             return False
         if _matches(name, self._rules.add) or self.redact(value) != value:
             return True
-        return not _matches(name, self._rules.exempt) and (is_secret_name(name) or bool(find_secrets(name, value)))
+        if _matches(name, self._rules.exempt):
+            return False
+        return is_secret_name(name) or bool(find_secrets(name, value))
 
-    def _judge(self, name: str, value: str) -> dict[str, str]:
+    def _find(self, name: str, value: str) -> dict[str, str]:
+        """The secrets of one variable by label, with the project's rules applied."""
         if _matches(name, self._rules.add):
-            return {name: value} | find_secrets(name, value) if is_maskable(value) else {}
-        return {} if _matches(name, self._rules.exempt) else find_secrets(name, value)
+            return _whole_and_parts(name, value) if is_maskable(value) else {}
+        if _matches(name, self._rules.exempt):
+            return {}
+        return find_secrets(name, value)
 
-    def _mask(self, label: str, secret: str) -> None:
-        label = free_label(re.sub(r"[^\w.-]", "_", label, flags=re.ASCII), secret, self._values)
-        for suffix, form in _forms(secret).items():
+    def _register(self, label: str, secret: str) -> None:
+        label = re.sub(r"[^\w.-]", "_", label, flags=re.ASCII)
+        label = free_label(label, secret, self._values)
+        for suffix, form in forms_of(secret).items():
             self._values[label + suffix] = form
-            if form not in self._labels:
-                self._labels[form] = label + suffix
-                self._in_json.append(to_json(form)[1:-1].decode("latin-1"))
-                self._starts = None
+            self.forms.add(form, label + suffix)
 
     def occur_in(self, encoded: bytes) -> bool:
         """Whether this JSON may hold a secret."""
-        # Latin-1 only copies the bytes, and a search in `str` starts several times faster than one in `bytes`.
-        return bool(self._in_json) and any(map(encoded.decode("latin-1").__contains__, self._in_json))
+        return self.forms.occurs_in_json(encoded)
 
-    def redact(self, text: str, sign: str = "") -> str:
+    def redact(self, text: str) -> str:
         """The text with a mark in place of each secret."""
-        return _replaced(text, self._labels, sign)
+        return self.forms.redact(text)
 
     def redact_data(self, data: Any) -> Any:
         """`data` itself if it holds no secret, or else its JSON form with marks."""
-        return map_text(to_jsonable(data), self.redact) if self.occur_in(to_json(data)) else data
+        if not self.occur_in(to_json(data)):
+            return data
+        return map_text(to_jsonable(data), self.redact)
 
     def to_json(self, data: object) -> bytes:
         """The JSON of `data`, masked."""
         encoded = to_json(data)
-        return to_json(map_text(to_jsonable(data), self.redact)) if self.occur_in(encoded) else encoded
+        if not self.occur_in(encoded):
+            return encoded
+        return to_json(map_text(to_jsonable(data), self.redact))
 
     def redact_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
         """A masked JSON Schema. A secret default is left out, or the caller would send its mark as the argument."""
@@ -131,120 +138,103 @@ class Secrets:
         return {found[0] for found in re.finditer(_MARK, text, re.ASCII) if found[1] in self._values}
 
     def redact_payload(self, payload: S) -> tuple[S, str]:
-        """The payload with marks for its secrets, and which of the marks in its JSON stand for one."""
-        signed = to_json(_mapped(payload, lambda text: self.redact(text.replace(f"{_OURS}]", "]"), _OURS))).decode()
-        marks = re.findall(rf"\[secret:[\w.-]+({_OURS}?)\]", signed, re.ASCII)
-        return _mapped(payload, self.redact), ",".join(str(number) for number, ours in enumerate(marks) if ours)
+        """The payload with marks for its secrets, and the numbers of the marks in its JSON that stand for one."""
+
+        def redact_and_flag(text: str) -> str:
+            unflagged = text.replace(f"{_OURS}]", "]")
+            return self.forms.redact(unflagged, _OURS)
+
+        flagged = to_json(_map_payload(payload, redact_and_flag)).decode()
+        flags = re.findall(rf"\[secret:[\w.-]+({_OURS}?)\]", flagged, re.ASCII)
+        numbers = [str(number) for number, flag in enumerate(flags) if flag]
+        return _map_payload(payload, self.redact), ",".join(numbers)
 
     def reveal(self, encoded: str, which: str) -> str:
         """Undoes `redact_payload`. A mark that came from outside stays, or it would be a way to ask for the secret."""
-        ours, numbers = set(map(int, which.split(","))), iter(range(len(encoded)))
+        ours = set(map(int, which.split(",")))
+        numbers = count()
 
-        def value(found: re.Match[str]) -> str:
-            return to_json(self._value_of(found[1])).decode()[1:-1] if next(numbers) in ours else found[0]
+        def reveal_mark(mark: re.Match[str]) -> str:
+            if next(numbers) in ours:
+                return json_escaped(self._value_of(mark[1]))
+            return mark[0]
 
-        return re.sub(_MARK, value, encoded, flags=re.ASCII)
+        return re.sub(_MARK, reveal_mark, encoded, flags=re.ASCII)
 
     def _value_of(self, label: str) -> str:
         """What a stored mark stands for, even if its variable no longer counts as a secret."""
-        if value := self._values.get(label) or self._of_format_1().get(label):
-            return value
-        name = label.partition(".")[0]
-        if text := os.environ.get(name, "").strip():
-            for part, secret in ({name: text} | find_secrets(name, text)).items():
-                if label.startswith(part) and (value := _forms(secret).get(label.removeprefix(part))):
-                    return value
-        raise ConfigError(f"This run used the secret {label}, which is no longer set. Put it back in .env.")
+        value = self._values.get(label) or self._of_format_1().get(label) or _from_environment(label)
+        if not value:
+            raise ConfigError(f"This run used the secret {label}, which is no longer set. Put it back in .env.")
+        return value
 
     def maskings(self, text: str) -> Iterator[str]:
         """Each way in which an earlier process may have masked the text, to compare with a digest that it took."""
         yield self.redact(text)
         yield text
-        yield _replaced(text, {value: label for label, value in reversed(self._of_format_1().items())})
+        format_1_labels = {value: label for label, value in reversed(self._of_format_1().items())}
+        yield FormIndex(format_1_labels).redact(text)
         unexempted = Secrets()
         unexempted.load(SecretRules(add=self._rules.add), os.environ, self._dotenv)
-        yield _replaced(text, self._labels | unexempted._labels)
+        yield FormIndex(self.forms.labels | unexempted.forms.labels).redact(text)
 
     def _of_format_1(self) -> dict[str, str]:
         from axon.core.secrets import format1
 
         return format1.labelled(os.environ, self._dotenv, self._declared)
 
-    def unfinished_from(self, text: str) -> int:
-        """Where the end of the text that more text could make into a secret begins. If there is none, its length."""
-        if self._starts is None:
-            self._starts = _pattern_of_starts(self._labels)
-        position = 0
-        while found := self._starts.search(text, position):
-            rest = text[found.start() :]
-            if len(rest) < SHORTEST or any(secret.startswith(rest) and secret != rest for secret in self._labels):
-                return found.start()
-            position = found.start() + max(map(len, filter(rest.startswith, self._labels)), default=1)
-        return len(text)
-
-    def may_start_in(self, text: str) -> bool:
-        """Whether the text may hold a secret, or end in the start of one."""
-        return self._starts is None or self._starts.search(text) is not None
-
 
 class Redactor:
     """Masks text that arrives in pieces. Only an end that could be the start of a secret is held back."""
 
     def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+        self._forms = secrets.forms
         self.held = ""
 
     def feed(self, piece: str) -> str:
         """The text that can be passed on now, which may be none."""
         text = self.held + piece
-        if not self._secrets.may_start_in(text):
+        if not self._forms.may_start_in(text):
             self.held = ""
             return text
-        end = self._secrets.unfinished_from(text)
+        end = self._forms.unfinished_from(text)
         self.held = text[end:]
-        return self._secrets.redact(text[:end])
+        return self._forms.redact(text[:end])
 
     def flush(self) -> str:
         """What was held back, now that the text has ended."""
-        text, self.held = self.held, ""
-        return self._secrets.redact(text)
+        text = self.held
+        self.held = ""
+        return self._forms.redact(text)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _forms(secret: str) -> dict[str, str]:
-    """A secret as programs quote it, each form under the suffix for its label."""
-    return {
-        "": secret,
-        ".json": to_json(secret).decode()[1:-1],
-        ".ascii": json.dumps(secret)[1:-1],
-        ".repr": repr(secret)[1:-1],
-        ".url": quote(secret, safe="", errors="replace"),
-    }
+def _whole_and_parts(name: str, value: str) -> dict[str, str]:
+    """The secrets, by label, of a variable that is known to be secret."""
+    return {name: value} | find_secrets(name, value)
 
 
-def _replaced(text: str, labels: Mapping[str, str], sign: str = "") -> str:
-    if not (present := list(filter(text.__contains__, labels))):
-        return text
-    pattern = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
-    return re.sub(pattern, lambda found: f"[secret:{labels[found[0]]}{sign}]", text)
+def _from_environment(label: str) -> str | None:
+    """What the label would stand for, if its variable counted as a secret."""
+    name = label.partition(".")[0]
+    value = os.environ.get(name, "").strip()
+    if not value:
+        return None
+    for part_label, secret in _whole_and_parts(name, value).items():
+        for suffix, form in forms_of(secret).items():
+            if part_label + suffix == label:
+                return form
+    return None
 
 
-def _pattern_of_starts(secrets: Mapping[str, str]) -> re.Pattern[str]:
-    """Matches the first few characters of any secret, or fewer of them at the end of the text."""
-    branches = []
-    for start in {secret[:SHORTEST] for secret in secrets}:
-        rest = "".join(rf"(?:{re.escape(character)}|\Z)" for character in start[1:])
-        branches.append(re.escape(start[0]) + rest)
-    return re.compile("|".join(branches) or "(?!)")
-
-
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+def _map_payload(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a payload with `change` applied to all of its text, but for the structural fields."""
     if isinstance(value, Struct):
         fields = (name for name in value.__struct_fields__ if name not in _STRUCTURAL)
-        return replace(value, **{name: _mapped(getattr(value, name), change) for name in fields})
+        return replace(value, **{name: _map_payload(getattr(value, name), change) for name in fields})
     if isinstance(value, tuple):
-        return tuple(_mapped(item, change) for item in value)
+        return tuple(_map_payload(item, change) for item in value)
     return map_text(value, change)

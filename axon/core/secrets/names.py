@@ -1,0 +1,110 @@
+"""What a variable's name says about its value. A name is read as words, so `HOCKEY_TEAM` holds no "key"."""
+
+import re
+from enum import Enum, auto
+
+
+class NameKind(Enum):
+    """How sure a name makes it that the value is a secret."""
+
+    ORDINARY = auto()
+    AMBIGUOUS = auto()  # SORT_KEY, TOKEN_GITHUB: secret if the value looks random.
+    KEY = auto()  # STRIPE_KEY: secret unless the value is an identifier, a path or a number.
+    CREDENTIAL = auto()  # GH_TOKEN: secret unless the value is a path or a number.
+    PASSWORD = auto()  # DB_PASSWORD: secret whatever the value is.
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_PASSWORD_ENDINGS = ("password", "passwords", "passwd", "passphrase", "passcode", "dbpass", "dbpwd", "sshpass")
+_SHORT_FOR_PASSWORD = _set("pass pwd pw pword psk pin")
+_CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
+_CREDENTIAL_WORDS = _set("creds dsn pat jwt bearer authorization")
+_AMBIGUOUS_WORDS = _set("keys tokens auth salt pepper cookie sig signature") | _SHORT_FOR_PASSWORD | _CREDENTIAL_WORDS
+_AMBIGUOUS_ENDINGS = (*_CREDENTIAL_ENDINGS, "key")
+# As the word before KEY, these tell a secret key from one that only identifies data.
+_SECRET_KEYS = _set(
+    "api secret private priv access account auth signing encryption master admin license licence app client service"
+)
+_DATA_KEYS = _set(
+    "sort order group partition primary foreign unique hash range shard row index id cache lookup routing object s3 "
+    "project issue space idempotency lock state config field hot"
+)
+_PUBLIC = _set("public pub publishable")
+_MODEL_TOKENS = _set("bos eos pad unk sep cls mask stop")
+# As the last word, these say that the variable is about a secret, and does not hold one.
+_ABOUT = _set(
+    "file files path dir directory folder sock socket url uri endpoint host port name user username email id arn "
+    "type kind method mode provider backend store engine manager command cmd helper header field prefix format "
+    "algorithm hasher policy pattern regex prompt length len size min max limit count ttl timeout expiry expires "
+    "expiration lifetime age seconds minutes hours days enabled disabled required version region scope issuer audience"
+)
+# As the last word, these only say which of several it is.
+_VARIANTS = _set("prod production live dev development test staging local old new previous base64 b64 hex json value")
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether the name alone is that of a secret."""
+    return kind_of(name) not in (NameKind.ORDINARY, NameKind.AMBIGUOUS)
+
+
+def kind_of(name: str) -> NameKind:
+    words = _words(name)
+    if not words or name == "PWD" or words[-1] in _ABOUT:
+        return NameKind.ORDINARY
+    if _names_password(words):
+        return NameKind.PASSWORD
+    if _names_public_value(words):
+        return NameKind.ORDINARY
+    if _names_credential(words):
+        return NameKind.CREDENTIAL
+    if _last(words) == "key":
+        return NameKind.AMBIGUOUS if _before_last(words) in _DATA_KEYS else NameKind.KEY
+    if "secret" in words or _last(words) == "auth":
+        return NameKind.KEY
+    if any(word in _AMBIGUOUS_WORDS or word.endswith(_AMBIGUOUS_ENDINGS) for word in words):
+        return NameKind.AMBIGUOUS
+    return NameKind.ORDINARY
+
+
+def _words(name: str) -> list[str]:
+    """The name's words in lower case, without those at the end that only tell variants apart."""
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    words: list[str] = re.findall(r"[a-z][a-z0-9]*", snake_case)
+    while len(words) > 1 and words[-1] in _VARIANTS:
+        words.pop()
+    return words
+
+
+def _unnumbered(word: str) -> str:
+    return word.rstrip("0123456789")
+
+
+def _last(words: list[str]) -> str:
+    return _unnumbered(words[-1]) if words else ""
+
+
+def _before_last(words: list[str]) -> str:
+    return words[-2] if len(words) > 1 else ""
+
+
+def _names_password(words: list[str]) -> bool:
+    if _last(words) in _SHORT_FOR_PASSWORD:
+        return True
+    return any(_unnumbered(word).endswith(_PASSWORD_ENDINGS) for word in words)
+
+
+def _names_public_value(words: list[str]) -> bool:
+    if "secret" not in words and not _PUBLIC.isdisjoint(words):
+        return True
+    return _last(words) == "token" and _before_last(words) in _MODEL_TOKENS
+
+
+def _names_credential(words: list[str]) -> bool:
+    last = _last(words)
+    if last.endswith(_CREDENTIAL_ENDINGS) or last in _CREDENTIAL_WORDS or "apikey" in last:
+        return True
+    words_before_key = re.findall(r"([a-z]+?)_?keys?(?![a-z])", "_".join(words))
+    return not _SECRET_KEYS.isdisjoint(words_before_key)

@@ -1,0 +1,104 @@
+"""Finds the secrets inside a value, which a program may quote without the rest."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote, unquote_plus
+
+from axon.core.secrets.names import NameKind, kind_of
+from axon.core.secrets.values import PRIVATE_KEY, is_maskable, is_secret_whole, is_webhook, looks_random
+
+Parts = Iterator[tuple[str, str]]  # Each is a word for the part's label, and the part's text.
+
+_TOKEN = (
+    r"(?<![\w/.-])(?:"
+    r"(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|gsk_|xai-|pplx-|npm_|"
+    r"pypi-|dop_v1_|shpat_|dckr_pat_|hvs\.|ya29\.|GOCSPX-|AIza|SG\.|AGE-SECRET-KEY-)(?=[\w.-]{16})[\w.-]+"
+    r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"
+)
+# The second form of the password is one with a slash that nobody encoded.
+_USER_INFO = r"(\w+)://([^\s/:?#]*)(?::([^\s/?#]*|[^\s@]*))?@"
+_GO_DSN = r"^[^\s/:]+:(.+)@(?:tcp|unix)\("
+_SETTING = r"""(?i)(?<![\w.-])([\w.-]*(?:pass|pw|secret|token|key|sig|cred|auth)[\w.-]*)(?: *= *|["']?: +|":)"""
+_QUOTED = r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|\{([^}"]*)\}"""
+
+
+def secret_parts(name: str, value: str) -> Parts:
+    yield from _tokens(value)
+    if "@" in value:
+        yield from _url_passwords(value)
+    if "=" in value or ":" in value:
+        yield from _settings(value)
+    if is_webhook(name, value):
+        yield "path", value.split("/", 3)[3]
+    if PRIVATE_KEY in value:
+        yield from _key_lines(value)
+
+
+def _tokens(value: str) -> Parts:
+    """The tokens of a well-known shape, and those of an Authorization header. Plain words are neither."""
+    for token in re.findall(_TOKEN, value):
+        if re.search(r"[A-Z0-9]", token):
+            yield "token", token
+    for token in re.findall(r"\b(?:Bearer|Basic)(?: |%20)([\w.~+/=-]{8,})", value):
+        if not re.fullmatch(r"[A-Z]?[a-z]+\.?", token):
+            yield "token", token
+
+
+def _url_passwords(value: str) -> Parts:
+    for scheme, user, password in re.findall(_USER_INFO, value):
+        if _is_port(scheme, password):
+            continue
+        if password:
+            yield "password", password
+            yield "password.decoded", unquote(password)
+        if looks_random(user) and password in ("", "x-oauth-basic"):
+            yield "token", user
+    for password in re.findall(_GO_DSN, value):
+        yield "password", password
+
+
+def _is_port(scheme: str, text: str) -> bool:
+    """Whether the text between a URL's colon and an @ is a port, followed by a path or a query with that @ in it."""
+    if not re.match(r"\d+[/?#,]", text):
+        return False
+    return scheme.startswith("http") or "=" in text or "," in text
+
+
+def _settings(value: str) -> Parts:
+    """The secrets among the `key=value` pairs of a connection string, a query, a list of options or JSON."""
+    for found in re.finditer(_SETTING, value):
+        in_query = value[: found.start()].endswith(("?", "&"))
+        text = _setting_at(value, found.end(), in_query=in_query)
+        if _is_secret_setting(found[1], text):
+            key = found[1].lower()
+            yield key.lstrip("-"), text
+            if in_query:
+                yield f"{key}.decoded", unquote_plus(text)
+
+
+def _setting_at(value: str, start: int, *, in_query: bool) -> str:
+    """The text of the setting that begins at `start`, without its quotes."""
+    rest = value[start:]
+    if quoted := re.match(_QUOTED, rest):
+        return quoted[quoted.lastindex or 0]
+    if in_query:
+        separator = r"[&#\s]"
+    elif ";" in value:
+        separator = ";"
+    else:
+        separator = r"\s|,(?=[\w-]+=)"
+    return re.split(separator, rest)[0].strip()
+
+
+def _is_secret_setting(key: str, text: str) -> bool:
+    # In a connection string, PWD is the password and not the current folder.
+    if key.lower() == "pwd" or kind_of(key) is NameKind.PASSWORD:
+        return text not in ("true", "false")
+    return is_maskable(text) and is_secret_whole(key, text)
+
+
+def _key_lines(value: str) -> Parts:
+    """The lines of a private key, as a program that numbers or filters lines shows them."""
+    for line in value.replace("\\n", "\n").split():
+        if re.fullmatch(r"[A-Za-z0-9+/=]{16,}", line):
+            yield "line", line
