@@ -135,6 +135,43 @@ def test_an_ordinary_value_is_left_alone(name, value):
     assert secrets_of(**{name: value}).names == set()
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "part"),
+    [
+        ("API_KEYS", f"first-key,{RANDOM}", RANDOM),
+        ("API_KEYS", f"first-key, {RANDOM}", "first-key"),
+        ("API_KEYS", '["first-key", "second-key"]', "second-key"),
+        ("API_KEYS", "ann=first-key;bob=second-key", "second-key"),
+        ("OPENAI_API_KEY", f"{RANDOM} {RANDOM[::-1]}", RANDOM),
+        ("USER_TOKENS", '{"ann": "sunshine", "bob": "moonlight"}', "moonlight"),
+        ("USER_TOKENS", f"{{'bob': '{RANDOM}'}}", RANDOM),
+        ("TOKENS", json.dumps({"max": [RANDOM]}), RANDOM),
+        ("TOKENS", json.dumps({RANDOM: {"role": "editor"}}), RANDOM),
+        ("BASIC_AUTH", "admin:sunshine", "sunshine"),
+        ("BASIC_AUTH", "ann:sunshine,bob:moonlight", "sunshine"),
+        ("REGISTRY_CREDENTIALS", "ann@example.com:sun:shine", "sun:shine"),
+        ("TELEGRAM_TOKEN", f"123456:{RANDOM}", RANDOM),
+    ],
+)
+def test_one_part_of_a_secret_is_masked_without_the_rest(name, value, part):
+    assert re.fullmatch(rf"\[secret:{name}\.[\w.-]+\]", secrets_of(**{name: value}).redact(part))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "part"),
+    [
+        ("DB_PASSWORD", "correct horse battery", "battery"),
+        ("BASIC_AUTH", "operator:sunshine", "operator"),
+        ("USER_TOKENS", json.dumps({"robert": RANDOM}), "robert"),
+        ("USER_TOKENS", json.dumps({RANDOM: "robert"}), "robert"),
+        ("APP_SECRETS", json.dumps({"host": "database", "password": RANDOM}), "database"),
+        ("GOOGLE_CREDENTIALS", json.dumps({"project": "webshop", "private_key": PEM}), "webshop"),
+    ],
+)
+def test_an_ordinary_part_of_a_secret_is_left_alone(name, value, part):
+    assert secrets_of(**{name: value}).redact(part) == part
+
+
 @given(st.lists(st.sampled_from(["abcabd", "abc", "ab", "d", "e", "x", "cabdxx", "abcabde"]), max_size=12), st.data())
 def test_a_stream_is_masked_as_its_whole_text_is_wherever_it_is_split(words, data):
     secrets = secrets_of(A_TOKEN="abcabd", B_TOKEN="abcabde", C_TOKEN="cabdxx")

@@ -24,6 +24,10 @@ _CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials"
 _CREDENTIAL_WORDS = _set("creds dsn pat jwt bearer authorization")
 _AMBIGUOUS_WORDS = _set("keys tokens auth salt pepper cookie sig signature") | _SHORT_FOR_PASSWORD | _CREDENTIAL_WORDS
 _AMBIGUOUS_ENDINGS = (*_CREDENTIAL_ENDINGS, "key")
+_PLURAL_ENDINGS = ("keys", "tokens", "secrets", "passwords")
+_LOGIN_WORDS = _set("auth credential credentials creds")
+# As the word before TOKENS, these tell secrets from the tokens that a model counts.
+_SECRET_TOKENS = _set("api access auth bearer refresh user admin bot client service")
 # As the word before KEY, these tell a secret key from one that only identifies data.
 _SECRET_KEYS = _set(
     "api secret private priv access account auth signing encryption master admin license licence app client service"
@@ -37,7 +41,7 @@ _MODEL_TOKENS = _set("bos eos pad unk sep cls mask stop")
 # As the last word, these say that the variable is about a secret, and does not hold one.
 _ABOUT = _set(
     "file files path dir directory folder sock socket url uri endpoint host port name user username email id arn "
-    "type kind method mode provider backend store engine manager command cmd helper header field prefix format "
+    "type kind method mode role provider backend store engine manager command cmd helper header field prefix format "
     "algorithm hasher policy pattern regex prompt length len size min max limit count ttl timeout expiry expires "
     "expiration lifetime age seconds minutes hours days enabled disabled required version region scope issuer audience"
 )
@@ -48,6 +52,22 @@ _VARIANTS = _set("prod production live dev development test staging local old ne
 def is_secret_name(name: str) -> bool:
     """Whether the name alone is that of a secret."""
     return kind_of(name) not in (NameKind.ORDINARY, NameKind.AMBIGUOUS)
+
+
+def is_collection_name(name: str) -> bool:
+    """Whether the name is that of several secrets, as `API_KEYS` is."""
+    return _last(_words(name)).endswith(_PLURAL_ENDINGS)
+
+
+def is_login_name(name: str) -> bool:
+    """Whether the name is that of a user and a password together, as `BASIC_AUTH` is."""
+    return _last(_words(name)) in _LOGIN_WORDS and kind_of(name) is not NameKind.ORDINARY
+
+
+def describes_secret(name: str) -> bool:
+    """Whether the name is that of a fact about a secret, such as its user, its file or its lifetime."""
+    words = _words(name)
+    return bool(words) and words[-1] in _ABOUT
 
 
 def kind_of(name: str) -> NameKind:
@@ -62,7 +82,7 @@ def kind_of(name: str) -> NameKind:
         return NameKind.CREDENTIAL
     if _last(words) == "key":
         return NameKind.AMBIGUOUS if _before_last(words) in _DATA_KEYS else NameKind.KEY
-    if "secret" in words or _last(words) == "auth":
+    if "secret" in words or _last(words) == "auth" or _names_secret_tokens(words):
         return NameKind.KEY
     if any(word in _AMBIGUOUS_WORDS or word.endswith(_AMBIGUOUS_ENDINGS) for word in words):
         return NameKind.AMBIGUOUS
@@ -108,3 +128,7 @@ def _names_credential(words: list[str]) -> bool:
         return True
     words_before_key = re.findall(r"([a-z]+?)_?keys?(?![a-z])", "_".join(words))
     return not _SECRET_KEYS.isdisjoint(words_before_key)
+
+
+def _names_secret_tokens(words: list[str]) -> bool:
+    return _last(words) == "tokens" and _before_last(words) in _SECRET_TOKENS and "max" not in words

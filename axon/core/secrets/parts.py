@@ -1,10 +1,12 @@
 """Finds the secrets inside a value, which a program may quote without the rest."""
 
+import json
 import re
 from collections.abc import Iterator
+from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from axon.core.secrets.names import NameKind, kind_of
+from axon.core.secrets.names import NameKind, describes_secret, is_collection_name, is_login_name, kind_of
 from axon.core.secrets.values import PRIVATE_KEY, is_maskable, is_secret_whole, is_webhook, looks_random
 
 Parts = Iterator[tuple[str, str]]  # Each is a word for the part's label, and the part's text.
@@ -20,6 +22,10 @@ _USER_INFO = r"(\w+)://([^\s/:?#]*)(?::([^\s/?#]*|[^\s@]*))?@"
 _GO_DSN = r"^[^\s/:]+:(.+)@(?:tcp|unix)\("
 _SETTING = r"""(?i)(?<![\w.-])([\w.-]*(?:pass|pw|secret|token|key|sig|cred|auth)[\w.-]*)(?: *= *|["']?: +|":)"""
 _QUOTED = r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|\{([^}"]*)\}"""
+_LOGIN = r"[\w.@+\\-]+:(?!//)(.+)"
+_ITEM_SEPARATOR = r"[,;|]|(?<![:\s])\s"
+_PAIR = r"([^:=]+)[:=](?!//)([^=].*)"  # Neither a URL nor Base64 with its padding is a pair.
+_AROUND_ITEM = " \t\r\n\"'[]{}()"
 
 
 def secret_parts(name: str, value: str) -> Parts:
@@ -32,6 +38,10 @@ def secret_parts(name: str, value: str) -> Parts:
         yield "path", value.split("/", 3)[3]
     if PRIVATE_KEY in value:
         yield from _key_lines(value)
+    if is_login_name(name):
+        yield from _login_passwords(value)
+    if is_secret_whole(name, value):
+        yield from _items(name, value)
 
 
 def _tokens(value: str) -> Parts:
@@ -102,3 +112,55 @@ def _key_lines(value: str) -> Parts:
     for line in value.replace("\\n", "\n").split():
         if re.fullmatch(r"[A-Za-z0-9+/=]{16,}", line):
             yield "line", line
+
+
+def _login_passwords(value: str) -> Parts:
+    """The password of `user:password`, or of each in a list of them."""
+    logins = re.split(r"[,;\s]\s*(?=[\w.@+-]+:)", value)
+    for login in dict.fromkeys([value, *logins]):  # The whole value too, since a password may hold a comma.
+        if found := re.fullmatch(_LOGIN, login):
+            yield "password", found[1]
+
+
+def _items(name: str, value: str) -> Parts:
+    """The items of a secret that is a list or a mapping.
+
+    An item counts if it looks random. Under a plural name, each item is also judged as a value of its own.
+    Under any other, that would mask the words of a passphrase and the ordinary fields of a record.
+    """
+    is_collection = is_collection_name(name)
+    for key, item in _split_items(value):
+        if looks_random(key) and is_maskable(key):  # It maps tokens to their users.
+            yield "item", key
+        is_member = is_collection and not looks_random(key) and not describes_secret(key)
+        if is_maskable(item) and (looks_random(item) or (is_member and is_secret_whole(name, item))):
+            yield "item", item
+
+
+def _split_items(value: str) -> Iterator[tuple[str, str]]:
+    """The keys and the items of JSON or of a delimited list. An item that has no key gets an empty one."""
+    try:
+        data = json.loads(value)
+    except (ValueError, RecursionError):
+        data = None
+    if isinstance(data, dict | list):
+        yield from _json_strings(data, "")
+        return
+    for item in re.split(_ITEM_SEPARATOR, value):
+        pair = re.fullmatch(_PAIR, item)
+        key, text = pair.groups() if pair else ("", item)
+        yield key.strip(_AROUND_ITEM), text.strip(_AROUND_ITEM)
+
+
+def _json_strings(data: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each string in the data, with the nearest key above it."""
+    if isinstance(data, str):
+        yield key, data
+    elif isinstance(data, list):
+        for item in data:
+            yield from _json_strings(item, key)
+    elif isinstance(data, dict):
+        for inner_key, item in data.items():
+            if not isinstance(item, str):
+                yield inner_key, ""  # The key itself may be the secret.
+            yield from _json_strings(item, inner_key)
