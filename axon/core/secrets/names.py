@@ -23,7 +23,7 @@ _SHORT_FOR_PASSWORD = _set("pass pwd pw pword psk pin")
 _CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
 _CREDENTIAL_WORDS = _set("creds dsn pat jwt bearer authorization")
 _AMBIGUOUS_WORDS = _set("keys tokens auth salt pepper cookie sig signature") | _SHORT_FOR_PASSWORD | _CREDENTIAL_WORDS
-_AMBIGUOUS_ENDINGS = (*_CREDENTIAL_ENDINGS, "key")
+_AMBIGUOUS_ENDINGS = (*_PASSWORD_ENDINGS, *_CREDENTIAL_ENDINGS, "key")
 _PLURAL_ENDINGS = ("keys", "tokens", "secrets", "passwords")
 _LOGIN_WORDS = _set("auth credential credentials creds")
 # As the word before TOKENS, these tell secrets from the tokens that a model counts.
@@ -43,7 +43,13 @@ _ABOUT = _set(
     "file files path dir directory folder sock socket url uri endpoint host port name user username email id arn "
     "type kind method mode role provider backend store engine manager command cmd helper header field prefix format "
     "algorithm hasher policy pattern regex prompt length len size min max limit count ttl timeout expiry expires "
-    "expiration lifetime age seconds minutes hours days enabled disabled required version region scope issuer audience"
+    "expiration lifetime age seconds minutes hours days enabled disabled required version region scope issuer audience "
+    "subject title heading label description template placeholder"
+)
+# After PASSWORD, these say that the variable belongs to a feature that deals with passwords.
+_PASSWORD_TOPICS = _set(
+    "reset change changed forgot forgotten recovery expired expiry policy rule rules requirements strength complexity "
+    "validation validators history hashers hashing help error message msg mail email page form button link redirect"
 )
 # As the last word, these only say which of several it is.
 _VARIANTS = _set("prod production live dev development test staging local old new previous base64 b64 hex json value")
@@ -111,9 +117,15 @@ def _before_last(words: list[str]) -> str:
 
 
 def _names_password(words: list[str]) -> bool:
+    """Whether the name is a password's own, as `DB_PASSWORD_REPLICA` is and `PASSWORD_RESET_TEXT` is not."""
     if _last(words) in _SHORT_FOR_PASSWORD:
         return True
-    return any(_unnumbered(word).endswith(_PASSWORD_ENDINGS) for word in words)
+    for word in reversed(words):
+        if _unnumbered(word).endswith(_PASSWORD_ENDINGS):
+            return True
+        if word in _PASSWORD_TOPICS:
+            return False
+    return False
 
 
 def _names_public_value(words: list[str]) -> bool:

@@ -14,6 +14,11 @@ _PLACEHOLDER = (
     r"(change|replace)[-_ ]?(me|it|this)|(sk-)?(not?|dummy)[-_ ](key|needed|required|used|set)([-_ ]\w+)?|"
     r"your[-_ ][a-z_ -]*(key|token|secret|password|here)|(sk-)?(x+|\*+|\.+)|<[a-z_ -]+>|\$\{\w+\}"
 )
+# These choose how a secret is used, as in CORS_CREDENTIALS=include or PROXY_AUTH=digest.
+_OPTION = (
+    r"include|exclude|same-origin|always|inherit|automatic|manual|enable|disable|ignore|prompt|allowed|denied|strict|"
+    r"anonymous|use-credentials|bearer|digest|negotiate|kerberos|oauth2|header|cookie|session|environment|keychain"
+)
 _WEBHOOK = r"https://(hooks\.(slack|zapier)\.com/|(\w+\.)?discord(app)?\.com/api/webhooks/|[\w.-]+\.webhook\.office\.)"
 
 
@@ -21,7 +26,7 @@ def is_secret_whole(name: str, value: str) -> bool:
     kind = kind_of(name)
     if kind is NameKind.PASSWORD or PRIVATE_KEY in value or is_webhook(name, value):
         return True
-    if kind is NameKind.ORDINARY or _is_path(value) or _is_small_number(value):
+    if kind is NameKind.ORDINARY or _is_path(value) or _is_small_number(value) or _is_option(value):
         return False
     if kind is NameKind.AMBIGUOUS:
         return looks_random(value)
@@ -58,6 +63,10 @@ def looks_random(value: str) -> bool:
 
 def _is_plain_words(url_path: str) -> bool:
     return bool(re.fullmatch(r"([a-z/_.-]|v\d)+", url_path))
+
+
+def _is_option(value: str) -> bool:
+    return bool(re.fullmatch(_OPTION, value.lower()))
 
 
 def _is_small_number(value: str) -> bool:
