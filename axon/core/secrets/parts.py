@@ -15,11 +15,16 @@ _TOKEN = (
     r"(?<![\w/.-])(?:"
     r"(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|gsk_|xai-|pplx-|npm_|"
     r"pypi-|dop_v1_|shpat_|dckr_pat_|hvs\.|ya29\.|GOCSPX-|AIza|SG\.|AGE-SECRET-KEY-)(?=[\w.-]{16})[\w.-]+"
+    r"|key-[a-z0-9]{32}(?![\w-])|[a-f0-9]{32}-(?:[a-f0-9]{8}-[a-f0-9]{8}|us\d+)(?![\w-])"  # Mailgun and Mailchimp.
     r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"
 )
 # The second form of the password is one with a slash that nobody encoded.
 _USER_INFO = r"(\w+)://([^\s/:?#]*)(?::([^\s/?#]*|[^\s@]*))?@"
 _GO_DSN = r"^[^\s/:]+:(.+)@(?:tcp|unix)\("
+# Oracle writes user/password@database. With no prefix, only what follows the @ tells that from `owner/repo@tag`.
+_ORACLE_LOGIN = r'[\w$#]+/(?:"([^"]+)"|([^\s"]+))@'
+_ORACLE_URL = rf"(?i:\boracle:(?:\w+:)?){_ORACLE_LOGIN}"
+_ORACLE_BARE = rf"^{_ORACLE_LOGIN}(?://|\(|[\w.-]+:\d+[/:])"
 _SETTING = r"""(?i)(?<![\w.-])([\w.-]*(?:pass|pw|secret|token|key|sig|cred|auth)[\w.-]*)(?: *= *|["']?: +|":)"""
 _QUOTED = r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|\{([^}"]*)\}"""
 _LOGIN = r"[\w.@+\\-]+:(?!//)(.+)"
@@ -32,6 +37,7 @@ def secret_parts(name: str, value: str) -> Parts:
     yield from _tokens(value)
     if "@" in value:
         yield from _url_passwords(value)
+        yield from _dsn_passwords(value)
     if "=" in value or ":" in value:
         yield from _settings(value)
     if is_webhook(name, value):
@@ -63,8 +69,13 @@ def _url_passwords(value: str) -> Parts:
             yield "password.decoded", unquote(password)
         if looks_random(user) and password in ("", "x-oauth-basic"):
             yield "token", user
-    for password in re.findall(_GO_DSN, value):
-        yield "password", password
+
+
+def _dsn_passwords(value: str) -> Parts:
+    """The passwords of the database addresses that are no URLs: those of Go's MySQL driver, and Oracle's."""
+    for pattern in (_GO_DSN, _ORACLE_URL, _ORACLE_BARE):
+        for found in re.finditer(pattern, value):
+            yield "password", found[found.lastindex or 0]
 
 
 def _is_port(scheme: str, text: str) -> bool:
