@@ -1,14 +1,17 @@
 """What counts as a secret, and that none leaves the process."""
 
+import base64
 import json
 import os
 import re
 from itertools import pairwise
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from axon.core.json import to_json
 from axon.core.secrets.masking import Redactor, Secrets
 from axon.core.settings import SecretRules
 from tests.support.entries import texts
@@ -191,6 +194,67 @@ def test_one_part_of_a_secret_is_masked_without_the_rest(name, value, part):
 )
 def test_an_ordinary_part_of_a_secret_is_left_alone(name, value, part):
     assert secrets_of(**{name: value}).redact(part) == part
+
+
+ESCAPES = {
+    "form": quote_plus,
+    "url-path": quote,
+    "javascript": lambda text: quote(text, safe="!*'()"),
+    "json-with-slashes": lambda text: json.dumps(text, ensure_ascii=False)[1:-1].replace("/", "\\/"),
+    "ascii-json-with-slashes": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    "repr-of-bytes": lambda text: repr(text.encode())[2:-1],
+}
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_an_escaped_secret_is_masked(escape):
+    password = "blå sol/regn!"
+    secrets = secrets_of(DB_PASSWORD=password)
+    escaped = ESCAPES[escape](password)
+    assert secrets.occur_in(to_json(escaped))
+    assert re.fullmatch(r"\[secret:DB_PASSWORD\.[\w-]+\]", secrets.redact(escaped))
+
+
+@given(st.sampled_from(["sun+42", "blå sol", RANDOM, KEY_LINE]), st.binary(max_size=7), st.binary(max_size=7))
+def test_a_secret_is_masked_wherever_it_is_in_base64(password, before, after):
+    secrets = secrets_of(DB_PASSWORD=password)
+    encoded = base64.b64encode(before + password.encode() + after).decode()
+    assert secrets.occur_in(to_json(encoded))
+    assert "[secret:DB_PASSWORD.base64-" in secrets.redact(encoded)
+
+
+BYTES_TOOL = """
+    import os
+
+    def read() -> bytes:
+        return b"key=" + os.environ["GH_TOKEN"].encode()
+
+    @axon.tool(effect="write-external")
+    def send() -> None:
+        pass
+"""
+
+
+def test_a_key_in_a_tools_bytes_reaches_neither_the_model_nor_the_log(project, model):
+    project.write(".env", f"GH_TOKEN={RANDOM}")
+    project.tool(BYTES_TOOL)
+    model.replies(call("read"), "ok")
+    project.axon("run", "-p", "go")
+    assert "[secret:GH_TOKEN.base64-1]" in model.said("tool")[0]
+    assert base64.b64encode(f"key={RANDOM}".encode()).decode() not in project.axon("export").stdout
+
+
+def test_a_resumed_script_gets_the_true_bytes(project):
+    project.write(".env", f"GH_TOKEN={RANDOM}")
+    project.tool(BYTES_TOOL)
+    project.script("""
+        DURABLE = True
+        data = await read()
+        await send()
+        print(data.decode())
+    """)
+    (approval,) = project.json("run", "-s", "main", code=5)["approvals"]
+    assert project.axon("approve", approval).stdout == f"key={RANDOM}\n"
 
 
 @given(st.lists(st.sampled_from(["abcabd", "abc", "ab", "d", "e", "x", "cabdxx", "abcabde"]), max_size=12), st.data())

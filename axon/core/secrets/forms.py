@@ -1,23 +1,58 @@
 """The forms in which a secret may be written, and the search for them in text."""
 
 import json
+import math
 import re
+from binascii import b2a_base64
 from collections.abc import Mapping
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from axon.core.json import to_json
 from axon.core.secrets.values import SHORTEST
 
 
+# Base64 writes three bytes at a time, so a secret has one form for each place in a group at which it may start.
+_BASE64_OFFSETS = (0, 1, 2)
+_BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+_ALPHABET_TO_X = bytes.maketrans(_BASE64_ALPHABET, b"x" * 64)
+_LONG_RUN = b"x" * 19  # The shortest Base64 form of a secret of 16 characters is longer than this.
+
+
 def forms_of(secret: str) -> dict[str, str]:
-    """A secret as programs quote it, each form under the suffix for its label."""
-    return {
+    """A secret as programs write it, each form under the suffix for its label. For most secrets, many are equal."""
+    data = secret.encode(errors="replace")
+    as_json = json_escaped(secret)
+    as_ascii_json = json.dumps(secret)[1:-1]
+    forms = {
         "": secret,
-        ".json": json_escaped(secret),
-        ".ascii": json.dumps(secret)[1:-1],
+        ".json": as_json,
+        ".ascii": as_ascii_json,
         ".repr": repr(secret)[1:-1],
-        ".url": quote(secret, safe="", errors="replace"),
+        ".url": quote(data, safe=""),
+        ".url-path": quote(data),
+        ".url-js": quote(data, safe="!*'()"),  # JavaScript's encodeURIComponent.
+        ".form": quote_plus(data),
+        ".json-slash": as_json.replace("/", r"\/"),
+        ".ascii-slash": as_ascii_json.replace("/", r"\/"),
+        ".bytes": repr(data)[2:-1],
+        ".latin1": data.decode("latin-1"),  # The bytes in a stored exception are kept so.
     }
+    for offset in _BASE64_OFFSETS:
+        forms[f".base64-{offset}"] = _base64_inside(data, offset)
+    return forms
+
+
+def _base64_inside(data: bytes, offset: int) -> str:
+    """The characters of Base64 that `data` alone decides, when it comes `offset` bytes into a group of three."""
+    encoded = b2a_base64(bytes(offset) + data, newline=False).decode()
+    first_bit = 8 * offset
+    end_bit = first_bit + 8 * len(data)
+    return encoded[math.ceil(first_bit / 6) : end_bit // 6]  # Each character stands for six bits.
+
+
+def _has_long_run(data: bytes) -> bool:
+    """Whether many characters of Base64's alphabet stand in a row, as they do in a key and seldom in prose."""
+    return _LONG_RUN in data.translate(_ALPHABET_TO_X)
 
 
 def json_escaped(text: str) -> str:
@@ -26,11 +61,17 @@ def json_escaped(text: str) -> str:
 
 
 class FormIndex:
-    """The forms to be masked, with their labels. It is searched for each entry of the log and each delta."""
+    """The forms to be masked, with their labels.
+
+    It is searched for each entry of the log, and each form costs one pass over the text. But most forms, keys and
+    Base64 among them, have a long run of letters and digits. One pass rules all of those out of a text that has none.
+    """
 
     def __init__(self, labels: Mapping[str, str] | None = None) -> None:
         self.labels: dict[str, str] = {}  # By form.
+        self._without_run: list[str] = []
         self._in_json: list[str] = []
+        self._in_json_without_run: list[str] = []
         self._starts: re.Pattern[str] | None = None
         for form, label in (labels or {}).items():
             self.add(form, label)
@@ -40,18 +81,26 @@ class FormIndex:
         if form in self.labels:
             return
         self.labels[form] = label
-        self._in_json.append(json_escaped(form).encode().decode("latin-1"))
+        in_json = json_escaped(form).encode().decode("latin-1")
+        self._in_json.append(in_json)
+        if not _has_long_run(form.encode(errors="replace")):
+            self._without_run.append(form)
+            self._in_json_without_run.append(in_json)
         self._starts = None
 
     def occurs_in_json(self, encoded: bytes) -> bool:
         if not self.labels:
             return False
+        candidates = self._in_json if _has_long_run(encoded) else self._in_json_without_run
         # Latin-1 only copies the bytes, and a search in `str` starts several times faster than one in `bytes`.
-        return any(map(encoded.decode("latin-1").__contains__, self._in_json))
+        return any(map(encoded.decode("latin-1").__contains__, candidates))
 
     def redact(self, text: str, flag: str = "") -> str:
         """The text with a mark in place of each form, the longest first. `flag` goes at the end of each label."""
-        present = list(filter(text.__contains__, self.labels))
+        if not self.labels:
+            return text
+        candidates = self.labels if _has_long_run(text.encode(errors="replace")) else self._without_run
+        present = list(filter(text.__contains__, candidates))
         if not present:
             return text
         pattern = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
@@ -76,8 +125,9 @@ class FormIndex:
 
     def _compile_starts(self) -> re.Pattern[str]:
         """A pattern for the first few characters of any form, or fewer of them at the end of the text."""
-        branches = []
+        rests: dict[str, list[str]] = {}  # By first character, so that the search tries each such character once.
         for start in {form[:SHORTEST] for form in self.labels}:
             rest = "".join(rf"(?:{re.escape(character)}|\Z)" for character in start[1:])
-            branches.append(re.escape(start[0]) + rest)
+            rests.setdefault(start[0], []).append(rest)
+        branches = [f"{re.escape(first)}(?:{'|'.join(options)})" for first, options in rests.items()]
         return re.compile("|".join(branches) or "(?!)")
