@@ -52,15 +52,16 @@ class _Converter:
         if isinstance(value, list | tuple | set | frozenset):
             return [self.convert(item) for item in value]
         if (columns := tables.columns_of(value)) is not None:
-            return self._convert_table(columns)
+            return self._convert_table(columns, tables.column_axis(value))
         if isinstance(value, Iterator) and not isinstance(value, IOBase):
             return self._convert_iterator(value)
         return self._convert_other(value)
 
-    def _convert_table(self, columns: list[tables.Column]) -> dict[str, Any]:
+    def _convert_table(self, columns: list[tables.Column], axis: Any) -> dict[str, Any]:
         names = [self.convert(column.name) for column in columns]
         cells = [self.convert(column.values) for column in columns]
-        return {"columns": names, "rows": list(zip(*cells, strict=True))}
+        heading = {} if axis is None else {"column_axis": self.convert(axis)}
+        return heading | {"columns": names, "rows": list(zip(*cells, strict=True))}
 
     def _convert_other(self, value: Any) -> Any:
         """Converts the arrays and scalars of libraries, and at last any object."""

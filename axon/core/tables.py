@@ -36,10 +36,22 @@ def columns_of(value: Any) -> list[Column] | None:
 
 
 def row_labels(table: Any) -> list[Column]:
-    """The index of a pandas table, as columns. There are none if it only counts the rows from 0."""
+    """The index of a pandas table, as columns. There are none for the default index, which only counts the rows."""
     index = table.index
-    only_counts = index.names == [None] and index.dtype.kind in "iu" and index.tolist() == list(range(len(index)))
-    return [] if only_counts else _levels(index)
+    is_default = (
+        is_instance(index, "pandas", "RangeIndex") and index.name is None and index.start == 0 and index.step == 1
+    )
+    return [] if is_default else _levels(index)
+
+
+def column_axis(table: Any) -> Any:
+    """What a table's column names are values of, as in a crosstab: a name, a list with one for each level, or None."""
+    if not is_instance(table, "pandas", "DataFrame"):
+        return None
+    names = list(table.columns.names)
+    if all(name is None for name in names):
+        return None
+    return names if len(names) > 1 else names[0]
 
 
 def array_values(array: Any) -> Any:

@@ -57,6 +57,13 @@ RESULTS = {
     "pd.DataFrame({'at': pd.to_datetime(['2024-01-02', None]), 'n': [np.nan, np.inf]})": table(
         ["at", "n"], ["2024-01-02T00:00:00", None], [None, "Infinity"]
     ),
+    "pd.Series([0, 0, 1]).value_counts()": table(["index", "count"], [0, 2], [1, 1]),
+    "pd.Series([5, 6]).groupby([0, 1]).sum()": table(["index", "value"], [0, 5], [1, 6]),
+    "sales[['sold']].rename_axis('row')[:1]": table(["row", "sold"], [0, 1]),
+    "pd.crosstab(sales.city, sales.year)[:1]": table(["city", 1, 2], ["Bergen", 1, 0]) | {"column_axis": "year"},
+    "sales[:1].pivot(index='city', columns='year')": (
+        table(["city", ["sold", 1]], ["Oslo", 1]) | {"column_axis": [None, "year"]}
+    ),
     "[pd.Series([1, 2]), pd.NaT, pd.NA]": [[1, 2], None, None],
     "pl.DataFrame({'a': [1, None], 'b': [0.5, float('nan')]})": table(["a", "b"], [1, 0.5], [None, "NaN"]),
     "pa.table([[1], ['x']], names=['a', 'a'])": table(["a", "a"], [1, "x"]),
