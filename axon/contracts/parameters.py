@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_type_h
 
 from msgspec import Struct
 
-from axon.contracts.validator import Schema, ValidationError, Validator
+from axon.contracts.validator import Schema, ValidationError, Validator, validator_for
 from axon.core.errors import ConfigError, clip, suggest
 from axon.core.json import to_jsonable
 from axon.core.tables import is_instance
@@ -216,16 +216,6 @@ def _without_required(hint: Any) -> Any:
     return hint.__args__[0] if getattr(hint, "__origin__", None) in (Required, NotRequired) else hint
 
 
-_COMMON: dict[str, Validator] = {}
-
-
-def _shape(kind: Any) -> Validator:
-    """One that is made of Python's own types, such as `list[str] | None`, is built once."""
-    if "." in (text := repr(kind)):
-        return Validator(kind)
-    return _COMMON.get(text) or _COMMON.setdefault(text, Validator(kind))
-
-
 def _parameter(declared: Declared, hints: Mapping[str, Any]) -> Parameter:
     kind = hints.get(declared.name, Any)
     default = declared.default
@@ -238,7 +228,7 @@ def _parameter(declared: Declared, hints: Mapping[str, Any]) -> Parameter:
         default = OWNERS_DEFAULT
     elif kind is Any and isinstance(default, bool):
         kind = bool
-    return Parameter(declared.name, _shape(kind), default)
+    return Parameter(declared.name, validator_for(kind), default)
 
 
 def _from_pydantic_field(name: str, kind: Any, field: Any) -> Parameter:

@@ -5,7 +5,8 @@ import sys
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import PurePath
-from typing import Any, get_args, get_type_hints, is_typeddict
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 
@@ -78,7 +79,31 @@ class Validator:
         return inlined
 
 
-validator_for = lru_cache(256)(Validator)
+def validator_for(kind: Any) -> Validator:
+    """The validator of a type. It is built only once if the type lasts as long as the process.
+
+    Any other type is not kept, since a script's class holds on to all of that script's globals.
+    """
+    if not _is_permanent(kind):
+        return Validator(kind)
+    return _cached_validator(kind, repr(kind))
+
+
+@lru_cache(256)
+def _cached_validator(kind: Any, spelling: str) -> Validator:
+    """`spelling` tells apart types that are equal but have different schemas, such as `int | str` and `str | int`."""
+    return Validator(kind)
+
+
+def _is_permanent(kind: Any) -> bool:
+    """Whether the type is made only of constants, and of what imported modules define."""
+    if kind is None or kind is Ellipsis or kind is NoneType or type(kind) in (str, int, bool):
+        return True
+    if origin := get_origin(kind):
+        return all(map(_is_permanent, (origin, *get_args(kind))))
+    module = sys.modules.get(getattr(kind, "__module__", ""))
+    is_imported = getattr(module, "__spec__", None) is not None  # A script's module is made anew for each run.
+    return is_imported and getattr(module, getattr(kind, "__name__", ""), None) is kind
 
 
 def _pydantic_adapter(kind: Any) -> Any:
