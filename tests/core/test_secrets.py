@@ -223,6 +223,14 @@ def test_a_secret_is_masked_wherever_it_is_in_base64(password, before, after):
     assert "[secret:DB_PASSWORD.base64-" in secrets.redact(encoded)
 
 
+@given(st.text(), st.text())
+def test_a_long_key_is_masked_whatever_is_around_it(before, after):
+    key = f"sk-proj-{RANDOM * 2}-tail_end"
+    secrets = secrets_of(GH_TOKEN=key)
+    assert secrets.occur_in(to_json(before + key + after))
+    assert secrets.redact(before + key + after) == f"{before}[secret:GH_TOKEN]{after}"
+
+
 BYTES_TOOL = """
     import os
 

@@ -10,7 +10,6 @@ from urllib.parse import quote, quote_plus
 from axon.core.json import to_json
 from axon.core.secrets.values import SHORTEST
 
-
 # Base64 writes three bytes at a time, so a secret has one form for each place in a group at which it may start.
 _BASE64_OFFSETS = (0, 1, 2)
 _BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -50,28 +49,55 @@ def _base64_inside(data: bytes, offset: int) -> str:
     return encoded[math.ceil(first_bit / 6) : end_bit // 6]  # Each character stands for six bits.
 
 
-def _has_long_run(data: bytes) -> bool:
-    """Whether many characters of Base64's alphabet stand in a row, as they do in a key and seldom in prose."""
-    return _LONG_RUN in data.translate(_ALPHABET_TO_X)
-
-
 def json_escaped(text: str) -> str:
     """The text as it stands between the quotes of a JSON string."""
     return to_json(text).decode()[1:-1]
 
 
-class FormIndex:
-    """The forms to be masked, with their labels.
+class _Search:
+    """Finds which of some strings occur in a text.
 
-    It is searched for each entry of the log, and each form costs one pass over the text. But most forms, keys and
-    Base64 among them, have a long run of letters and digits. One pass rules all of those out of a text that has none.
+    Each string costs one pass over the text. But most of ours, keys and Base64 among them, have a long run of letters
+    and digits, which prose seldom has. Those are only looked for in the stretch of the text that has such runs.
     """
+
+    def __init__(self) -> None:
+        self._with_run: list[str] = []
+        self._without_run: list[str] = []
+        self._longest = 0
+
+    def add(self, string: str) -> None:
+        if _LONG_RUN in _runs_of(string):
+            self._with_run.append(string)
+            self._longest = max(self._longest, len(string))
+        else:
+            self._without_run.append(string)
+
+    def find_in(self, text: str) -> list[str]:
+        found = list(filter(text.__contains__, self._without_run))
+        if not self._with_run:
+            return found
+        runs = _runs_of(text)
+        first = runs.find(_LONG_RUN)
+        if first >= 0:
+            start = max(first - self._longest, 0)
+            end = runs.rfind(_LONG_RUN) + self._longest
+            found += filter(text[start:end].__contains__, self._with_run)
+        return found
+
+
+def _runs_of(text: str) -> bytes:
+    """One byte for each character, which is an x for those of Base64's alphabet."""
+    return text.encode("latin-1", "replace").translate(_ALPHABET_TO_X)
+
+
+class FormIndex:
+    """The forms to be masked, with their labels. It is searched for each entry of the log and each delta."""
 
     def __init__(self, labels: Mapping[str, str] | None = None) -> None:
         self.labels: dict[str, str] = {}  # By form.
-        self._without_run: list[str] = []
-        self._in_json: list[str] = []
-        self._in_json_without_run: list[str] = []
+        self._in_text = _Search()
+        self._in_json = _Search()
         self._starts: re.Pattern[str] | None = None
         for form, label in (labels or {}).items():
             self.add(form, label)
@@ -81,26 +107,19 @@ class FormIndex:
         if form in self.labels:
             return
         self.labels[form] = label
-        in_json = json_escaped(form).encode().decode("latin-1")
-        self._in_json.append(in_json)
-        if not _has_long_run(form.encode(errors="replace")):
-            self._without_run.append(form)
-            self._in_json_without_run.append(in_json)
+        self._in_text.add(form)
+        self._in_json.add(json_escaped(form).encode().decode("latin-1"))
         self._starts = None
 
     def occurs_in_json(self, encoded: bytes) -> bool:
         if not self.labels:
             return False
-        candidates = self._in_json if _has_long_run(encoded) else self._in_json_without_run
         # Latin-1 only copies the bytes, and a search in `str` starts several times faster than one in `bytes`.
-        return any(map(encoded.decode("latin-1").__contains__, candidates))
+        return bool(self._in_json.find_in(encoded.decode("latin-1")))
 
     def redact(self, text: str, flag: str = "") -> str:
         """The text with a mark in place of each form, the longest first. `flag` goes at the end of each label."""
-        if not self.labels:
-            return text
-        candidates = self.labels if _has_long_run(text.encode(errors="replace")) else self._without_run
-        present = list(filter(text.__contains__, candidates))
+        present = self._in_text.find_in(text)
         if not present:
             return text
         pattern = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
