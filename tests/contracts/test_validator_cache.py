@@ -1,11 +1,11 @@
 """Which validators are shared, and that sharing them neither mixes types up nor keeps scripts alive."""
 
+import asyncio
 import gc
 from typing import Literal
 
 from typing_extensions import TypeAliasType
 
-import axon
 from axon.contracts.parameters import Parameters
 from axon.contracts.validator import validator_for
 from axon.core.settings import Budget
@@ -33,7 +33,7 @@ def test_the_validator_of_an_imported_type_is_built_once():
     assert validator_for(kind) is validator_for(kind)
 
 
-async def test_an_output_type_does_not_keep_its_finished_script_alive(project, model):
+def test_an_output_type_does_not_keep_its_finished_script_alive(project, model):
     project.script("""
         import dataclasses
 
@@ -44,10 +44,7 @@ async def test_an_output_type_does_not_keep_its_finished_script_alive(project, m
         async def main():
             await axon.request("Count", output=Tally)
     """)
-    model.replies('{"n": 1}', '{"n": 2}', '{"n": 3}')
-    async with project.open():
-        for _ in range(3):
-            await axon.scripts.request("main", {})
-        gc.collect()
-        alive = [kind for kind in object.__subclasses__() if kind.__name__ == "Tally"]
-    assert len(alive) == 1  # The latest run's module stays in `sys.modules`.
+    model.replies('{"n": 1}')
+    asyncio.run(project.run())  # On a loop of its own, since a loop's cancelled timers refer to the run for a while.
+    gc.collect()
+    assert "Tally" not in [kind.__name__ for kind in object.__subclasses__()]
