@@ -38,13 +38,14 @@ class Approval(Struct, frozen=True):
 
 
 def get(log: Log, id: str) -> Approval:
-    for row in log.query(f"{_SELECT} AND w.id = ?", id):
-        return _read(row)
-    raise NotFound(f"There is no approval {clip(id, 80)!r}. See `axon approvals`.")
+    rows = log.query(f"{_SELECT} AND w.id = ?", id)
+    if not rows:
+        raise NotFound(f"There is no approval {clip(id, 80)!r}. See `axon approvals`.")
+    return _read(rows[0])
 
 
 def get_pending(log: Log, id: str) -> Approval:
-    """Raises `Conflict` if it can no longer be decided."""
+    """An approval that waits for a decision. Raises `Conflict` if it can no longer be decided."""
     approval = get(log, id)
     if approval.status == "void":
         raise Conflict(f"The approval {id} is void: its call no longer waits.")
@@ -54,7 +55,7 @@ def get_pending(log: Log, id: str) -> Approval:
 
 
 def page(log: Log, status: str | None, limit: int, cursor: str | None = None) -> Page[Approval]:
-    """The oldest first."""
+    """A page of approvals, the oldest first."""
     has_status = "w.status = ?1" if status else "?1 IS NULL"
     rows = log.query(
         f"{_SELECT} AND {has_status} AND w.id > ?2 ORDER BY w.id LIMIT ?3", status, cursor or "", limit + 1
@@ -75,7 +76,7 @@ def decide(log: Log, id: str, approved: bool, by: str, reason: str | None) -> No
 
 
 def decision(log: Log, id: str) -> Decision | None:
-    """From the hash-chained entry, and not from the table that only points to it."""
+    """An approval's decision, if it has one. It comes from the hash-chained entry, which the table only points to."""
     if get(log, id).status not in ("approved", "rejected"):
         return None
     entry, _ = decision_entry(log, id)

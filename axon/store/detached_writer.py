@@ -8,9 +8,13 @@ from axon.store.queries import RunRow
 
 
 class DetachedWriter:
+    """A `Writer` that stands in for a run, to close it or to record a decision on it."""
+
     def __init__(self, log: Log, id: str, thread: Thread) -> None:
-        self.id, self.thread = id, thread
-        self._log, self._ids = log, sequence(id, first=False)
+        self.id = id
+        self.thread = thread
+        self._log = log
+        self._ids = sequence(id, first=False)
         self._failure: AxonError | None = None
 
     @classmethod
@@ -21,6 +25,7 @@ class DetachedWriter:
         self._log.append(self, next(self._ids), payload)
 
     def flush(self) -> None:
+        """Stores what was emitted, and raises if that fails."""
         self._log.flush()
         if self._failure:
             raise self._failure

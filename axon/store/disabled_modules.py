@@ -9,6 +9,7 @@ def disabled(log: Log) -> frozenset[str]:
 
 
 def switch(log: Log, module: str, on: bool, by: str) -> None:
+    """Enables or disables a module. `by` is who did it."""
     if on:
         log.write("DELETE FROM disabled WHERE module = ?", module)
     else:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from axon.core.entries import FileVersion
 from axon.store.log import Log
 
@@ -16,8 +14,7 @@ def versions(log: Log, thread_id: str, path: str) -> Iterator[tuple[FileVersion,
     log.flush()
     reply = log.last_of(thread_id, "engine:reply")
     reply_seq = reply.time.seq if reply else 0
-    sql = "SELECT payload, seq FROM entries WHERE thread_id = ? AND +type = ? AND seq < ? ORDER BY seq DESC"
-    for json, seq in log.scan(sql, (thread_id, "thread:file"), 1 << 62, at=1):
-        version = msgspec.json.decode(json, type=FileVersion)
-        if version.path == path:
-            yield version, version.known_at_once or seq < reply_seq
+    for entry in log.read_backwards(thread_id, ["thread:file"]):
+        version = entry.payload
+        if isinstance(version, FileVersion) and version.path == path:
+            yield version, version.known_at_once or entry.time.seq < reply_seq

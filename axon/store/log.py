@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from math import inf
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from axon.core.entries import TYPE_NAMES, Entry, Event, Payload, Stored, Time
 from axon.core.errors import AxonError, InputError, StoreError, clip
@@ -17,34 +18,49 @@ from axon.core.json import to_json
 from axon.core.secrets.masking import Secrets
 from axon.store import projections
 from axon.store.backends.base import Database
-from axon.store.rows import COLUMNS, chain, read_entry
-from axon.store.schema import FORMAT
+from axon.store.formats.rows import (
+    COLUMNS,
+    EMPTY_HEAD,
+    HIDDEN,
+    MAX_SEQ,
+    PAYLOAD,
+    POSITION,
+    SEQ,
+    Head,
+    entry_hash,
+    read_entry,
+)
+from axon.store.formats.schema import FORMAT
 
 PAGE_BYTES = 1 << 20
 LONGEST_NAME = 256
-QUICK = 32
+QUICK_COMMIT_ENTRIES = 32
+ROW_OVERHEAD_BYTES = 200  # About what an entry takes beside its payload.
 PROBE_SECONDS = 2
 PROBE_BYTES = 1 << 18
 # A thread's own row keeps up with its entries only where a run starts or ends. This gives its true end.
-HEADS = (
+SELECT_THREADS = (
     "SELECT t.id, name, principal, created_ms, updated_ms, coalesce(e.seq, t.seq) AS seq, coalesce(e.hash, t.hash)"
     " FROM threads t LEFT JOIN entries e ON e.thread_id = t.id AND e.seq > t.seq"
     " AND e.seq = (SELECT max(seq) FROM entries WHERE thread_id = t.id)"
 )
-SET_HEAD = (
+UPSERT_THREAD = (
     "INSERT INTO threads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
     " ON CONFLICT (id) DO UPDATE SET updated_ms = ?5, seq = ?6, hash = ?7"
 )
 
 
 class Thread(Struct, eq=False):
-    """A thread is stored with its first entry. `seq` and `link` are of the last that this process wrote to it."""
+    """A sequence of entries with one hash chain. It is stored with its first entry.
+
+    `seq` and `hash` are those of the last entry that this process wrote. Another may have added more since.
+    """
 
     id: str
     principal: str
     name: str | None = None
     seq: int = 0
-    link: bytes = b""
+    hash: bytes = b""
 
 
 class Writer(Protocol):
@@ -58,15 +74,41 @@ class Writer(Protocol):
     def on_store_error(self, error: AxonError) -> None: ...
 
 
-_Pending = tuple[Writer, str, str, int, Payload, bytes, str]
+class _Pending(Struct):
+    """An entry that has been appended, and not yet committed. `hidden` says where secrets were redacted."""
+
+    writer: Writer
+    id: str
+    type: str
+    ms: int
+    payload: Payload
+    json: bytes
+    hidden: str
+
+
+class _Chained(Struct):
+    """A batch that has been hashed onto the ends of its threads, and the heads that they have with it."""
+
+    rows: list[Sequence[object]]
+    entries: list[Entry]
+    heads: dict[str, Head]
+
+
+_Committed = tuple[_Chained, Sequence[int]]  # With the position of each entry.
 
 
 class Log:
-    """Entries of one pass of the event loop share a transaction. Nobody sees one before it is stored."""
+    """The append-only record of all runs, in a database that any number of processes share.
+
+    The entries of one pass of the event loop share a transaction. Nobody sees an entry before it is stored.
+    """
 
     def __init__(self, database: Database, secrets: Secrets) -> None:
-        self.database, self.secrets, self.locks, self.sync = database, secrets, database.locks, database.sync
-        self.on_lost: Callable[[StoreError], object] = id
+        self.database = database
+        self.secrets = secrets
+        self.locks = database.locks
+        self.sync = database.sync
+        self.on_lost: Callable[[StoreError], object] = lambda error: None  # Called when this process loses its locks.
         self.on_message: Callable[[], object] = lambda: None  # Called when this process has added to the inbox.
         self._pending: list[_Pending] = []
         self._failure: StoreError | None = None  # Of the last write that failed, until a probe succeeds.
@@ -102,11 +144,11 @@ class Log:
         self._failure = None
 
     def _lose_all(self, failure: StoreError) -> None:
-        """Another process may have these runs by now, so nothing more of theirs may be stored."""
-        batch, self._pending = self._pending, []
+        """Fails all that is pending. Another process may have these runs by now, so no more of theirs is stored."""
+        batch = self._pending
+        self._pending = []
         self.on_lost(failure)
-        for writer in {item[0] for item in batch}:
-            writer.on_store_error(failure)
+        _report_failure(batch, failure)
 
     def thread(self, principal: str, name: str | None = None) -> Thread:
         """The principal's thread with that id or name. An unknown name, or none, gives a new one."""
@@ -119,122 +161,165 @@ class Log:
         return Thread(f"th_{sha256(to_json([principal, name])).hexdigest()[:32]}", principal, name)
 
     def append(self, writer: Writer, id: str, payload: Stored) -> None:
-        json, hidden = to_json(payload), ""
+        """Queues an entry, with its secrets redacted. It is stored by the next pass of the event loop."""
+        json = to_json(payload)
+        hidden = ""
         if self.secrets.occur_in(json):
             payload, hidden = self.secrets.redact_payload(payload)
             json = to_json(payload)
         if not self._pending:
             asyncio.get_running_loop().call_soon(self.flush)
-        self._pending.append((writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden))
+        self._pending.append(_Pending(writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden))
 
     def flush(self) -> None:
         """Stores what is pending, so that it outlasts this process."""
         if not self._pending:
             return
-        batch, self._pending = self._pending, []
+        batch = self._pending
+        self._pending = []
         try:
             self.migrate()
-            stored = self._commit(batch)
+            chained, positions = self._commit(batch)
             self.database.check_attached()
         except StoreError as failure:
             self._failure = failure
             self._next_probe = time.monotonic() + PROBE_SECONDS
-            for writer in {item[0] for item in batch}:
-                writer.on_store_error(failure)
+            _report_failure(batch, failure)
             return
-        for (writer, *_, json, _), entry, position in stored:
-            writer.on_stored(entry, position, len(json))
+        for pending, entry, position in zip(batch, chained.entries, positions, strict=True):
+            pending.writer.on_stored(entry, position, len(pending.json))
 
-    def _commit(self, batch: list[_Pending]) -> Iterable[tuple[_Pending, Entry, int]]:
-        database, threads = self.database, {item[0].thread for item in batch}
-        positions = None
-        if len(batch) <= QUICK and all(
-            item[0].thread.link and not projections.affects_projections(item[4]) for item in batch
-        ):
-            # Most commits are one statement, which fails if another writer has added to one of the threads.
-            heads = {thread.id: (thread.seq, thread.link) for thread in threads}
-            rows, made = _chained(batch, heads)
-            positions = database.try_entries(rows, _keys(batch))
-        if positions is None:
-            database.check_attached()  # If this process has lost its locks, another may own these runs by now.
-            with database.transaction(_keys(batch)):
-                named = {thread.id: thread for thread in threads}
-                found = database.query(f"{HEADS} WHERE t.id IN (?{',?' * (len(named) - 1)})", list(named))
-                rows, made = _chained(batch, heads := {row[0]: row[5:] for row in found})
-                positions = database.add_entries(rows)
-                for entry, position in zip(made, positions, strict=True):
-                    if projections.affects_projections(entry.payload):
-                        projections.update(database.execute, entry, position)
-                for id, thread in named.items():
-                    database.execute(
-                        SET_HEAD, (id, thread.name, thread.principal, batch[0][3], batch[-1][3], *heads[id])
-                    )
-        for thread in threads:
-            thread.seq, thread.link = heads[thread.id]
-        return zip(batch, made, positions, strict=True)
+    def _commit(self, batch: list[_Pending]) -> _Committed:
+        """Stores a batch: in one statement if it can, which is most of the time, and otherwise in a transaction."""
+        chained, positions = self._try_quick_commit(batch) or self._full_commit(batch)
+        for pending in batch:
+            thread = pending.writer.thread
+            thread.seq, thread.hash = chained.heads[thread.id]
+        return chained, positions
+
+    def _try_quick_commit(self, batch: list[_Pending]) -> _Committed | None:
+        """Stores a batch with one INSERT, trusting the heads that this process remembers.
+
+        None means that nothing was stored: the batch needs more than that, or another writer has added to a thread.
+        """
+        if len(batch) > QUICK_COMMIT_ENTRIES:
+            return None
+        heads = {}
+        for pending in batch:
+            thread = pending.writer.thread
+            if not thread.hash or projections.affects_projections(pending.payload):
+                return None
+            heads[thread.id] = (thread.seq, thread.hash)
+        chained = _chain(batch, heads)
+        positions = self.database.try_entries(chained.rows, _lock_keys(batch))
+        return None if positions is None else (chained, positions)
+
+    def _full_commit(self, batch: list[_Pending]) -> _Committed:
+        """Stores a batch in a transaction that reads its threads' heads, and updates the tables that index the log."""
+        database = self.database
+        threads = {pending.writer.thread.id: pending.writer.thread for pending in batch}
+        database.check_attached()  # If this process has lost its locks, another may own these runs by now.
+        with database.transaction(_lock_keys(batch)):
+            chained = _chain(batch, self._read_heads(list(threads)))
+            positions = database.add_entries(chained.rows)
+            for entry, position in zip(chained.entries, positions, strict=True):
+                if projections.affects_projections(entry.payload):
+                    projections.update(database.execute, entry, position)
+            for id, thread in threads.items():
+                seq, hash = chained.heads[id]
+                row = (id, thread.name, thread.principal, batch[0].ms, batch[-1].ms, seq, hash)
+                database.execute(UPSERT_THREAD, row)
+        return chained, positions
+
+    def _read_heads(self, thread_ids: list[str]) -> dict[str, Head]:
+        rows = self.database.query(f"{SELECT_THREADS} WHERE t.id IN ({_placeholders(thread_ids)})", thread_ids)
+        return {id: (seq, hash) for id, *_, seq, hash in rows}
 
     def transaction(self, *keys: str) -> AbstractContextManager[object]:
-        """Nothing inside it may await. No other that shares a key goes on at the same time."""
+        """A write transaction, which excludes all others that share a key. Nothing inside it may await."""
         self.migrate()
         return self.database.transaction(keys)
 
     def snapshot(self) -> AbstractContextManager[object]:
+        """A read transaction, in which every query sees the log as it was at one moment."""
         return self.database.transaction(None)
 
     def query(self, sql: str, *values: object) -> list[Any]:
         return self.database.query(sql, values)
 
     def write(self, sql: str, *values: object) -> None:
-        """One statement, for the tables that are not views of the entries."""
+        """Executes one statement that changes a table. Entries go through `append`."""
         self.migrate()
         self.database.execute(sql, values)
 
-    def scan(self, sql: str, values: Sequence[object], start: object, *, at: int) -> Iterator[Any]:
-        """Any number of rows, a few at a time. The last placeholder is `start`, then the last row's column `at`."""
-        size = 16
+    def scan(self, sql: str, values: Sequence[object], start: object, *, key_column: int) -> Iterator[Any]:
+        """Yields any number of rows, fetched a page at a time.
+
+        The last placeholder of `sql` says where a page starts: at `start`, and then at the last row's `key_column`.
+        """
+        page_size = 16
         while True:
-            rows = self.database.query(f"{sql} LIMIT {size}", (*values, start))
+            rows = self.database.query(f"{sql} LIMIT {page_size}", (*values, start))
             yield from rows
-            if len(rows) < size:
+            if len(rows) < page_size:
                 return
-            start, size = rows[-1][at], min(size * 4, 1024)
+            start = rows[-1][key_column]
+            page_size = min(page_size * 4, 1024)
 
     def read_thread(self, thread_id: str, after_seq: int, most_bytes: float = inf) -> Iterator[Entry]:
+        """A thread's entries in order. It stops after the one that goes over `most_bytes`."""
         sql = f"SELECT {COLUMNS} FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
-        return map(read_entry, _first(most_bytes, self.scan(sql, (thread_id,), after_seq, at=5)))
+        rows = self.scan(sql, (thread_id,), after_seq, key_column=SEQ)
+        return map(read_entry, _limit_bytes(rows, most_bytes))
+
+    def read_backwards(self, thread_id: str, types: Collection[str]) -> Iterator[Entry]:
+        """A thread's entries of those types, the latest first."""
+        condition = f"thread_id = ? AND +type IN ({_placeholders(types)}) AND seq < ?"
+        sql = f"SELECT {COLUMNS} FROM entries WHERE {condition} ORDER BY seq DESC"
+        return map(read_entry, self.scan(sql, (thread_id, *types), MAX_SEQ, key_column=SEQ))
+
+    def first_entry(self, condition: str, *values: object) -> Entry | None:
+        """The first entry that an SQL condition selects. The condition may end in an ORDER BY."""
+        rows = self.query(f"SELECT {COLUMNS} FROM entries WHERE {condition} LIMIT 1", *values)
+        return read_entry(rows[0]) if rows else None
 
     def at(self, position: int) -> Entry | None:
-        return next(map(read_entry, self.query(f"SELECT {COLUMNS} FROM entries WHERE position = ?", position)), None)
+        return self.first_entry("position = ?", position)
 
     def last_of(self, thread_id: str, type: str) -> Entry | None:
-        sql = f"SELECT {COLUMNS} FROM entries WHERE thread_id = ? AND +type = ? ORDER BY seq DESC LIMIT 1"
-        return next(map(read_entry, self.query(sql, thread_id, type)), None)
+        """A thread's latest entry of that type."""
+        return self.first_entry("thread_id = ? AND +type = ? ORDER BY seq DESC", thread_id, type)
 
     def read_page(self, run_id: str, after: int) -> list[tuple[Entry, int]]:
-        """Some of the entries of a run and all below it, with their positions."""
-        return [(read_entry(row), row[7]) for row in _first(PAGE_BYTES, self._tree_rows(run_id, after))]
+        """The next entries of a run and all below it, after that position. Each comes with its own position."""
+        rows = _limit_bytes(self._tree_rows(run_id, after), PAGE_BYTES)
+        return [(read_entry(row), row[POSITION]) for row in rows]
 
     def read_run(self, run_id: str, after: int) -> tuple[list[Entry], int]:
-        """A page's entries, and the position of its last."""
+        """The entries of `read_page`, and the position to go on from."""
         page = self.read_page(run_id, after)
-        return [entry for entry, _ in page], page[-1][1] if page else after
+        last_position = page[-1][1] if page else after
+        return [entry for entry, _ in page], last_position
 
     def read_tree(self, run_id: str, *, reveal: bool = False) -> Iterator[Entry]:
-        """With `reveal`, secrets have their true values, as a resumed script needs them."""
+        """Every entry of a run and all below it. With `reveal`, secrets have their true values, as a resume needs."""
         for row in self._tree_rows(run_id, 0):
-            if reveal and row[8]:
-                row = (*row[:6], self.secrets.reveal(row[6], row[8]), *row[7:])
+            if reveal and row[HIDDEN]:
+                row = list(row)
+                row[PAYLOAD] = self.secrets.reveal(row[PAYLOAD], row[HIDDEN])
             yield read_entry(row)
 
     def read_all(self, types: Collection[str]) -> Iterator[tuple[Entry, int]]:
-        condition = f"type IN ({','.join('?' * len(types))}) AND position > ? ORDER BY position"
-        rows = self.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", list(types), 0, at=7)
-        return ((read_entry(row), row[7]) for row in rows)
+        """Every entry of those types in the whole log, with its position."""
+        sql = f"SELECT {COLUMNS} FROM entries WHERE type IN ({_placeholders(types)}) AND position > ? ORDER BY position"
+        rows = self.scan(sql, list(types), 0, key_column=POSITION)
+        return ((read_entry(row), row[POSITION]) for row in rows)
 
     def _tree_rows(self, run_id: str, after: int) -> Iterator[Any]:
+        # The ids below a run start with its own id and a dot, and "/" is the character after the dot.
         condition = "root_id = ? AND id > ? AND id < ? AND position > ? ORDER BY position"
-        values = root_of(run_id), f"{run_id}.", f"{run_id}/"
-        return self.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", values, after, at=7)
+        values = (root_of(run_id), f"{run_id}.", f"{run_id}/")
+        return self.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", values, after, key_column=POSITION)
 
 
 def check_thread_name(name: object) -> None:
@@ -242,27 +327,44 @@ def check_thread_name(name: object) -> None:
         raise InputError(f"{clip(repr(name), 60)} cannot name a thread. Use 1 to {LONGEST_NAME} printable characters.")
 
 
-def _keys(batch: list[_Pending]) -> Iterator[str]:
-    """With a run's root as a key too, its entries are committed in the order of their positions."""
-    for writer in {item[0] for item in batch}:
-        yield from (writer.thread.id, root_of(writer.id))
+def _report_failure(batch: list[_Pending], failure: StoreError) -> None:
+    for writer in {pending.writer for pending in batch}:
+        writer.on_store_error(failure)
 
 
-def _chained(batch: list[_Pending], heads: dict[str, tuple[int, bytes]]) -> tuple[list[Sequence[object]], list[Entry]]:
-    """The rows and the entries that follow `heads`, which it moves on."""
+def _lock_keys(batch: list[_Pending]) -> Iterator[str]:
+    """The keys that a commit locks. With a run's root among them, its entries commit in the order of position."""
+    for writer in {pending.writer for pending in batch}:
+        yield writer.thread.id
+        yield root_of(writer.id)
+
+
+def _chain(batch: list[_Pending], heads: dict[str, Head]) -> _Chained:
+    """Numbers and hashes each entry after the head of its thread. It moves `heads` on as it goes."""
     rows: list[Sequence[object]] = []
-    made: list[Any] = []
-    for writer, id, type, ms, payload, json, hidden in batch:
-        thread, run_id = writer.thread.id, writer.id
-        seq, link = heads.get(thread) or (0, b"")
-        heads[thread] = seq, link = seq + 1, chain(link, id, type, thread, run_id, ms, seq + 1, json, hidden, FORMAT)
-        rows.append((id, type, thread, run_id, root_of(id), ms, seq, json.decode(), hidden, link, FORMAT))
-        made.append(Event(id, type, thread, run_id, Time(ms, seq), payload))
-    return rows, made
+    entries: list[Any] = []
+    for pending in batch:
+        writer, id, type, ms, payload, json, hidden = astuple(pending)
+        thread_id = writer.thread.id
+        run_id = writer.id
+        last_seq, last_hash = heads.get(thread_id, EMPTY_HEAD)
+        seq = last_seq + 1
+        hash = entry_hash(last_hash, id, type, thread_id, run_id, ms, seq, json, hidden, FORMAT)
+        heads[thread_id] = (seq, hash)
+        rows.append((id, type, thread_id, run_id, root_of(id), ms, seq, json.decode(), hidden, hash, FORMAT))
+        entries.append(Event(id, type, thread_id, run_id, Time(ms, seq), payload))
+    return _Chained(rows, entries, heads)
 
 
-def _first(most_bytes: float, rows: Iterator[Any]) -> Iterator[Any]:
+def _limit_bytes(rows: Iterator[Any], most_bytes: float) -> Iterator[Any]:
+    """The rows up to and including the one that goes over `most_bytes`."""
+    total = 0
     for row in rows:
         yield row
-        if (most_bytes := most_bytes - len(row[6]) - 200) < 0:
+        total += len(row[PAYLOAD]) + ROW_OVERHEAD_BYTES
+        if total > most_bytes:
             return
+
+
+def _placeholders(values: Collection[object]) -> str:
+    return ",".join("?" * len(values))

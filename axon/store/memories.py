@@ -13,7 +13,7 @@ def read(log: Log, name: str) -> str | None:
 
 
 def create(log: Log, name: str, text: str) -> None:
-    """One that is there already stays as it is."""
+    """Creates a memory. One that is there already stays as it is."""
     log.write("INSERT INTO memories VALUES (?, ?) ON CONFLICT DO NOTHING", name, text)
 
 

@@ -3,9 +3,10 @@
 import time
 
 from axon.core.errors import StoreError
-from axon.store import format1, projections, rows
+from axon.store import projections
 from axon.store.backends.base import Database, Query
-from axon.store.schema import FORMAT
+from axon.store.formats import format1, rows
+from axon.store.formats.schema import FORMAT
 
 PATIENCE_SECONDS = 5  # Another process may only be reading, and about to end.
 

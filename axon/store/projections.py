@@ -3,8 +3,9 @@
 from axon.core import entries
 from axon.core.entries import Entry, Payload
 from axon.core.ids import root_of
-from axon.store import inbox, ticks
+from axon.store import inbox
 from axon.store.backends.base import Execute
+from axon.store.scheduling import ticks
 
 _PAYLOADS: frozenset[type[Payload]] = frozenset(
     (

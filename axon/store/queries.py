@@ -5,16 +5,17 @@ from itertools import islice
 from math import inf
 from typing import Any, Generic, TypeVar
 
-import msgspec
 from msgspec import Struct
 
-from axon.core.entries import PAYLOADS, Call, LaunchOptions, Start, Streamed
+from axon.core.entries import Call, CallResult, Denied, LaunchOptions, Start, Streamed
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.store.log import Log
 
 
 class RunRow(Struct, frozen=True):
+    """A run, as the table `runs` has it."""
+
     id: str
     thread_id: str
     parent_id: str | None
@@ -27,6 +28,8 @@ class RunRow(Struct, frozen=True):
 
 
 class ThreadRow(Struct, frozen=True):
+    """A thread, as the table `threads` has it. `seq` is the number of its entries."""
+
     id: str
     name: str | None
     principal: str
@@ -36,6 +39,8 @@ class ThreadRow(Struct, frozen=True):
 
 
 T = TypeVar("T")
+_AFTER_ALL_IDS = "~"
+_AFTER_ALL_TIMES = 10**17
 _THREADS = (
     "(SELECT id, name, principal, created_ms, updated_ms,"
     " coalesce((SELECT max(seq) FROM entries WHERE thread_id = t.id), 0) AS seq FROM threads t) AS threads"
@@ -43,7 +48,7 @@ _THREADS = (
 
 
 class Page(Struct, Generic[T]):
-    """Pass `next_cursor` as `cursor` to get the next page. It is null on the last."""
+    """One page of a list. Pass `next_cursor` as `cursor` to get the next page. It is null on the last."""
 
     items: list[T]
     next_cursor: str | None
@@ -55,11 +60,11 @@ def _select(log: Log, kind: type[T], table: str, condition: str, *values: object
 
 
 def run(log: Log, id: str, principal: str | None = None) -> RunRow:
-    """Another principal's run is as unknown as one that never was."""
-    for row in _select(log, RunRow, "runs", "id = ?", id):
-        if principal in (None, row.principal):
-            return row
-    raise NotFound(f"There is no run {clip(id, 80)!r}.")
+    """Looks up a run, or raises `NotFound`. With `principal`, another's run is as unknown as one that never was."""
+    rows = _select(log, RunRow, "runs", "id = ?", id)
+    if not rows or principal not in (None, rows[0].principal):
+        raise NotFound(f"There is no run {clip(id, 80)!r}.")
+    return rows[0]
 
 
 def launch(log: Log, root_id: str) -> LaunchOptions:
@@ -76,16 +81,14 @@ def start(log: Log, run_id: str) -> Start | None:
 
 def streamed(log: Log, run_id: str) -> Streamed | None:
     """How a route sent the run to its principal, if one did. Only a root run can have been sent."""
-    sql = "SELECT payload FROM entries WHERE root_id = ? AND type = 'stream:opened' ORDER BY position LIMIT 1"
-    for (payload,) in log.query(sql, run_id):
-        return msgspec.json.decode(payload, type=Streamed)
-    return None
+    entry = log.first_entry("root_id = ? AND type = 'stream:opened' ORDER BY position", run_id)
+    return entry.payload if entry and isinstance(entry.payload, Streamed) else None
 
 
 def run_ids(log: Log, thread_id: str, most: int | None = None) -> Iterator[str]:
     """The ids of a thread's turns and root runs, the newest first."""
     condition = "thread_id = ? AND (kind = 'turn' OR parent_id IS NULL) AND id < ? ORDER BY id DESC"
-    rows = log.scan(f"SELECT id FROM runs WHERE {condition}", (thread_id,), "~", at=0)
+    rows = log.scan(f"SELECT id FROM runs WHERE {condition}", (thread_id,), _AFTER_ALL_IDS, key_column=0)
     return (id for (id,) in islice(rows, most))
 
 
@@ -96,7 +99,8 @@ def knows_id(log: Log, id: str) -> bool:
 
 def idempotent_run(log: Log, key_digest: str) -> tuple[str, str] | None:
     """The run that was started with that Idempotency-Key, and the digest of its request."""
-    return next(iter(log.query("SELECT run_id, digest FROM requests WHERE key = ?", key_digest)), None)
+    rows = log.query("SELECT run_id, digest FROM requests WHERE key = ?", key_digest)
+    return rows[0] if rows else None
 
 
 def last_scheduled_runs(log: Log, job_digest: str) -> list[RunRow]:
@@ -126,68 +130,105 @@ def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
 
 
 def thread(log: Log, id: str) -> ThreadRow | None:
-    return next(iter(_select(log, ThreadRow, _THREADS, "id = ?", id)), None)
+    rows = _select(log, ThreadRow, _THREADS, "id = ?", id)
+    return rows[0] if rows else None
 
 
 def find_thread(log: Log, name: str, asker: str, only: str | None = None) -> ThreadRow:
-    """By its id, or by the asker's name for it. With `only`, another principal's is unknown."""
+    """Looks up a thread by its id, or by the asker's name for it. With `only`, another principal's is unknown."""
     for id in (name, log.thread(asker, name).id):
-        if (row := thread(log, id)) and only in (None, row.principal):
+        row = thread(log, id)
+        if row and only in (None, row.principal):
             return row
     raise NotFound(f"There is no thread {clip(name, 80)!r}.")
 
 
+def thread_groups(log: Log) -> dict[str, list[str]]:
+    """For each thread that shares a run with another, the ids of all the threads that belong together with it."""
+    sql = (
+        "SELECT r.thread_id, root.thread_id FROM runs r JOIN runs root ON root.id = r.root_id"
+        " WHERE r.parent_id IS NOT NULL AND r.thread_id != root.thread_id"
+    )
+    group_of: dict[str, list[str]] = {}
+    for pair in log.query(sql):
+        groups = [group_of.setdefault(id, [id]) for id in pair]
+        smaller, larger = sorted(groups, key=len)
+        if smaller is not larger:
+            larger.extend(smaller)
+            for id in smaller:
+                group_of[id] = larger
+    return group_of
+
+
 def runs(log: Log, limit: int, cursor: str | None = None, **equal: str | None) -> Page[RunRow]:
-    """Root runs, the newest first."""
+    """A page of root runs, the newest first. Each keyword that is not None gives the value of a column."""
     if cursor and not cursor.startswith("run_"):
         raise _bad_cursor(cursor)
     condition, values = _matching(equal)
     condition += " AND parent_id IS NULL AND id < ? ORDER BY id DESC LIMIT ?"
-    rows = _select(log, RunRow, "runs", condition, *values, cursor or "~", limit + 1)
-    return Page(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
+    rows = _select(log, RunRow, "runs", condition, *values, cursor or _AFTER_ALL_IDS, limit + 1)
+    next_cursor = rows[limit - 1].id if len(rows) > limit else None
+    return Page(rows[:limit], next_cursor)
 
 
 def threads(
     log: Log, limit: int, cursor: str | None = None, *, nested: bool = True, **equal: str | None
 ) -> Page[ThreadRow]:
-    """The newest first. Without `nested`, it leaves out the fresh threads that runs made for the runs below them."""
-    ms, _, id = (cursor or f"{10**17}:").partition(":")
-    if not (ms.isascii() and ms.isdigit() and len(ms) <= 18):
-        raise _bad_cursor(str(cursor))
+    """A page of threads, the newest first.
+
+    Without `nested`, it leaves out the fresh threads that runs made for the runs below them.
+    """
+    before_ms, before_id = _read_thread_cursor(cursor) if cursor else (_AFTER_ALL_TIMES, "")
     condition, values = _matching(equal)
     if not nested:
         has_root_run = "EXISTS (SELECT 1 FROM runs WHERE thread_id = threads.id AND parent_id IS NULL)"
         condition += f" AND (name IS NOT NULL OR {has_root_run})"
     condition += " AND (created_ms, id) < (?, ?) ORDER BY created_ms DESC, id DESC LIMIT ?"
-    rows = _select(log, ThreadRow, _THREADS, condition, *values, int(ms), id, limit + 1)
-    return Page(rows[:limit], f"{rows[limit - 1].created_ms}:{rows[limit - 1].id}" if len(rows) > limit else None)
+    rows = _select(log, ThreadRow, _THREADS, condition, *values, before_ms, before_id, limit + 1)
+    if len(rows) <= limit:
+        return Page(rows, None)
+    last = rows[limit - 1]
+    return Page(rows[:limit], f"{last.created_ms}:{last.id}")
 
 
 def calls_before(log: Log, thread_id: str, call_id: str) -> Iterator[tuple[Call, float, bool]]:
     """Each earlier call in the thread that has not failed, the latest first.
 
-    With it come the time that it ended, and whether a model has replied since.
+    With it come the time that it ended, which is infinity if it has not, and whether a model has replied since.
     """
-    sql = "SELECT type, payload, ms, seq FROM entries WHERE thread_id = ? AND type IN (?,?,?,?) AND seq < ?"
-    ended: dict[str, float] = {}
-    reached = replied = False
-    types = "capsule:call", "capsule:result", "capsule:denied", "engine:reply"
-    for type, json, ms, _ in log.scan(f"{sql} ORDER BY seq DESC", (thread_id, *types), 1 << 62, at=3):
-        payload: Any = msgspec.json.decode(json, type=PAYLOADS[type])
-        if type == "engine:reply":
-            replied = reached
+    ended_ms: dict[str, int | None] = {}  # None for a call that failed or was denied.
+    is_earlier = False
+    has_reply = False
+    for entry in log.read_backwards(thread_id, ["capsule:call", "capsule:result", "capsule:denied", "engine:reply"]):
+        payload = entry.payload
+        if isinstance(payload, CallResult):
+            ended_ms[payload.call_id] = entry.time.ms if payload.ok else None
+        elif isinstance(payload, Denied):
+            ended_ms[payload.call_id] = None
         elif not isinstance(payload, Call):
-            ended[payload.call_id] = ms if getattr(payload, "ok", False) else 0
-        elif not reached:
-            reached = payload.call_id == call_id
-        elif when := ended.get(payload.call_id, inf):
-            yield payload, when, replied
+            has_reply = is_earlier
+        elif not is_earlier:
+            is_earlier = payload.call_id == call_id
+        else:
+            ended = ended_ms.get(payload.call_id, inf)
+            if ended is not None:
+                yield payload, ended, has_reply
 
 
 def position(log: Log, entry_id: str) -> int:
-    for (found,) in log.query("SELECT position FROM entries WHERE root_id = ? AND id = ?", root_of(entry_id), entry_id):
-        return int(found)
-    raise NotFound(f"There is no entry {clip(entry_id, 80)!r}.")
+    """An entry's place in the order of the whole log."""
+    rows = log.query("SELECT position FROM entries WHERE root_id = ? AND id = ?", root_of(entry_id), entry_id)
+    if not rows:
+        raise NotFound(f"There is no entry {clip(entry_id, 80)!r}.")
+    return int(rows[0][0])
+
+
+def _read_thread_cursor(cursor: str) -> tuple[int, str]:
+    """The time of creation and the id of the last thread on the page before."""
+    ms, _, id = cursor.partition(":")
+    if not (ms.isascii() and ms.isdigit() and len(ms) <= 18):
+        raise _bad_cursor(cursor)
+    return int(ms), id
 
 
 def _bad_cursor(cursor: str) -> InputError:
@@ -195,5 +236,7 @@ def _bad_cursor(cursor: str) -> InputError:
 
 
 def _matching(equal: dict[str, str | None]) -> tuple[str, list[Any]]:
+    """An SQL condition that each column has its value, and those values. A value of None is left out."""
     given = {column: value for column, value in equal.items() if value is not None}
-    return " AND ".join(f"{column} = ?" for column in given) or "TRUE", list(given.values())
+    condition = " AND ".join(f"{column} = ?" for column in given)
+    return condition or "TRUE", list(given.values())

@@ -9,9 +9,12 @@ def take(log: Log, key: str, count: int, seconds: int) -> float:
     with log.transaction(f"rate {key}"):
         now = now_ms()
         ((last,),) = log.query("SELECT coalesce(max(n), 0) FROM rates WHERE key = ?", key)
-        for (oldest,) in log.query("SELECT ms FROM rates WHERE key = ? AND n = ?", key, last - count + 1):
-            if (wait := (oldest - now) / 1000 + seconds) > 0:
-                return float(max(wait, 1))
+        oldest = last - count + 1  # The number of the call that must have left the window.
+        rows = log.query("SELECT ms FROM rates WHERE key = ? AND n = ?", key, oldest)
+        if rows:
+            wait_seconds = (rows[0][0] - now) / 1000 + seconds
+            if wait_seconds > 0:
+                return float(max(wait_seconds, 1))
         log.write("INSERT INTO rates VALUES (?, ?, ?)", key, last + 1, now)
-        log.write("DELETE FROM rates WHERE key = ? AND n <= ?", key, last - count + 1)
+        log.write("DELETE FROM rates WHERE key = ? AND n <= ?", key, oldest)
     return 0

@@ -5,7 +5,9 @@ from pathlib import Path
 
 def make_private(folder: Path) -> None:
     """Makes the state folder, which git is to leave alone."""
-    if not (folder / "locks").exists():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (ignore := folder / ".gitignore").exists():
-            ignore.write_text("*\n")
+    if (folder / "locks").exists():
+        return
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    gitignore = folder / ".gitignore"
+    if not gitignore.exists():
+        gitignore.write_text("*\n")

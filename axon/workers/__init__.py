@@ -1,1 +1,1 @@
-"""What runs with nobody asking: schedules, the queue, and the sweep that keeps both going."""
+"""What runs with nobody asking: schedules, the queue, and the housekeeping that keeps both going."""

@@ -20,50 +20,56 @@ WORKERS_FIRST_MS = 2000  # A server leaves a tick to the workers for this long, 
 
 
 class Housekeeper:
+    """Fires schedules, recovers abandoned runs, and resumes those that can go on. Only a worker's has a `queue`."""
+
     def __init__(self, project: OpenProject, queue: Queue | None = None, *, on_schedule: bool = True) -> None:
-        """A worker has a `queue`."""
-        self._project, self._queue = project, queue
-        checked = schedules.read(project)
-        self._due = checked if on_schedule else []
-        self._complained: dict[str, float] = {}  # With the time of the next try.
+        self._project = project
+        self._queue = queue
+        jobs = schedules.read(project)  # They are checked even if none is to fire.
+        self._jobs = jobs if on_schedule else []
+        self._retry_at: dict[str, float] = {}  # When each step that has failed is next tried.
 
     async def run_forever(self) -> None:
-        lag = WORKERS_FIRST_MS if self._project.is_shared and not self._queue else 0
+        lag_ms = WORKERS_FIRST_MS if self._project.is_shared and not self._queue else 0
         submit = self._queue.submit if self._queue else None
         while True:
-            for schedule in self._due:
-                self._try(f"The schedule {schedule.name}", partial(schedule.fire, submit, lag))
-            self._try("Looking for abandoned runs", self._mend)
-            self._try("Looking at approvals", self._carry_on)
+            for job in self._jobs:
+                self._try(f"The schedule {job.name}", partial(job.fire, submit, lag_ms))
+            self._try("Looking for abandoned runs", self._recover_abandoned)
+            self._try("Looking at approvals", self._resume_due)
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _try(self, subject: str, step: Callable[[], object]) -> None:
-        """A step that fails holds up no other. It is reported once, and tried again now and then."""
-        if monotonic() < self._complained.get(subject, 0):
+        """Runs a step so that its failure holds up no other. It is reported once, and retried now and then."""
+        if monotonic() < self._retry_at.get(subject, 0):
             return
         try:
             step()
-            self._complained.pop(subject, None)
+            self._retry_at.pop(subject, None)
         except StoreError:
-            pass
+            pass  # An outage is no fault of the step, so the next sweep tries again.
         except Exception as error:
-            if subject not in self._complained:
+            if subject not in self._retry_at:
                 log_error(subject, error)
-            self._complained[subject] = monotonic() + RETRY_SECONDS
+            self._retry_at[subject] = monotonic() + RETRY_SECONDS
 
-    def _mend(self) -> None:
+    def _recover_abandoned(self) -> None:
         """Closes the runs of processes that have died, which puts the queue's own back in it."""
+        if not self._project.is_shared:
+            return
         log = self._project.log
-        if self._project.is_shared and (release := log.locks.attempt("sweep")):
-            try:
-                recover(log)
-                if self._queue:
-                    self._queue.mend()
-            finally:
-                release()
+        release = log.locks.attempt("sweep")
+        if release is None:
+            return
+        try:
+            recover(log)
+            if self._queue:
+                self._queue.requeue_orphans()
+        finally:
+            release()
 
-    def _carry_on(self) -> None:
-        """Expires approvals, and carries on the runs that have a decision and nobody to act on it."""
+    def _resume_due(self) -> None:
+        """Expires approvals, and resumes the runs that have a decision and nobody to act on it."""
         log = self._project.log
         expire(log)
         for run_id in inbox.due_roots(log):

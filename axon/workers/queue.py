@@ -9,8 +9,8 @@ from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError, StoreError
 from axon.runs.spec import RunSpec
 from axon.runtime.open_project import OpenProject
-from axon.store import queued_runs
 from axon.store.log import Log
+from axon.store.scheduling import queued_runs
 
 if TYPE_CHECKING:
     from axon.store.backends.postgres import Postgres
@@ -19,6 +19,8 @@ TASK = "axon.run"
 
 
 class Queue:
+    """The sending side of the queue: it records runs as queued, and makes a job for each."""
+
     def __init__(self, project: OpenProject) -> None:
         if not project.is_shared:
             raise ConfigError("The queue needs Postgres. Set AXON_DATABASE_URL to postgresql://USER:PASSWORD@HOST/DB.")
@@ -30,9 +32,12 @@ class Queue:
         self._app = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
         self._log.migrate()
         if not queued_runs.has_job_tables(self._log):
-            with self._log.locks.blocking("open"):
-                if not queued_runs.has_job_tables(self._log):
-                    self.database.run_script(self._app.schema_manager.get_schema())
+            self._create_job_tables()
+
+    def _create_job_tables(self) -> None:
+        with self._log.locks.blocking("open"):
+            if not queued_runs.has_job_tables(self._log):  # Another process may have made them meanwhile.
+                self.database.run_script(self._app.schema_manager.get_schema())
 
     @property
     def _log(self) -> Log:
@@ -43,25 +48,29 @@ class Queue:
         return cast("Postgres", self._log.database)
 
     def submit(self, spec: RunSpec, launch: LaunchOptions) -> str:
-        self._defer(run_id := self._project.supervisor.enqueue(spec, launch))
+        """Queues a run, and returns its id."""
+        run_id = self._project.supervisor.enqueue(spec, launch)
+        self._defer(run_id)
         return run_id
 
-    def mend(self) -> None:
+    def requeue_orphans(self) -> None:
         """Gives a job to each run that could start and has none, as when its worker has died. A spare does no harm."""
         for run_id in queued_runs.ready_without_job(self._log):
             self._defer(run_id, priority=1)
 
-    def move_on(self, thread_id: str) -> None:
-        """Spares the thread's next run the wait for `mend`."""
+    def enqueue_next(self, thread_id: str) -> None:
+        """Gives a job to the thread's next run, which would otherwise wait for `requeue_orphans`."""
         with suppress(StoreError):
             for run_id in queued_runs.ready_in_thread(self._log, thread_id):
                 self._defer(run_id)
 
     def _defer(self, run_id: str, priority: int = 0) -> None:
+        """Makes a job for a run."""
         from procrastinate.exceptions import ConnectorException
 
-        with suppress(ConnectorException, StoreError):  # The run is in the log, so `mend` will find it.
-            self._app.configure_task(TASK, priority=priority, connection=self.database.connection).defer(run_id=run_id)
+        with suppress(ConnectorException, StoreError):  # The run is in the log, so `requeue_orphans` will find it.
+            task = self._app.configure_task(TASK, priority=priority, connection=self.database.connection)
+            task.defer(run_id=run_id)
 
 
 @lru_cache(maxsize=1)

@@ -1,10 +1,9 @@
 """`[[schedules]]`: when each is due, and firing it once however many processes look."""
 
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-from functools import partial
+from datetime import UTC, datetime, tzinfo
 from hashlib import sha256
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from msgspec.structs import replace
 
@@ -19,113 +18,165 @@ from axon.runs.spec import RunSpec
 from axon.runtime.approvals import UNATTENDED
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import prepare_script
-from axon.store import queries, ticks
+from axon.store import queries
 from axon.store.log import check_thread_name
+from axon.store.scheduling import ticks
 
 Submit = Callable[[RunSpec, LaunchOptions], object]
 LATE_MS = 10_000  # A tick is never missed for so little, even with no catching up.
-_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0"}
-_NICKNAMES |= {"@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}
+_LOOK_BACK_MS = 3 * 3_600_000  # A search for ticks starts this much earlier, to be clear of a change of the clocks.
+_NEVER_MS = 1 << 62
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 
 
 def read(project: OpenProject) -> list["CronJob"]:
-    """Raises for one that could never fire."""
-    found: list[CronJob] = []
-    for number, each in enumerate(project.settings.schedules, 1):
+    """The project's schedules. Raises `ConfigError` for one that could never fire."""
+    jobs = []
+    for number, settings in enumerate(project.settings.schedules, 1):
         try:
-            found.append(CronJob(project, each))
+            jobs.append(CronJob(project, settings))
         except ConfigError as error:
-            place = project.where(("schedules",) * number)
-            raise ConfigError(f"{place}: in this schedule, {str(error)[0].lower()}{str(error)[1:]}") from None
-    return found
+            place = project.where(("schedules",) * number)  # The key is repeated to find its nth occurrence.
+            message = str(error)
+            raise ConfigError(f"{place}: in this schedule, {message[0].lower()}{message[1:]}") from None
+    return jobs
+
+
+def _read_timezone(name: str) -> tzinfo:
+    if name == "UTC":
+        return UTC
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        hint = suggest(name, available_timezones())
+        raise ConfigError(f"There is no timezone {clip(name, 60)!r}. {hint}") from None
+
+
+def _read_cron(text: str, zone: tzinfo) -> str:
+    """A cron expression that has been checked, with a nickname spelt out and single spaces between its fields."""
+    from cronsim import CronSim, CronSimError
+
+    fields = _NICKNAMES.get(text.strip(), text).split()
+    cron = " ".join(fields)
+    try:
+        next(CronSim(cron, datetime.now(zone)))
+    except (CronSimError, StopIteration) as error:
+        reason = str(error).lower() or "it never comes"
+        raise ConfigError(
+            f"Cron cannot be {clip(text, 80)!r}: {reason}. "
+            'Write minute, hour, day, month and weekday, as in "0 7 * * 1-5".'
+        ) from None
+    return cron
 
 
 class CronJob:
+    """One schedule: a script to run, and the times at which it is due. Each such time is a tick."""
+
     def __init__(self, project: OpenProject, settings: Schedule) -> None:
-        from cronsim import CronSim, CronSimError
-
-        self._project, self.name, self.settings = project, settings.name or settings.script, settings
-        self.cron = " ".join(_NICKNAMES.get(settings.cron.strip(), settings.cron).split())
-        try:
-            self.zone = UTC if settings.timezone == "UTC" else ZoneInfo(settings.timezone)
-        except (KeyError, ValueError, OSError):
-            from zoneinfo import available_timezones
-
-            hint = suggest(settings.timezone, available_timezones())
-            raise ConfigError(f"There is no timezone {clip(settings.timezone, 60)!r}. {hint}") from None
-        try:
-            next(CronSim(self.cron, datetime.now(self.zone)))
-        except (CronSimError, StopIteration) as error:
-            raise ConfigError(
-                f"Cron cannot be {clip(settings.cron, 80)!r}: {str(error).lower() or 'it never comes'}. "
-                'Write minute, hour, day, month and weekday, as in "0 7 * * 1-5".'
-            ) from None
+        self._project = project
+        self.settings = settings
+        self.name = settings.name or settings.script
+        self.zone = _read_timezone(settings.timezone)
+        self.cron = _read_cron(settings.cron, self.zone)
         if not settings.script:
             raise ConfigError("There is no `script`. Name one.")
-        self._plan = partial(prepare_script, project, settings.script, settings.args, settings.thread)
-        self._plan()
+        self._prepare()  # A missing script or a bad argument is reported now, and not at the first tick.
         if settings.thread is not None:
             check_thread_name(settings.thread)
-        self.work = sha256(canonical([settings.script, settings.args, settings.thread]).encode()).hexdigest()[:16]
-        self._tick = partial(Tick, self.work, f"{self.cron} {settings.timezone}")
-        self._next = 0
+        job = canonical([settings.script, settings.args, settings.thread])
+        self.work = sha256(job.encode()).hexdigest()[:16]  # A digest of what it runs, whatever its name and times.
+        self._next_tick_ms = 0
 
     def ticks(self, after_ms: int) -> Iterator[int]:
-        """The seconds are added here: given six fields, cronsim takes no care over daylight saving."""
+        """The time of each tick after `after_ms`, in order."""
         from cronsim import CronSim
 
         start = datetime.fromtimestamp(after_ms // 1000 - 60, self.zone)
+        # Given six fields, cronsim takes no care over daylight saving. So it gets five, and the seconds are added here.
         seconds = sorted(CronSim(self.cron, start).seconds)
-        minutes = (round(time.timestamp()) for time in CronSim(" ".join(self.cron.split()[-5:]), start))
-        return (ms for minute in minutes for second in seconds if (ms := (minute + second) * 1000) > after_ms)
+        five_fields = " ".join(self.cron.split()[-5:])
+        for minute in CronSim(five_fields, start):
+            for second in seconds:
+                tick_ms = (round(minute.timestamp()) + second) * 1000
+                if tick_ms > after_ms:
+                    yield tick_ms
 
     def last_runs(self) -> list[queries.RunRow]:
-        """The last of each schedule that does this work or once did, the newest first."""
+        """The last run of each schedule that does this job or once did, the newest first."""
         return queries.last_scheduled_runs(self._project.log, self.work)
 
     def fire(self, submit: Submit | None, lag_ms: int = 0) -> None:
-        """Of the ticks that are due, only the latest is, and only if it is no older than `catch_up`."""
-        log, now = self._project.log, now_ms() - lag_ms
-        if now < self._next:
+        """Starts a run if a tick was due `lag_ms` ago, and no process has fired it. With `submit`, it is queued."""
+        now = now_ms() - lag_ms
+        if now < self._next_tick_ms:
             return
+        log = self._project.log
         with log.locks.blocking(f"schedule {self.work}"):
-            tick = self._tick(now)
-            done = ticks.last_done_ms(log, tick)
-            if done is None:
-                ticks.note(log.database.execute, tick, None)
-            elif (ms := self.due(done, now)) is not None:
-                self._start(self._tick(ms), submit)
+            done_ms = ticks.last_done_ms(log, self._tick(now))
+            if done_ms is None:  # A new schedule counts from now.
+                ticks.note(log.database.execute, self._tick(now), None)
+            elif (due_ms := self.due(done_ms, now)) is not None:
+                self._start(self._tick(due_ms), submit)
                 log.flush()
-                return  # The next look finds out whether that was stored.
-        self._next = next(self.ticks(now), 1 << 62)
+                return  # The next call finds out whether that was stored.
+        self._next_tick_ms = next(self.ticks(now), _NEVER_MS)
 
     def due(self, done_ms: int, now: int) -> int | None:
-        oldest, latest = now - max(round(read_duration(self.settings.catch_up) * 1000), LATE_MS), None
-        for tick in self.ticks(max(done_ms, oldest - 3 * 3_600_000)):
-            if tick > now:
+        """The tick to fire: the latest since `done_ms`, if it is no older than `catch_up`."""
+        catch_up_ms = round(read_duration(self.settings.catch_up) * 1000)
+        oldest_ms = now - max(catch_up_ms, LATE_MS)
+        latest = None
+        for tick_ms in self.ticks(max(done_ms, oldest_ms - _LOOK_BACK_MS)):
+            if tick_ms > now:
                 break
-            latest = tick if tick >= oldest else None
+            latest = tick_ms if tick_ms >= oldest_ms else None
         return latest
 
+    def _tick(self, ms: int) -> Tick:
+        return Tick(self.work, f"{self.cron} {self.settings.timezone}", ms)
+
+    def _prepare(self) -> RunSpec:
+        return prepare_script(self._project, self.settings.script, self.settings.args, self.settings.thread)
+
     def _start(self, tick: Tick, submit: Submit | None) -> None:
-        """The tick is stored in one transaction with its run's first entry."""
-        project, runs = self._project, self._project.supervisor
-        launch = replace(
-            project.launch, schedule=self.name, tick=tick, limits=Budget(max_seconds=self.settings.timeout)
-        )
-        for last in self.last_runs():
-            if runs.status(last.id) in NON_TERMINAL:
-                ticks.note(project.log.database.execute, tick, None)
-                said = f"Skipped: the last run of the schedule {self.name!r}, {last.id}, has not ended."
-                return self._record(replace(launch, tick=None), AlreadyRunning(said))
+        """Starts the run for a tick. The tick is stored in one transaction with the run's first entry."""
+        project = self._project
+        limits = Budget(max_seconds=self.settings.timeout)
+        launch = replace(project.launch, schedule=self.name, tick=tick, limits=limits)
+        unfinished_id = self._unfinished_run()
+        if unfinished_id:
+            ticks.note(project.log.database.execute, tick, None)
+            message = f"Skipped: the last run of the schedule {self.name!r}, {unfinished_id}, has not ended."
+            self._record_not_run(replace(launch, tick=None), AlreadyRunning(message))
+            return
         try:
-            spec = self._plan()
+            spec = self._prepare()
         except AxonError as error:  # The script has been broken since, which is a failed run like any other.
-            return self._record(launch, error)
-        (submit or self._start_here)(spec, launch)
+            self._record_not_run(launch, error)
+            return
+        if submit:
+            submit(spec, launch)
+        else:
+            self._start_here(spec, launch)
+
+    def _unfinished_run(self) -> str | None:
+        """The id of an earlier run of this job that has not ended."""
+        for run in self.last_runs():
+            if self._project.supervisor.status(run.id) in NON_TERMINAL:
+                return run.id
         return None
 
-    def _record(self, launch: LaunchOptions, reason: AxonError) -> None:
+    def _record_not_run(self, launch: LaunchOptions, reason: AxonError) -> None:
+        """Leaves a run in the log that does nothing but say why the script did not run."""
+
         async def nothing(run: Run) -> None:
             pass
 

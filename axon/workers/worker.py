@@ -1,4 +1,4 @@
-"""A worker: takes runs from the queue, and starts them or carries them on."""
+"""A worker: takes runs from the queue, and starts them or resumes them."""
 
 import asyncio
 import sys
@@ -18,11 +18,14 @@ from axon.runtime import resume
 from axon.runtime.approvals import UNATTENDED
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
-from axon.store import inbox, queries, queued_runs
+from axon.store import inbox, queries
+from axon.store.backends.locks import Release
 from axon.store.backends.postgres import SHARED_SETTINGS
 from axon.store.detached_writer import DetachedWriter
+from axon.store.scheduling import queued_runs
 from axon.workers.housekeeping import SWEEP_SECONDS, Housekeeper
 from axon.workers.queue import TASK, queue_of
+from axon.workers.shutdown import drain
 
 HEARTBEAT_SECONDS = 2
 STALLED_SECONDS = 10
@@ -30,108 +33,122 @@ MOST_INTERRUPTIONS = 20  # A run that kills its worker must not go on to kill th
 
 
 class Worker:
+    """The receiving side of the queue. It runs up to `concurrency` runs at once, and does the housekeeping."""
+
     def __init__(self, project: OpenProject, concurrency: int) -> None:
-        self._project, self._queue, self._concurrency = project, queue_of(project), concurrency
+        self._project = project
+        self._queue = queue_of(project)
+        self._concurrency = concurrency
         project.log.migrate()
-        self._room = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
-        self._sweep = Housekeeper(project, self._queue)
+        self._slots = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
+        self._housekeeper = Housekeeper(project, self._queue)
+        self._is_stopping = False
 
     async def work(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
-        """After `stop`, it takes no more. What has not ended when the drain has goes back to the queue."""
+        """Takes runs until `stop`, and then drains. A run that outlasts the drain goes back to the queue."""
         project = self._project
         in_user_code.set(True)
-        project.loop.set_exception_handler(_spare_outages)
-        tasks = [asyncio.create_task(self._fetch()), asyncio.create_task(self._sweep.run_forever())]
+        project.loop.set_exception_handler(_ignore_outages)
+        tasks = [asyncio.create_task(self._fetch_forever()), asyncio.create_task(self._housekeeper.run_forever())]
         for task in tasks:
             task.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        self._concurrency = 0
+
+        self._is_stopping = True
         for task in tasks:
             task.cancel()
-        deadline = project.loop.time() + project.settings.worker.drain_seconds
-        while project.supervisor.roots and not hurry.is_set() and project.loop.time() < deadline:
-            await asyncio.sleep(0.02)
+        await drain(project.settings.worker.drain_seconds, hurry, is_busy=lambda: bool(project.supervisor.roots))
         await project.supervisor.stop_all(Interrupted("The worker shut down."))
-        for task in (await asyncio.wait(tasks, timeout=5))[0]:
+        ended, _ = await asyncio.wait(tasks, timeout=5)
+        for task in ended:
             if not task.cancelled():
-                task.result()
+                task.result()  # If its failure is what stopped the worker, this raises it.
 
-    async def _fetch(self) -> None:
-        """procrastinate gives up when the database goes away, so it is started again."""
-        while self._concurrency:
-            connector = procrastinate.PsycopgConnector(
-                conninfo=self._queue.database.conninfo,
-                configure=_configure,
-                min_size=1,
-                max_size=3,
-                timeout=5,
-                reconnect_timeout=5,
-            )
-            app = procrastinate.App(connector=connector)
-            app.task(name=TASK)(self._take)
-            try:
-                async with app.open_async():
-                    rescuing = asyncio.create_task(_rescue(app))
-                    try:
-                        await app.run_worker_async(
-                            concurrency=self._concurrency,
-                            install_signal_handlers=False,
-                            delete_jobs="always",
-                            fetch_job_polling_interval=SWEEP_SECONDS,
-                            update_heartbeat_interval=HEARTBEAT_SECONDS,
-                            shutdown_graceful_timeout=0,
-                        )
-                    finally:
-                        rescuing.cancel()
-            except ConnectorException:
-                pass
-            if self._concurrency:
+    async def _fetch_forever(self) -> None:
+        """Fetches jobs. procrastinate gives up when the database goes away, so it is started again."""
+        while not self._is_stopping:
+            with suppress(ConnectorException):
+                await self._fetch_while_connected()
+            if not self._is_stopping:
                 print("axon: The queue cannot be reached. Trying again.", file=sys.stderr, flush=True)
                 await asyncio.sleep(1)
 
-    async def _take(self, run_id: str) -> None:
-        await self._room.acquire()
+    async def _fetch_while_connected(self) -> None:
+        connector = procrastinate.PsycopgConnector(
+            conninfo=self._queue.database.conninfo,
+            configure=_configure,
+            min_size=1,
+            max_size=3,
+            timeout=5,
+            reconnect_timeout=5,
+        )
+        app = procrastinate.App(connector=connector)
+        app.task(name=TASK)(self._handle_job)
+        async with app.open_async():
+            retrying = asyncio.create_task(_retry_stalled_jobs(app))
+            try:
+                await app.run_worker_async(
+                    concurrency=self._concurrency,
+                    install_signal_handlers=False,
+                    delete_jobs="always",
+                    fetch_job_polling_interval=SWEEP_SECONDS,
+                    update_heartbeat_interval=HEARTBEAT_SECONDS,
+                    shutdown_graceful_timeout=0,
+                )
+            finally:
+                retrying.cancel()
+
+    async def _handle_job(self, run_id: str) -> None:
+        """Starts a job's run once there is a slot for it, and waits for its end."""
+        await self._slots.acquire()
         run = None
         try:
-            with suppress(StoreError):  # It is still queued then, and gets another job.
-                run = Context().run(self._begin, run_id) if self._concurrency else None
+            if not self._is_stopping:
+                with suppress(StoreError):  # It is still queued then, and gets another job.
+                    run = Context().run(self._try_start, run_id)
         finally:
-            if run:
-                run.done.add_done_callback(lambda _: self._room.release())
-            else:
-                self._room.release()
-        if run:
+            if run is None:
+                self._slots.release()
+        if run is not None:
+            run.done.add_done_callback(lambda _: self._slots.release())
             await run.wait()
-            self._queue.move_on(run.thread.id)
+            self._queue.enqueue_next(run.thread.id)
 
-    def _begin(self, run_id: str) -> BaseRun | None:
-        project, log = self._project, self._project.log
-        if not (release := log.locks.attempt(run_id)):
+    def _try_start(self, run_id: str) -> BaseRun | None:
+        """Takes a run's lock and starts it. None means that it is not to run here, and that the lock is not held."""
+        release = self._project.log.locks.attempt(run_id)
+        if release is None:
             return None
         try:
-            if not queued_runs.is_ready(log, run_id):
-                return release()
-            if cancel := inbox.get(log, run_id):
-                close_cancelled(log, run_id, by=cancel.value)  # Its last worker never saw the cancel.
-                return release()
-            if queued_runs.interruptions(log, run_id) >= MOST_INTERRUPTIONS:
-                raise AxonError(f"It was interrupted {MOST_INTERRUPTIONS} times. To try again: axon resume {run_id}")
-            return resume.resume_locked(project, run_id, release, resume.ResumeOptions(context=UNATTENDED))
+            return self._start_locked(run_id, release)
+        except StoreError:
+            release()
         except AxonError as error:
             try:
-                if not isinstance(error, StoreError):
-                    self._refuse(run_id, error)
+                self._record_failure(run_id, error)
             finally:
                 release()
         return None
 
-    def _refuse(self, run_id: str, error: AxonError) -> None:
-        """It leaves the queue as failed, and can be resumed by hand once the cause is mended."""
+    def _start_locked(self, run_id: str, release: Release) -> BaseRun | None:
         log = self._project.log
-        saved, writer = (
-            resume.read(self._project, run_id, reveal=False)[run_id],
-            DetachedWriter.of(log, queries.run(log, run_id)),
-        )
+        if not queued_runs.is_ready(log, run_id):
+            release()
+            return None
+        cancel = inbox.get(log, run_id)
+        if cancel:  # Its last worker never saw the cancel.
+            close_cancelled(log, run_id, by=cancel.value)
+            release()
+            return None
+        if queued_runs.interruptions(log, run_id) >= MOST_INTERRUPTIONS:
+            raise AxonError(f"It was interrupted {MOST_INTERRUPTIONS} times. To try again: axon resume {run_id}")
+        return resume.resume_locked(self._project, run_id, release, resume.ResumeOptions(context=UNATTENDED))
+
+    def _record_failure(self, run_id: str, error: AxonError) -> None:
+        """Closes a run that cannot start as failed. It can be resumed by hand once the cause is mended."""
+        log = self._project.log
+        saved = resume.read(self._project, run_id, reveal=False)[run_id]
+        writer = DetachedWriter.of(log, queries.run(log, run_id))
         assert saved.start
         writer.emit(saved.start)
         writer.emit(error_entry(error, saved.usage, saved.duration_ms, cut=True))
@@ -144,14 +161,14 @@ async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
     await connection.commit()
 
 
-def _spare_outages(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """procrastinate leaves the loop to report a lost connection, or a job that was taken over."""
+def _ignore_outages(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The loop's exception handler. It keeps quiet about procrastinate's lost connections and jobs taken over."""
     if not isinstance(context.get("exception"), ConnectorException):
         loop.default_exception_handler(context)
 
 
-async def _rescue(app: procrastinate.App) -> None:
-    """A dead worker's jobs would stay in the table for ever."""
+async def _retry_stalled_jobs(app: procrastinate.App) -> None:
+    """Puts back the jobs of dead workers, which would otherwise stay in the table for ever."""
     while True:
         await asyncio.sleep(HEARTBEAT_SECONDS)
         with suppress(ConnectorException):

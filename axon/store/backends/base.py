@@ -17,7 +17,10 @@ Attempt = Callable[[Migration], bool]
 
 
 class Database(Protocol):
-    """Every failure is a `StoreError`. It is used from one thread, and nothing inside a transaction may await."""
+    """A connection to the database that holds the log.
+
+    Every failure is a `StoreError`. It is used from one thread, and nothing inside a transaction may await.
+    """
 
     name: str
     format: int
@@ -27,16 +30,16 @@ class Database(Protocol):
     def query(self, sql: str, values: Sequence[object]) -> list[Any]: ...
 
     def execute(self, sql: str, values: Sequence[object]) -> object:
-        """Inside a transaction, it may wait for the next query or the commit."""
+        """Executes a statement. Inside a transaction, it may be held back until the next query or the commit."""
 
     def add_entries(self, rows: Sequence[Sequence[object]]) -> Sequence[int]:
-        """Their positions."""
+        """Inserts rows into `entries`, inside a transaction, and returns their positions."""
 
     def try_entries(self, rows: Sequence[Sequence[object]], keys: Iterable[str]) -> Sequence[int] | None:
         """`add_entries` as a transaction of its own. None means that a thread has an entry of that `seq` already."""
 
     def transaction(self, keys: Iterable[str] | None) -> AbstractContextManager[object]:
-        """No other that shares one of its `keys` goes on at the same time. With None it reads one moment's state."""
+        """A transaction that excludes all others which share one of its `keys`. With None, a read-only snapshot."""
 
     def sync(self) -> None:
         """Makes what is stored outlast a power cut. It blocks, and may be called from any thread."""
@@ -45,13 +48,13 @@ class Database(Protocol):
         """Raises if what this process writes is no longer what other processes would read."""
 
     def migrating(self) -> AbstractContextManager[Attempt]:
-        """Inside it, this process is in the way of no other's migration."""
+        """Gives the function that tries a migration. Meanwhile, this process is in the way of no other's."""
 
     def close(self) -> None: ...
 
 
 @lru_cache(64)
-def insert(count: int) -> str:
+def insert_entries_sql(count: int) -> str:
     """The statement that adds so many entries."""
     rows = ",".join(["(?,?,?,?,?,?,?,?,?,?,?)"] * count)
     columns = "id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash, format"

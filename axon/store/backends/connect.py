@@ -10,19 +10,20 @@ from axon.store.backends.base import Database
 
 
 def connect(url: str, folder: Path) -> Database:
-    """Postgres if there is a `url`, and otherwise SQLite in `folder`. A log that is not there is made."""
+    """Opens Postgres if there is a `url`, and otherwise SQLite in `folder`. A log that is not there is made."""
     return _postgres(url, create=True) if url else sqlite.Sqlite(folder)
 
 
 def open_existing(url: str, path: Path, *, is_backup: bool) -> AbstractContextManager[Database]:
-    """A log that must be there already, and that may be read-only. `path` is a SQLite file, or its folder."""
+    """Opens a log that must be there already, and that may be read-only. `path` is a SQLite file, or its folder."""
     if url:
         return closing(_postgres(url, create=False))
     if path.is_dir() or not is_backup:
         path /= sqlite.FILE_NAME
     if not os.path.isfile(path):
         raise StoreError(f"There is no log at {path}. If it has been lost, restore a backup.")
-    if is_backup or not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+    is_writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    if is_backup or not is_writable:
         return sqlite.open_copy(path)
     return closing(sqlite.Sqlite(path.parent))
 

@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from axon.core.errors import StoreError
-from axon.store import format1
-from axon.store.backends.base import BUSY_SECONDS, Attempt, Migration, insert
+from axon.store.backends.base import BUSY_SECONDS, Attempt, Migration, insert_entries_sql
 from axon.store.backends.lockfile import LockFile
 from axon.store.backends.locks import Locks
-from axon.store.schema import FORMAT, TABLES, check_format
+from axon.store.formats import format1
+from axon.store.formats.schema import FORMAT, TABLES, check_format
 from axon.store.state_folder import make_private
 
 FILE_NAME = "axon.db"
 _RESTORE = "Restore it from a backup, or move it away to start an empty log."
+# The start and length of the bytes that SQLite locks to say that a file is in use.
+_DATABASE_IN_USE = (0x4000_0002, 510)
+_WAL_INDEX_IN_USE = (128, 1)
 
 
 class Sqlite:
@@ -26,7 +29,7 @@ class Sqlite:
     def __init__(self, folder: Path, name: str = "") -> None:
         self._path = folder / FILE_NAME
         self.name = name or str(self._path)
-        self.on_lost: Callable[[StoreError], object] = id
+        self.on_lost: Callable[[StoreError], object] = lambda error: None
         self._lost: StoreError | None = None
         self._claims: list[tuple[LockFile, int, int]] = []
         with ExitStack() as cleanup:
@@ -44,7 +47,7 @@ class Sqlite:
             cleanup.pop_all()
 
     def _create(self) -> None:
-        """The file appears whole, so one that has no tables has been damaged."""
+        """Creates the file under another name and renames it, so that one which has no tables has been damaged."""
         draft = self._path.with_suffix(".new")
         for leftover in (draft, Path(f"{self._path}-wal"), Path(f"{self._path}-shm")):
             leftover.unlink(missing_ok=True)
@@ -57,7 +60,7 @@ class Sqlite:
         draft.rename(self._path)
 
     def _connect(self) -> None:
-        """The caller holds the lock "open"."""
+        """Opens the file. The caller holds the lock "open"."""
         if self._path.stat().st_size == 0:  # SQLite would take it for a new database, and delete its WAL.
             raise StoreError(f"The log {self.name} has been cut to nothing. {_RESTORE}")
         with ExitStack() as cleanup:
@@ -82,13 +85,18 @@ class Sqlite:
         SQLite's own locks go when any code in the process closes the file. Another process would then take itself for
         the last user and delete the WAL, along with all that is written to it from then on.
         """
-        self._claims = [(LockFile(self._path), 0x4000_0002, 510), (LockFile(f"{self._path}-shm"), 128, 1)]
+        self._claims = [(LockFile(self._path), *_DATABASE_IN_USE), (LockFile(f"{self._path}-shm"), *_WAL_INDEX_IN_USE)]
         for file, start, length in self._claims:
             file.set(fcntl.F_RDLCK, start, length, wait=True)
 
     def _disconnect(self) -> None:
-        """In this order, so that the last connection can tidy up, and loses none of its own locks before that."""
-        claims, self._claims = self._claims, []
+        """Closes the connection.
+
+        The claims are unlocked first, so that the last connection can tidy up. Their files are closed last, since
+        that would drop the connection's own locks.
+        """
+        claims = self._claims
+        self._claims = []
         for file, start, length in claims:
             file.set(fcntl.F_UNLCK, start, length)
         self._db.close()
@@ -100,25 +108,34 @@ class Sqlite:
         self._lock_file.close()
 
     def check_attached(self) -> None:
-        """Writes to a deleted file succeed, and locks on one keep nobody out, so only a look at its name tells."""
+        """Raises if one of the log's files has been deleted or replaced.
+
+        Writes to a deleted file succeed, and locks on one keep nobody out, so only a look at its name tells.
+        """
         if self._lost:
             raise StoreError(str(self._lost))
+        file = self._find_replaced_file()
+        if file is None:
+            return
+        self._lost = StoreError(
+            f"Cannot use the log: {file} was deleted, moved or replaced while it was open. Start Axon again."
+        )
+        self._disconnect()  # If only the WAL is gone, this saves what it held.
+        self.on_lost(self._lost)
+        raise StoreError(str(self._lost))
+
+    def _find_replaced_file(self) -> str | None:
         for file, inode in self._inodes:
             try:
-                if os.stat(file).st_ino == inode:
-                    continue
+                if os.stat(file).st_ino != inode:
+                    return file
             except OSError:
-                pass
-            self._lost = StoreError(
-                f"Cannot use the log: {file} was deleted, moved or replaced while it was open. Start Axon again."
-            )
-            self._disconnect()  # If only the WAL is gone, this saves what it held.
-            self.on_lost(self._lost)
-            raise StoreError(str(self._lost))
+                return file
+        return None
 
     @contextmanager
     def migrating(self) -> Iterator[Attempt]:
-        """The connection is closed meanwhile, or two processes that both want to migrate would wait for each other."""
+        """Closes the connection meanwhile, or two processes that both want to migrate would wait for each other."""
         self._disconnect()
         try:
             try:
@@ -157,15 +174,16 @@ class Sqlite:
 
     def add_entries(self, rows: Sequence[Sequence[Any]]) -> Sequence[int]:
         try:
-            self._db.executemany(insert(1), rows)
+            self._db.executemany(insert_entries_sql(1), rows)
             (last,) = self._db.execute("SELECT last_insert_rowid()").fetchone()
         except sqlite3.Error as error:
             raise self._explain(error) from None
         return range(last - len(rows) + 1, last + 1)
 
     def try_entries(self, rows: Sequence[Sequence[Any]], keys: Iterable[str]) -> Sequence[int] | None:
+        values = [value for row in rows for value in row]
         try:
-            last = self._cursor.execute(insert(len(rows)), [value for row in rows for value in row]).lastrowid or 0
+            last = self._cursor.execute(insert_entries_sql(len(rows)), values).lastrowid or 0
         except sqlite3.IntegrityError:
             return None
         except sqlite3.Error as error:
@@ -173,6 +191,7 @@ class Sqlite:
         return range(last - len(rows) + 1, last + 1)
 
     def transaction(self, keys: Iterable[str] | None) -> "Sqlite":
+        """Begins a transaction. SQLite has one writer at a time, so the keys themselves do not matter."""
         self.query("BEGIN DEFERRED" if keys is None else "BEGIN IMMEDIATE", ())
         return self
 
@@ -180,6 +199,7 @@ class Sqlite:
         pass
 
     def __exit__(self, *failure: Any) -> None:
+        """Commits the transaction, or rolls it back after a failure."""
         try:
             self._db.__exit__(*failure)
         except sqlite3.Error as error:

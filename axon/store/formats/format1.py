@@ -7,7 +7,7 @@ stored text of an entry never changes, since its hash covers it.
 from collections.abc import Callable
 from typing import Any
 
-from axon.store.schema import TABLES_ADDED_IN_2
+from axon.store.formats.schema import TABLES_ADDED_IN_2
 
 Data = dict[str, Any]
 
@@ -126,4 +126,5 @@ def read_as_present(sql: str, schema: str) -> str:
     if not sql.lstrip().startswith("SELECT"):
         return sql
     tables = {"entries": _ENTRIES.format(schema=f"{schema}."), "waits": _WAITS, "inbox": _INBOX}
-    return f"WITH {', '.join(f'{name} AS NOT MATERIALIZED ({rows})' for name, rows in tables.items())} {sql}"
+    definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name, rows in tables.items())
+    return f"WITH {definitions} {sql}"

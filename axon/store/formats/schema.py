@@ -55,5 +55,6 @@ CREATE TABLE ticks (work TEXT, times TEXT, ms INTEGER NOT NULL, run_id TEXT, PRI
 
 
 def check_format(name: str, version: int) -> None:
+    """Raises if the log or export called `name` is of a format that is newer than this Axon."""
     if version > FORMAT:
         raise StoreError(f"{name} has log format {version}, and this Axon reads up to {FORMAT}. Upgrade Axon.")

@@ -8,14 +8,23 @@ import msgspec
 
 from axon.core.entries import PAYLOADS, Entry, Event, Payload, Time
 from axon.core.errors import StoreError, clip
-from axon.store import format1
-from axon.store.schema import FORMAT
+from axon.store.formats import format1
+from axon.store.formats.schema import FORMAT
 
-# What `read_entry` takes.
+# The columns that `read_entry` takes, and the indexes of those that are used alone.
 COLUMNS = "id, type, thread_id, run_id, ms, seq, payload, position, hidden, format"
+SEQ = 5
+PAYLOAD = 6
+POSITION = 7
+HIDDEN = 8
+
+MAX_SEQ = 1 << 62
+
+Head = tuple[int, bytes]  # The `seq` and the hash of a thread's last entry.
+EMPTY_HEAD: Head = (0, b"")
 
 
-def chain(
+def entry_hash(
     previous: bytes, id: str, type: str, thread: str, run: str, ms: int, seq: int, json: bytes, hidden: str, format: int
 ) -> bytes:
     """An entry's hash, which covers the hash of the entry before it in the thread."""
@@ -28,9 +37,8 @@ def chain(
 def read_entry(row: Sequence[Any]) -> Entry:
     """The entry in a row of `COLUMNS`."""
     id, type, thread_id, run_id, ms, seq, json, _, _, format = row
-    return cast(
-        Entry, Event(id, type, thread_id, run_id, Time(ms, seq), _read_payload(id, type, run_id, seq, json, format))
-    )
+    payload = _read_payload(id, type, run_id, seq, json, format)
+    return cast(Entry, Event(id, type, thread_id, run_id, Time(ms, seq), payload))
 
 
 def _read_payload(id: str, type: str, run_id: str, seq: int, json: str | bytes, format: int) -> Payload:
@@ -41,6 +49,7 @@ def _read_payload(id: str, type: str, run_id: str, seq: int, json: str | bytes, 
     try:
         if format == FORMAT:
             return msgspec.json.decode(json, type=payload_class)
-        return msgspec.convert(format1.upgrade_payload(type, run_id, seq, msgspec.json.decode(json)), payload_class)
+        upgraded = format1.upgrade_payload(type, run_id, seq, msgspec.json.decode(json))
+        return msgspec.convert(upgraded, payload_class)
     except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
         raise StoreError(f"The log's entry {id} is damaged. Run `axon verify`, and restore a backup.") from None

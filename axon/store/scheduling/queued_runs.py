@@ -1,6 +1,9 @@
 """What the workers ask of the log about queued runs. It works on Postgres only."""
 
-from axon.store.log import Log
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from axon.store.log import Log
 
 # The order of a thread's runs rests on the log, since a job may end before its run does.
 _READY = """SELECT id FROM runs WHERE ended_ms IS NULL AND status = 'queued' AND NOT EXISTS (
@@ -12,23 +15,24 @@ _HAS_NO_JOB = """NOT EXISTS (
 )"""
 
 
-def has_job_tables(log: Log) -> bool:
+def has_job_tables(log: "Log") -> bool:
     return bool(log.query("SELECT to_regclass('procrastinate_jobs')::text")[0][0])
 
 
-def is_ready(log: Log, run_id: str) -> bool:
+def is_ready(log: "Log", run_id: str) -> bool:
     """Whether the run is queued, and has no other ahead of it in its thread."""
     return any(log.query(f"{_READY} AND id = ?", run_id))
 
 
-def ready_in_thread(log: Log, thread_id: str) -> list[str]:
+def ready_in_thread(log: "Log", thread_id: str) -> list[str]:
     return [id for (id,) in log.query(f"{_READY} AND thread_id = ?", thread_id)]
 
 
-def ready_without_job(log: Log) -> list[str]:
+def ready_without_job(log: "Log") -> list[str]:
     return [id for (id,) in log.query(f"{_READY} AND {_HAS_NO_JOB} ORDER BY id LIMIT 500")]
 
 
-def interruptions(log: Log, run_id: str) -> int:
+def interruptions(log: "Log", run_id: str) -> int:
+    """How many times a root run has been stopped before its end."""
     sql = "SELECT count(*) FROM entries WHERE root_id = ?1 AND run_id = ?1 AND type = 'pathway:abort'"
     return int(log.query(sql, run_id)[0][0])

@@ -1,0 +1,1 @@
+"""How the log is laid out: its tables, an entry as a row, and how older formats are read."""

@@ -1,0 +1,1 @@
+"""What schedules and the queue keep in the log, and ask of it."""
