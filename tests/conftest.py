@@ -1,3 +1,5 @@
+"""The fixtures that every test can use, and the choice of the store that it runs on."""
+
 import os
 import re
 import signal
@@ -41,18 +43,28 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    """Without --store, those marked `stores` run on both, and the others on SQLite."""
     if "store" in metafunc.fixturenames:
-        marks, chosen = [mark.name for mark in metafunc.definition.iter_markers()], metafunc.config.getoption("store")
-        usual = [chosen] if chosen else ["sqlite", "postgres"] if "stores" in marks else ["sqlite"]
-        if (stores := [mark for mark in marks if mark in ("sqlite", "postgres")][:1] or usual) != ["sqlite"]:
+        stores = stores_for(metafunc)
+        if stores != ["sqlite"]:
             metafunc.parametrize("store", stores, indirect=True)
+
+
+def stores_for(metafunc):
+    """A test's own mark comes first, then --store. Otherwise those marked `stores` run on both, the rest on SQLite."""
+    marks = [mark.name for mark in metafunc.definition.iter_markers()]
+    for mark in marks:
+        if mark in ("sqlite", "postgres"):
+            return [mark]
+    if chosen := metafunc.config.getoption("store"):
+        return [chosen]
+    return ["sqlite", "postgres"] if "stores" in marks else ["sqlite"]
 
 
 @pytest.fixture(scope="session")
 def cluster():
     if not postgres.PROGRAMS:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("POSTGRES IS NOT INSTALLED, so it is not tested")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("POSTGRES IS NOT INSTALLED, so it is not tested")
     with postgres.Cluster() as started:
         yield started
 

@@ -25,13 +25,18 @@ def test_a_turn_parks_and_goes_on_in_another_process(project, model):
     model.replies([call("send", to="ann"), call("slow")], "Sent.")
     done = project.axon("run", "-p", "Go", "--thread", "t", code=5)
     (approval,) = project.json("approvals")
-    assert f"axon approve {approval['id']}" in done.stderr and 'kit.send {"to":"ann"}' in done.stderr
+    assert f"axon approve {approval['id']}" in done.stderr
+    assert 'kit.send {"to":"ann"}' in done.stderr
     assert effects(project) == ["slow"]
     assert approval["id"] in project.axon("run", "-p", "More", "--thread", "t", code=1).stderr
     assert project.axon("approve", approval["id"], "--reason", "fine").stdout == "Sent.\n"
-    assert (effects(project), model.said("tool"), model.said("user")) == (["slow", "ann"], ["ann", "slow"], ["Go"])
+    assert effects(project) == ["slow", "ann"]
+    assert model.said("tool") == ["ann", "slow"]
+    assert model.said("user") == ["Go"]
     (decided,) = project.json("approvals", "--all")
-    assert (decided["status"], decided["decided_by"], decided["reason"]) == ("approved", getpass.getuser(), "fine")
+    assert decided["status"] == "approved"
+    assert decided["decided_by"] == getpass.getuser()
+    assert decided["reason"] == "fine"
     assert "already approved" in project.axon("reject", approval["id"], code=1).stderr
     assert "no approval 'ap_1'" in project.axon("approve", "ap_1", code=2).stderr
 
@@ -42,15 +47,19 @@ def test_a_rejection_is_a_denial(project, model):
     assert project.axon("reject", id, "--reason", "too rude", "--by", "kim").stdout == "I may not.\n"
     assert model.said("tool") == ["Error: kit.send is denied by a rejection from kim: too rude"]
     (id,) = park(project)
-    assert project.json("reject", id)["status"] == "rejected" and effects(project) == []
+    assert project.json("reject", id)["status"] == "rejected"
+    assert effects(project) == []
 
 
 def test_two_gated_calls_and_only_the_second_is_answered(project, model):
     model.replies([call("send", to="ann"), call("slow"), call("send", to="bob")], "Done.")
     first, second = park(project, "run")
-    assert park(project, "approve", second) == [first] and effects(project) == ["slow", "bob"]
+    assert park(project, "approve", second) == [first]
+    assert effects(project) == ["slow", "bob"]
     report = project.json("approve", first)
-    assert (report["output"], report["tool_calls"], effects(project)) == ("Done.", 3, ["slow", "bob", "ann"])
+    assert report["output"] == "Done."
+    assert report["tool_calls"] == 3
+    assert effects(project) == ["slow", "bob", "ann"]
 
 
 def test_consent_covers_one_call_with_those_arguments(project, model):
@@ -68,13 +77,15 @@ def test_twenty_approvers_at_once_run_the_call_once(project):
     outcomes = sorted(
         (process.wait(), process.stdout.read(), "already approved" in process.stderr.read()) for process in approvers
     )
-    assert outcomes == [(0, "ann\n", False)] + [(1, "", True)] * 19 and effects(project) == ["ann"]
+    assert outcomes == [(0, "ann\n", False)] + [(1, "", True)] * 19
+    assert effects(project) == ["ann"]
 
 
 def test_policy_is_checked_again(project):
     (id,) = park(project)
     project.settings('policy.deny = ["send"]')
-    assert "deny 'send'" in project.axon("approve", id, code=1).stderr and effects(project) == []
+    assert "deny 'send'" in project.axon("approve", id, code=1).stderr
+    assert effects(project) == []
 
 
 async def test_an_embedding_program_approves_and_the_requests_options_still_hold(project, model):
@@ -83,18 +94,25 @@ async def test_an_embedding_program_approves_and_the_requests_options_still_hold
         await project.request(policy={"deny": ["slow"]}, model="claude/m")
     async with project.open() as opened:
         assert (await opened.approve(*parked.value.approvals)).text == "Done."
-    assert effects(project) == ["ann"] and model.paths == ["/v1/messages"] * 3
+    assert effects(project) == ["ann"]
+    assert model.paths == ["/v1/messages"] * 3
 
 
 def test_a_decision_reaches_a_run_that_is_still_going(project):
-    project.script("import asyncio\nDURABLE = True\nasync def main(): return await asyncio.gather(send('ann'), hold())")
+    project.script("""
+        import asyncio
+        DURABLE = True
+        async def main(): return await asyncio.gather(send('ann'), hold())
+    """)
     owner = project.spawn("run", "-s", "main")
     (approval,) = wait_until(lambda: project.json("approvals"))
     approver = project.spawn("approve", approval["id"])
     wait_until(lambda: effects(project))
     project.write("go", "")
     assert owner.communicate()[0] == approver.communicate()[0] == '["ann",null]\n'
-    assert (owner.returncode, approver.returncode, effects(project)) == (0, 0, ["ann"])
+    assert owner.returncode == 0
+    assert approver.returncode == 0
+    assert effects(project) == ["ann"]
 
 
 def test_a_durable_script_cannot_catch_the_pause(project):
@@ -111,7 +129,8 @@ def test_a_durable_script_cannot_catch_the_pause(project):
     """)
     (id,) = park(project, "run", "-s", "main")
     assert effects(project) == []
-    assert project.axon("approve", id).stdout == "leaving\n" and effects(project) == ["ann", "slow"]
+    assert project.axon("approve", id).stdout == "leaving\n"
+    assert effects(project) == ["ann", "slow"]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +145,8 @@ def test_nothing_is_stored_where_no_resume_could_find_its_way(project, script, r
     project.script(script)
     project.script("await send('ann')", "plain")
     assert remedy in project.axon("run", "-s", "main", code=5).stderr
-    assert project.json("approvals") == [] and effects(project) == []
+    assert project.json("approvals") == []
+    assert effects(project) == []
 
 
 def test_cancel_voids_the_approval_and_frees_the_thread(project, model):
@@ -160,23 +180,42 @@ def test_notify_runs_once_the_approval_is_stored(project):
 
 def test_a_slow_notify_script_is_stopped_and_the_approval_stands(project):
     project.settings('approvals.notify = "tell"')
-    project.script("import asyncio\nawait asyncio.sleep(600)", "tell")
     project.script(
-        "DURABLE = True\nfrom axon.runtime import approvals\napprovals.NOTIFY_SECONDS = 0.2\nawait send('ann')"
+        """
+        import asyncio
+        await asyncio.sleep(600)
+        """,
+        "tell",
+    )
+    project.script(
+        """
+        DURABLE = True
+        from axon.runtime import approvals
+        approvals.NOTIFY_SECONDS = 0.2
+        await send('ann')
+    """
     )
     said = project.axon("run", "-s", "main", code=5).stderr
-    assert "stopped after 0.2 s" in said and "--timeout" not in said
+    assert "stopped after 0.2 s" in said
+    assert "--timeout" not in said
     assert len(project.json("approvals")) == 1
 
 
 def test_an_approval_expires(project):
     project.settings('approvals.expires = "0.1s"')
-    project.script("DURABLE = True\ntry:\n    await send('ann')\nexcept axon.Rejected as error:\n    print(error.rule)")
+    project.script("""
+        DURABLE = True
+        try:
+            await send('ann')
+        except axon.Rejected as error:
+            print(error.rule)
+    """)
     (id,) = park(project, "run", "-s", "main")
     time.sleep(0.1)
     assert "already rejected by expiry" in project.axon("approve", id, code=1).stderr
     assert project.axon("resume", "--due").stdout == "Nobody decided in time.\n"
-    assert project.axon("resume", "--due").stdout == "" and effects(project) == []
+    assert project.axon("resume", "--due").stdout == ""
+    assert effects(project) == []
     park(project, "run", "-s", "main")
     server = project.serve()
     wait_until(lambda: len(server.get("/_axon/runs?status=succeeded").json()["items"]) == 2)
@@ -186,14 +225,17 @@ def test_approvals_over_http_outlive_a_restart_and_keep_the_principal(project, m
     project.write("server/auth.py", AUTH)
     project.tool("def whose(): return axon.principal", "who")
     model.replies(call("send", to="ann"), call("whose"), "Done.")
-    ann, server = bearer("user-ann"), project.serve()
+    ann = bearer("user-ann")
+    server = project.serve()
     paused = server.entries("/api/chat", {"message": "Go", "thread": "t"}, headers=ann)[-1]
     (id,) = paused["payload"]["approvals"]
-    assert paused["type"] == "pathway:paused" and "kit.send" not in str(paused)
+    assert paused["type"] == "pathway:paused"
+    assert "kit.send" not in str(paused)
     server.close()
     server = project.serve()
     conflict = server.post("/api/chat", json={"message": "More", "thread": "t"}, headers=ann)
-    assert conflict.status_code == 409 and id in conflict.json()["error"]
+    assert conflict.status_code == 409
+    assert id in conflict.json()["error"]
     assert [item["args"] for item in server.get("/_axon/approvals").json()["items"]] == [{"to": "ann"}]
     assert server.post(f"/_axon/approvals/{id}/approve", headers=ann).status_code == 403
     assert server.post("/_axon/approvals/ap_1/approve").status_code == 404

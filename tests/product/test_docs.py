@@ -55,4 +55,5 @@ def test_the_serving_examples(project):
     write_files(project, "server.md")
     project.model.replies("bd-42")
     response = project.serve().post("/api/close", json={"issue_id": "bd-42"})
-    assert response.headers["x-principal"] == "operator" and '"output":"bd-42"' in response.text
+    assert response.headers["x-principal"] == "operator"
+    assert '"output":"bd-42"' in response.text

@@ -58,10 +58,16 @@ def test_a_shell_line_that_is_too_long_to_judge_asks(project, line):
 
 def test_a_secret_is_hidden_at_any_depth(project):
     project.write(".env", "A_KEY=abcdefghi")
-    project.tool("def deep():\n  value = 'abcdefghi'\n  for _ in range(600): value = [value]\n  return value")
+    project.tool("""
+        def deep():
+          value = 'abcdefghi'
+          for _ in range(600): value = [value]
+          return value
+    """)
     project.script("await deep()")
     project.axon("run", "-s", "main")
-    assert "[secret:A_KEY]" in (stored := str(project.sql("SELECT payload FROM entries"))) and "abcdefghi" not in stored
+    assert "[secret:A_KEY]" in (stored := str(project.sql("SELECT payload FROM entries")))
+    assert "abcdefghi" not in stored
 
 
 def test_counts_side_by_side_are_not_multiplied(project):

@@ -55,11 +55,14 @@ def test_the_digest_is_sent_once_it_is_approved(project, model, mail, tmp_path):
     assert [(sent["To"], first["id"] in sent.get_content()) for sent in mail] == [("editor@example.com", True)]
     commit(repository, "Break the import")
     project.axon("approve", first["id"])
-    assert (mail[1]["To"], mail[1].get_content().strip()) == ("team@example.com", "The export is faster.")
+    assert mail[1]["To"] == "team@example.com"
+    assert mail[1].get_content().strip() == "The export is faster."
     (second,) = project.json(*words, code=5)["approvals"]
-    assert "Break the import" in model.said("user")[0] and "Speed up" not in model.said("user")[0]
+    assert "Break the import" in model.said("user")[0]
+    assert "Speed up" not in model.said("user")[0]
     project.axon("reject", second, "--reason", "Too thin.")
-    assert project.axon(*words).stdout == "" and len(mail) == 3
+    assert project.axon(*words).stdout == ""
+    assert len(mail) == 3
     assert project.json("schedule")[0]["script"] == "digest"
 
 
@@ -68,12 +71,15 @@ def test_each_user_of_the_chat_has_their_own_threads_and_orders(project, model):
     ann, bob = (bearer(project.axon("run", "-s", "invite", "--name", name).stdout.strip()) for name in ("ann", "bob"))
     assert sha256(ann["Authorization"][7:].encode()).hexdigest() in (project.root / "data/users.txt").read_text()
     project.write("data/orders.json", json.dumps({"ann": ["a lamp"], "bob": ["a desk"]}))
-    server, asked = project.serve(), {"message": "What did I order?", "thread": "main"}
+    server = project.serve()
+    asked = {"message": "What did I order?", "thread": "main"}
     for user, thing in ((ann, "a lamp"), (bob, "a desk")):
         model.replies(call("my_orders"), f"It was {thing}.")
         entries = server.entries("/api/chat", asked, headers=user)
-        assert texts(entries) == [f"It was {thing}."] and "capsule:result" not in kinds(entries)
-        assert (len(model.said("user")), model.said("tool")) == (1, [f'["{thing}"]'])
+        assert texts(entries) == [f"It was {thing}."]
+        assert "capsule:result" not in kinds(entries)
+        assert len(model.said("user")) == 1
+        assert model.said("tool") == [f'["{thing}"]']
     history = server.get("/_axon/threads/main", headers=ann).json()
     assert texts(history["entries"]) == ["It was a lamp."]
     assert server.get(f"/_axon/threads/{history['thread']['id']}", headers=bob).status_code == 404
@@ -90,7 +96,8 @@ def test_the_reviewer_reads_a_pipe_and_sets_the_exit_code(project, model, tmp_pa
     assert project.axon("run", "-C", project.root, "reviewer", **here).stdout == "Looks risky.\n"
     words = "run", "-C", project.root, "-s", "review"
     assert project.axon(*words, code=1, **here).stdout == "stats.py:1: error: It fails on an empty list.\n"
-    assert "+def mean(v)" in model.said("user")[0] and "sum(v)" in model.said("tool")[0]
+    assert "+def mean(v)" in model.said("user")[0]
+    assert "sum(v)" in model.said("tool")[0]
     assert project.axon(*words, **here).stdout == project.axon(*words, input="").stdout == ""
 
 
@@ -100,7 +107,12 @@ def test_the_recipe_fixes_a_failing_test(project, model, tmp_path):
     repository = tmp_path / "repository"
     code = project.write(repository / "stats.py", "def mean(values):\n    return sum(values) / (len(values) + 1)\n")
     project.write(
-        repository / "test_stats.py", "from stats import mean\ndef test_mean():\n    assert mean([2, 4]) == 3\n"
+        repository / "test_stats.py",
+        """
+        from stats import mean
+        def test_mean():
+            assert mean([2, 4]) == 3
+    """,
     )
     model.replies(
         call("search_files", query="def mean"),
@@ -110,5 +122,7 @@ def test_the_recipe_fixes_a_failing_test(project, model, tmp_path):
         "mean divided by one too many.",
     )
     done = project.axon("run", "-C", project.root, "-s", "fix", "--workdir", ".", cwd=repository)
-    assert done.stdout == "mean divided by one too many.\n" and code.read_text().endswith("/ len(values)\n")
-    assert "assert 2.0 == 3" in model.said("user")[0] and "1 passed" in model.said("tool")[-1]
+    assert done.stdout == "mean divided by one too many.\n"
+    assert code.read_text().endswith("/ len(values)\n")
+    assert "assert 2.0 == 3" in model.said("user")[0]
+    assert "1 passed" in model.said("tool")[-1]

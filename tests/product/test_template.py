@@ -31,7 +31,8 @@ def test_the_digest_waits_for_approval_and_speaks_only_when_there_is_news(projec
     project.axon("init", new, "--model", "mock")
     (approval,) = project.json("run", "-s", "digest", cwd=new, code=5)["approvals"]
     (new / "data/inbox/plan.txt").write_text("Ship it.")
-    assert "backups.md" in project.axon("approvals", cwd=new).stdout and not (new / "data/digest.md").exists()
+    assert "backups.md" in project.axon("approvals", cwd=new).stdout
+    assert not (new / "data/digest.md").exists()
     project.axon("approve", approval, cwd=new)
     (approval,) = project.json("run", "-s", "digest", cwd=new, code=5)["approvals"]
     project.axon("approve", approval, cwd=new)
@@ -49,8 +50,10 @@ def test_hello_on_the_real_embedded_model(project, tmp_path):
     project.axon("init", new)
     process = project.spawn("run", "-C", new, "-s", "hello")
     stdout, stderr = process.communicate()
-    assert (process.returncode, stderr) == (0, "")
-    assert "[called add with {'a': 1234, 'b': 4321}]" in stdout and "5555" in stdout.splitlines()[-1]
+    assert process.returncode == 0
+    assert stderr == ""
+    assert "[called add with {'a': 1234, 'b': 4321}]" in stdout
+    assert "5555" in stdout.splitlines()[-1]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "axon/models"
     by_path = f"local/{cache}/HuggingFaceTB/SmolLM2-360M-Instruct-Q8_0.gguf"
     project.settings("params = { temperature = 0, max_tokens = 60 }", model=by_path)
@@ -86,7 +89,8 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, source):
     assert str(tmp_path) in run(sys.executable, "-c", "import axon; print(axon.__file__)", env=environment)
     run("site/bin/axon", "init", "new", "--model", "mock", env=environment)
     assert "1234 plus 4321" in run("site/bin/axon", "run", "-C", "new", "-s", "hello", env=environment)
-    assert (tmp_path / "new/.gitignore").exists() and (tmp_path / "site/axon/engines/smollm.jinja").exists()
+    assert (tmp_path / "new/.gitignore").exists()
+    assert (tmp_path / "site/axon/engines/local/smollm.jinja").exists()
 
 
 def test_the_templates_chat_route(project):

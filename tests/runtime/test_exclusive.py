@@ -96,7 +96,13 @@ def test_a_running_script_keeps_out_a_nested_start_too(project):
 
 def test_a_script_parked_below_another_counts(project):
     project.script(ANNOUNCE.format(exclusive=True))
-    project.script('DURABLE = True\nawait axon.scripts.request("main")', "outer")
+    project.script(
+        """
+        DURABLE = True
+        await axon.scripts.request("main")
+        """,
+        "outer",
+    )
     parked = project.json("run", "-s", "outer", code=5)
     project.axon("run", "-s", "main", code=6)
     project.axon("approve", *parked["approvals"])

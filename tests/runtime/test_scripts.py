@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+from textwrap import dedent
 
 import pytest
 
@@ -91,7 +92,8 @@ def test_help_never_runs_the_body(typed):
 )
 def test_bad_flags_are_refused_before_the_body_runs(typed, flags, said):
     done = typed.axon("run", "-s", "main", *flags.split(), code=2)
-    assert said in done.stderr and "the body ran" not in done.stdout
+    assert said in done.stderr
+    assert "the body ran" not in done.stdout
 
 
 def test_a_flag_that_the_script_declares_is_the_scripts(project):
@@ -104,19 +106,55 @@ def test_a_flag_that_the_script_declares_is_the_scripts(project):
 @pytest.mark.parametrize(
     "definition",
     [
-        "from dataclasses import dataclass, field\n"
-        "@dataclass\nclass Args:\n n: int\n tags: list[str] = field(default_factory=list)",
-        "import msgspec\nclass Args(msgspec.Struct):\n n: int\n tags: list[str] = []",
-        "from pydantic import BaseModel, Field\nclass Args(BaseModel):\n n: int = Field(gt=0)\n tags: list[str] = []",
-        "from typing import NotRequired, TypedDict\nclass Args(TypedDict):\n n: int\n tags: NotRequired[list[str]]",
+        """
+        from dataclasses import dataclass, field
+
+        @dataclass
+        class Args:
+            n: int
+            tags: list[str] = field(default_factory=list)
+        """,
+        """
+        import msgspec
+
+        class Args(msgspec.Struct):
+            n: int
+            tags: list[str] = []
+        """,
+        """
+        from pydantic import BaseModel, Field
+
+        class Args(BaseModel):
+            n: int = Field(gt=0)
+            tags: list[str] = []
+        """,
+        """
+        from typing import NotRequired, TypedDict
+
+        class Args(TypedDict):
+            n: int
+            tags: NotRequired[list[str]]
+        """,
         "from ._args import Args",
     ],
+    ids=["dataclass", "msgspec", "pydantic", "TypedDict", "imported"],
 )
-def test_define_args(project, definition):
-    project.script("from typing import NamedTuple\nclass Args(NamedTuple):\n n: int\n tags: list[str] = []", "_args")
+def test_define_args_takes_any_kind_of_class(project, definition):
     project.script(
-        f"{definition}\nargs = define_args(Args)\nprint((args['n'] if isinstance(args, dict) else args.n) + 1)"
+        """
+        from typing import NamedTuple
+        class Args(NamedTuple):
+            n: int
+            tags: list[str] = []
+        """,
+        "_args",
     )
+    use = """
+        args = define_args(Args)
+        n = args["n"] if isinstance(args, dict) else args.n
+        print(n + 1)
+    """
+    project.script(dedent(definition) + dedent(use))
     assert project.axon("run", "-s", "main", "--n=1").stdout == "2\n"
     assert "--n INT [--tags TEXT]" in project.axon("run", "-s", "main", "-h").stdout
 
@@ -134,8 +172,21 @@ async def test_a_mapping_is_validated_too(typed):
     "source",
     [
         "def main(): print('once')",
-        "async def main(): print('once')\nawait main()",
-        "import asyncio\nasync def main(): print('once')\nif __name__ == '__main__':\n    asyncio.run(main())",
+        """
+        async def main():
+            print("once")
+
+        await main()
+        """,
+        """
+        import asyncio
+
+        async def main():
+            print("once")
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+        """,
         "\ufeffprint('once')\r\n",
     ],
 )
@@ -147,7 +198,14 @@ async def test_a_script_runs_once(project, source):
 async def test_scripts_in_folders_import_their_neighbours(project):
     project.script("def parse(): return 'near'", "daily jobs/_dates")
     project.write("src/lib.py", "x = 'far'")
-    project.script("from ._dates import parse\nfrom src.lib import x\nprint(parse(), x)", "daily jobs/report")
+    project.script(
+        """
+        from ._dates import parse
+        from src.lib import x
+        print(parse(), x)
+        """,
+        "daily jobs/report",
+    )
     assert (await project.run("daily jobs/report")).stdout == "near far\n"
     for name in ("daily jobs/_dates", "../lib", "daily jobs/reprot", "x" * 5000):
         with pytest.raises(axon.ConfigError, match=r"No script .* in src/scripts\. .*daily jobs/report"):
@@ -170,10 +228,20 @@ async def test_concurrent_runs_share_no_state(project):
 
 
 def test_a_traceback_shows_only_the_authors_code(project):
-    project.script("def inner():\n    return 1 / 0\nasync def main():\n    inner()", "inner")
+    project.script(
+        """
+        def inner():
+            return 1 / 0
+        async def main():
+            inner()
+        """,
+        "inner",
+    )
     project.script("await axon.scripts.request('inner')")
     stderr = project.axon("run", "-s", "main", code=1).stderr
-    assert 'inner.py", line 2' in stderr and 'main.py", line 1' in stderr and "asyncio" not in stderr
+    assert 'inner.py", line 2' in stderr
+    assert 'main.py", line 1' in stderr
+    assert "asyncio" not in stderr
     assert stderr.endswith("ZeroDivisionError: division by zero\n")
 
 
@@ -190,7 +258,8 @@ def test_a_traceback_shows_only_the_authors_code(project):
 def test_an_authors_mistake_is_one_message(project, source, said):
     project.script(source.encode())
     stderr = project.axon("run", "-s", "main", code=2).stderr
-    assert said in stderr and "Traceback" not in stderr
+    assert said in stderr
+    assert "Traceback" not in stderr
 
 
 @pytest.mark.parametrize(
@@ -206,36 +275,64 @@ def test_an_authors_mistake_is_one_message(project, source, said):
 )
 def test_sys_exit_passes_through(project, line, code, stderr):
     project.script("raise SystemExit(7)", "inner")
-    project.script(f"import asyncio, sys\nasync def leave(): sys.exit(7)\n{line}\nprint('too far')")
+    project.script(f"""
+        import asyncio, sys
+
+        async def leave():
+            sys.exit(7)
+
+        {line}
+        print("too far")
+    """)
     done = project.axon("run", "-s", "main", code=code)
-    assert (done.stdout, done.stderr) == ("", stderr)
+    assert done.stdout == ""
+    assert done.stderr == stderr
     assert project.types()[-1] == ("pathway:error" if code else "pathway:complete")
 
 
 async def test_unfinished_children_are_cancelled(project, model):
     model.always = sse(STALL)
-    project.tool("import asyncio\nasync def forever(): await asyncio.sleep(99)")
+    project.tool("""
+        import asyncio
+        async def forever(): await asyncio.sleep(99)
+    """)
     project.script("""
         import asyncio
         axon.stream("Go")
         task = asyncio.create_task(forever())
         await asyncio.sleep(0.05)
     """)
-    kinds = [entry.type for entry in (await project.run()).entries]
-    assert sorted(kinds[-3:-1]) == ["capsule:result", "pathway:abort"] and kinds[-1] == "pathway:complete"
+    result = await project.run()
+    # The request's usage is recorded as lost only if it was sent before the script ended.
+    kinds = [entry.type for entry in result.entries if entry.type != "engine:lost"]
+    assert sorted(kinds[-3:-1]) == ["capsule:result", "pathway:abort"]
+    assert kinds[-1] == "pathway:complete"
 
 
 async def test_runs_nest_eight_deep(project):
-    project.script("print(end='.')\nawait axon.scripts.request('main')")
+    project.script("""
+        print(end='.')
+        await axon.scripts.request('main')
+    """)
     with pytest.raises(axon.AxonError, match="nest 8 deep"):
         await project.run()
     assert project.types().count("pathway:start") == project.types().count("pathway:error") == 8
 
 
 def test_files_left_open_keep_what_was_written(project):
-    project.tool("import gzip\nlog = gzip.open('tool.gz', 'wt')\ndef note(): log.write('noted')")
+    project.tool("""
+        import gzip
+        log = gzip.open('tool.gz', 'wt')
+        def note(): log.write('noted')
+    """)
     project.script(
-        "import csv\nrows = csv.writer(open('rows.txt', 'w'))\ndef add(): rows.writerow([1])\nadd()\nawait note()"
+        """
+        import csv
+        rows = csv.writer(open('rows.txt', 'w'))
+        def add(): rows.writerow([1])
+        add()
+        await note()
+    """
     )
     project.axon("run", "-s", "main")
     assert (project.root / "rows.txt").read_text() == "1\n"

@@ -50,7 +50,12 @@ def test_verify_finds_tampering(project, statements, said):
 def test_runs_and_trace(project, model):
     project.settings('prices."chat/m" = { input = 100, output = 200 }')
     project.tool("async def consult(): return (await axon.request('Inner')).text", "ask")
-    project.script("DURABLE = True\nawait axon.step('luck', int)\nawait axon.request('Go')\nawait send('ann')")
+    project.script("""
+        DURABLE = True
+        await axon.step('luck', int)
+        await axon.request('Go')
+        await send('ann')
+    """)
     model.replies(call("consult"), "in", "out")
     project.axon("approve", *park(project, "run", "-s", "main"), "--by", "kim")
     project.write("src/tools/broken.py", "(")
@@ -75,7 +80,11 @@ def test_runs_and_trace(project, model):
 
 def test_prune_removes_only_whole_finished_threads(project):
     project.settings(model="mock")
-    project.script("DURABLE = True\nawait axon.request('a', fresh=True)\nawait send('ann')")
+    project.script("""
+        DURABLE = True
+        await axon.request('a', fresh=True)
+        await send('ann')
+    """)
     project.axon("run", "-p", "Hi", "--thread", "old")
     (id,) = park(project, "run", "-s", "main")
     assert project.json("prune", "--older-than", "1h")["threads"] == []
@@ -100,14 +109,22 @@ async def test_a_process_forgets_a_thread_that_was_pruned_under_it(project, mode
 @pytest.mark.sqlite
 def test_a_full_disk_is_a_clear_error_and_no_effect_runs_unrecorded(project):
     project.settings('policy.allow = ["send"]')
-    project.script("DURABLE = True\nfor n in range(300):\n try: await send(str(n))\n except Exception: pass")
+    project.script("""
+        DURABLE = True
+        for n in range(300):
+            try:
+                await send(str(n))
+            except Exception:
+                pass
+    """)
 
     def fill_up():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
     assert "Check that the disk has room" in project.axon("run", "-s", "main", code=1, preexec_fn=fill_up).stderr
     recorded = [to for (to,) in project.sql("SELECT payload ->> '$.args.to' FROM entries WHERE type = 'capsule:call'")]
-    assert 0 < len(effects(project)) < 300 and effects(project) == recorded
+    assert 0 < len(effects(project)) < 300
+    assert effects(project) == recorded
     project.axon("verify")
     project.spawn("resume", project.json("runs")[0]["id"]).communicate()
     for doubtful in project.json("approvals"):  # If it was a result that found no room.
@@ -127,7 +144,8 @@ def test_an_edited_index_gives_no_consent_and_is_found(project, statement):
     park(project)
     project.sql(statement)
     project.spawn("resume", "--due").wait()
-    assert "FAULT" in project.axon("verify", code=1).stdout and effects(project) == []
+    assert "FAULT" in project.axon("verify", code=1).stdout
+    assert effects(project) == []
 
 
 def test_threads_that_share_a_run_are_pruned_together(project):

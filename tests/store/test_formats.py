@@ -1,16 +1,20 @@
 """Every log format that has been released still opens, whole, and its stopped runs go on."""
 
+import json
 import os
 import re
 import shutil
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from axon.store.schema import FORMAT
+from axon.store.backends.connect import connect
+from axon.store.formats.schema import FORMAT
+from axon.store.migration import migrate
 from tests.support.server import bearer
 
 pytestmark = pytest.mark.stores
@@ -138,19 +142,74 @@ def test_the_export_of_stopped_runs_imports_and_asks_too(project, store):
 
 
 def test_reading_leaves_an_old_log_as_it_is_and_a_write_migrates_it(project, store, stopped):
-    before, count = heads(project), len(project.types())
+    before = heads(project)
+    count = len(project.types())
     for command in (["runs"], ["approvals"], ["trace", stopped.id("killed")], ["export"], ["doctor"], ["list"]):
         project.spawn(*command).communicate()
     project.axon("prune", "--older-than", "1s", "--dry-run")
-    assert (stored_format(project, store), len(project.types())) == (1, count)
+    assert stored_format(project, store) == 1
+    assert len(project.types()) == count
     project.axon("call", "note", "--text", "new")
     assert stored_format(project, store) == FORMAT
     assert before.items() < heads(project).items()
 
 
+def approve_as_format_1_did(project, approval):
+    """Stores a decision and goes no further, like an older process that died before it could resume the run."""
+    run_id = approval["run_id"]
+    ((thread_id, last_seq, last_hash),) = project.sql(
+        "SELECT thread_id, seq, hash FROM entries WHERE run_id = ? ORDER BY seq DESC LIMIT 1", run_id
+    )
+    ((position, ms),) = project.sql("SELECT max(position) + 1, max(ms) FROM entries")
+    id = f"{run_id}.0a0a0a0a-1"
+    seq = last_seq + 1
+    decision = {"approval_id": approval["id"], "call_id": approval["call_id"], "approved": True, "by": "ann"}
+    payload = json.dumps(decision | {"reason": None})
+    header = f"{id}\ncapsule:decision\n{thread_id}\n{run_id}\n{ms}\n{seq}\n\n"
+    hash = sha256(last_hash + header.encode() + payload.encode()).digest()
+    row = (position, id, thread_id, run_id, run_id, ms, seq, payload, hash)
+    project.sql("INSERT INTO entries VALUES (?, ?, 'capsule:decision', ?, ?, ?, ?, ?, ?, '', ?)", *row)
+    project.sql("UPDATE threads SET seq = ?, hash = ? WHERE id = ?", seq, hash, thread_id)
+    decide = "UPDATE approvals SET status = 'approved', decided_by = 'ann', decision = ? WHERE id = ?"
+    project.sql(decide, position, approval["id"])
+    if "AXON_DATABASE_URL" in os.environ:
+        project.sql("SELECT setval(pg_get_serial_sequence('entries', 'position'), ?)", position)
+
+
+def inbox(project):
+    return project.sql("SELECT id, run_id, root_id, kind, value FROM inbox")
+
+
+def test_a_pending_cancel_migrates_into_the_inbox(project, stopped):
+    run_id = stopped.id("killed")
+    project.sql("INSERT INTO cancels VALUES (?, ?)", run_id, "Cancelled by Dr. Zoë.")
+
+    with closing(connect(os.environ.get("AXON_DATABASE_URL", ""), project.root / ".agent")) as database:
+        migrate(database)  # A command would go on to close the dead run, which spends the cancel.
+
+    assert inbox(project) == [(run_id, run_id, run_id, "cancel", "Dr. Zoë")]
+    project.axon("verify")
+
+
+def test_a_decision_that_was_not_acted_on_migrates_into_the_inbox(project, stopped):
+    approval = stopped.approval("asked-again")
+    run_id = approval["run_id"]
+    approve_as_format_1_did(project, approval)
+    project.axon("verify")
+
+    project.axon("call", "note", "--text", "migrated")
+    assert inbox(project) == [(approval["id"], run_id, run_id, "decision", "")]
+
+    assert project.axon("resume", run_id).stdout == "charged asked\n"
+    assert stopped.ledger.count("charged asked") == 1
+    assert inbox(project) == []
+    project.axon("verify")
+
+
 def test_a_thread_of_both_formats_exports_and_imports(project, stopped, tmp_path, monkeypatch):
     stopped.approve("rejection")
-    before, exported = heads(project), project.axon("export").stdout
+    before = heads(project)
+    exported = project.axon("export").stdout
     monkeypatch.delenv("AXON_DATABASE_URL", raising=False)
     shutil.rmtree(project.root / ".agent", ignore_errors=True)
     project.axon("import", input=exported)
@@ -166,7 +225,8 @@ def test_no_migration_while_an_older_process_has_the_log_open(project, store, st
         older.execute(f"SELECT 1 FROM {'main' if store == 'sqlite' else 'axon'}.runs").fetchall()
         assert "Stop every older Axon" in project.axon("call", "note", "--text", "new", code=1).stderr
         assert len(project.json("runs")) == 9
-    assert (stored_format(project, store), stopped.ledger) == (1, [])
+    assert stored_format(project, store) == 1
+    assert stopped.ledger == []
     project.axon("call", "note", "--text", "new")
 
 

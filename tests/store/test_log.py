@@ -28,7 +28,8 @@ def test_a_named_thread_goes_on_in_a_later_process(project, model):
     model.replies("Noted.", "Ada.", "Who?", "Still Ada.")
     first = project.json("run", "-p", "I am Ada.", "--thread", "chat")
     project.axon("run", "-p", "Who am I?", "--thread", "chat")
-    assert (model.said("user"), model.said("assistant")) == (["I am Ada.", "Who am I?"], ["Noted."])
+    assert model.said("user") == ["I am Ada.", "Who am I?"]
+    assert model.said("assistant") == ["Noted."]
     project.axon("run", "-p", "Who am I?")
     assert model.said("user") == ["Who am I?"]
     project.axon("run", "-p", "By id?", "--thread", first["thread_id"])
@@ -65,7 +66,11 @@ async def test_requests_from_outside_any_run_share_nothing(project, model):
 
 def test_processes_create_the_log_and_share_a_thread_at_once(project, model):
     project.tool()
-    project.script("for n in range(5):\n    await add(n, n)\n    await axon.request('Go')")
+    project.script("""
+        for n in range(5):
+            await add(n, n)
+            await axon.request('Go')
+    """)
     model.always = lambda body: call("add", a=1, b=1) if body["messages"][-1]["role"] == "user" else "ok"
     processes = [project.spawn("run", "-s", "main", "--thread", "shared") for _ in range(6)]
     assert [(process.communicate(), process.returncode) for process in processes] == [(("", ""), 0)] * 6
@@ -90,7 +95,11 @@ def test_a_thread_goes_on_after_a_signal_in_a_tool_call(project, model, number, 
 
 @pytest.mark.parametrize("line", ["time.sleep(60)", "while True: pass", "def main(): time.sleep(60)"])
 def test_ctrl_c_stops_a_script_that_blocks_the_loop(project, line):
-    project.script(f"import time\nprint('ready', flush=True)\n{line}")
+    project.script(f"""
+        import time
+        print("ready", flush=True)
+        {line}
+    """)
     process = project.spawn("run", "-s", "main")
     assert process.stdout.readline() == "ready\n"
     process.send_signal(signal.SIGINT)
@@ -102,7 +111,8 @@ def test_ctrl_c_stops_a_script_that_blocks_the_loop(project, line):
 def test_the_log_is_private_and_has_a_format_version(project):
     project.axon("run", "-p", "Hi", "--model", "mock")
     state = project.root / ".agent"
-    assert (stat.S_IMODE(state.stat().st_mode), (state / ".gitignore").read_text()) == (0o700, "*\n")
+    assert stat.S_IMODE(state.stat().st_mode) == 0o700
+    assert (state / ".gitignore").read_text() == "*\n"
     assert project.sql("PRAGMA user_version") == [(2,)]
     project.sql("PRAGMA user_version = 99")
     assert "Upgrade Axon" in project.axon("run", "-p", "Hi", "--model", "mock", code=1).stderr
@@ -124,7 +134,10 @@ async def test_text_that_is_not_unicode_does_not_break_the_log(project):
 
 async def test_provider_keys_reach_neither_the_log_nor_the_model(project, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-very-secret")
-    project.tool("import os\ndef leak(): return {'key': os.environ['OPENAI_API_KEY']}")
+    project.tool("""
+        import os
+        def leak(): return {'key': os.environ['OPENAI_API_KEY']}
+    """)
     model.replies(call("leak"), "ok")
     await project.request()
     assert model.said("tool") == ['{"key":"[secret:OPENAI_API_KEY]"}']
@@ -136,7 +149,10 @@ async def test_provider_keys_reach_neither_the_log_nor_the_model(project, model,
 def test_a_tool_that_reads_the_state_folder_loses_nothing(project):
     project.settings(model="mock")
     project.tool(
-        "from pathlib import Path\ndef search(): return sum(len(p.read_bytes()) for p in Path('.agent').iterdir())"
+        """
+        from pathlib import Path
+        def search(): return sum(len(p.read_bytes()) for p in Path('.agent').iterdir())
+    """
     )
     server = project.serve()
     for _ in range(3):

@@ -155,9 +155,11 @@ def test_a_command_a_server_and_a_worker_work_through_pgbouncer(project, pooler)
     with pooler("session") as url:
         env = os.environ | {"AXON_DATABASE_URL": url, "AXON_TOKEN": "t" * 32}
         assert project.axon("run", "-p", "Direct", env=env).stdout == "Direct\n"
-        worker, server = project.worker(env=env), project.serve(env=env)
+        worker = project.worker(env=env)
+        server = project.serve(env=env)
         answer = server.post("/_axon/runs", json={"prompt": "Queued", "queue": True, "wait": True}).json()
-        assert (answer["status"], answer["output"]) == ("succeeded", "Queued")
+        assert answer["status"] == "succeeded"
+        assert answer["output"] == "Queued"
         worker.terminate()
         assert worker.wait(30) == 0
         project.axon("verify", env=env)

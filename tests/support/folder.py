@@ -24,8 +24,10 @@ class Folder:
     """A project on disk, with the scripted provider as its model."""
 
     def __init__(self, root, model):
-        self.root, self.model = root, model
-        self.processes, self.servers = [], []
+        self.root = root
+        self.model = model
+        self.processes = []
+        self.servers = []
         self.settings()
 
     def write(self, name, text):
@@ -64,7 +66,10 @@ class Folder:
             return await axon.scripts.request(name, args)
 
     def axon(self, *words, code=0, **options):
-        options = {"cwd": self.root} | ({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options
+        """Runs a command to its end, and checks its exit code and that it showed no traceback of ours."""
+        options.setdefault("cwd", self.root)
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
         done = subprocess.run([AXON, *map(str, words)], capture_output=True, encoding="utf-8", timeout=100, **options)
         assert done.returncode == code, done.stdout + done.stderr
         assert not re.search(r'File ".*[/]axon/\w+/\w+\.py', done.stderr), done.stderr
@@ -74,6 +79,7 @@ class Folder:
         return json.loads(self.axon(*words, "--json", **options).stdout)
 
     def spawn(self, *words, **options):
+        """Starts a command, which is killed at the end of the test if it is still there."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen([AXON, *map(str, words)], cwd=self.root, text=True, **pipes | options)
         self.processes.append(process)
@@ -90,10 +96,12 @@ class Folder:
         return process
 
     def sql(self, query, *values):
+        """Runs a statement on the log, in whichever store it is."""
         if url := os.environ.get("AXON_DATABASE_URL"):
             return postgres.sql(url, query, values)
         with closing(sqlite3.connect(self.root / ".agent/axon.db", isolation_level=None)) as db:
             return db.execute(query, values).fetchall()
 
     def types(self):
+        """The type of each entry in the log, in order."""
         return [kind for (kind,) in self.sql("SELECT type FROM entries ORDER BY position")]

@@ -22,8 +22,11 @@ USER = "nobody" if os.geteuid() == 0 else None  # Postgres will not run as root.
 
 
 class Cluster:
+    """A Postgres server in a temporary folder. Only a `durable` one syncs to disk."""
+
     def __init__(self, *, durable=False):
-        self._durable, self._names = durable, count()
+        self._durable = durable
+        self._names = count()
 
     def __enter__(self):
         self._folder = tempfile.mkdtemp(prefix="axon-postgres-")
@@ -47,12 +50,13 @@ class Cluster:
         self._run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
 
     def stop(self):
-        """As in a crash."""
+        """Stops the server at once, as in a crash."""
         self._run("pg_ctl", "stop", "--mode=immediate")
 
     @contextmanager
     def database(self):
-        home, name = f"postgresql://axon@127.0.0.1:{self._port}", f"test_{next(self._names)}"
+        home = f"postgresql://axon@127.0.0.1:{self._port}"
+        name = f"test_{next(self._names)}"
         sql(f"{home}/postgres", f"CREATE DATABASE {name}")
         yield f"{home}/{name}"
         sql(f"{home}/postgres", f"DROP DATABASE {name} WITH (FORCE)")
@@ -79,7 +83,7 @@ def pooled(url, mode):
 
 
 def sql(url, query, values=()):
-    """It takes the SQL that the tests write for SQLite."""
+    """Runs a statement that a test wrote for SQLite, and returns its rows."""
     query = re.sub(
         r"payload ->> '(?:\$\.)?([\w.]+)'", lambda m: f"payload::json #>> '{{{m[1].replace('.', ',')}}}'", query
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def wait_until(condition, seconds=30):
+    """Polls until `condition()` is true, and returns what it gave."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -14,8 +15,10 @@ def wait_until(condition, seconds=30):
 
 
 def running(marker):
+    """The `cmdline` file of each process that has `marker` in its command line."""
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
-            found += [file] * (marker.encode() in file.read_bytes())
+            if marker.encode() in file.read_bytes():
+                found.append(file)
     return found

@@ -17,7 +17,7 @@ DROP = object()  # In a response's parts: cut the connection.
 
 @dataclass
 class Response:
-    """A part is bytes, seconds or an event to wait for, STALL or DROP."""
+    """A raw HTTP response, sent part by part. A part is bytes, seconds or an event to wait for, STALL or DROP."""
 
     parts: list
     status: int = 200
@@ -29,6 +29,7 @@ def frame(event):
 
 
 def sse(*events):
+    """A response that streams those events. Anything but a dict or text is a part as it is."""
     return Response([frame(event) if isinstance(event, dict | str) else event for event in events])
 
 
@@ -37,14 +38,17 @@ def error(status, message="no", headers=None, **more):
 
 
 def delta(finish=None, **fields):
+    """A chunk of a Chat Completions stream."""
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
 def piece(name=None, arguments="", **fields):
+    """A chunk of a Chat Completions stream with a part of a tool call."""
     return delta(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
 
 
 def block(index, opening, *deltas):
+    """The events of one content block in a Messages stream."""
     return [
         {"type": "content_block_start", "index": index, "content_block": opening},
         *({"type": "content_block_delta", "index": index, "delta": change} for change in deltas),
@@ -53,6 +57,7 @@ def block(index, opening, *deltas):
 
 
 def message(*blocks, stop="end_turn", **usage):
+    """A whole Messages stream with those blocks."""
     return sse(
         {"type": "message_start", "message": {"id": "m", "usage": {"input_tokens": 10, "output_tokens": 1} | usage}},
         *(event for events in blocks for event in events),
@@ -89,17 +94,21 @@ def messages_response(items, serial):
 
 
 def check_chat(body):
-    waiting, used = [], set()
+    """Fails for a Chat Completions request that a real provider would refuse."""
+    waiting = []
+    used = set()
     for tool in body.get("tools", []):
         assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["function"]["name"])
     for sent in body["messages"]:
         if sent["role"] == "tool":
-            assert waiting and sent["tool_call_id"] == waiting.pop(0), "a result is out of order"
+            assert waiting, "a result has no call"
+            assert sent["tool_call_id"] == waiting.pop(0), "a result is out of order"
             continue
         assert not waiting, "a call has no result"
         assert sent.get("content") or (sent.get("tool_calls") and "content" not in sent), "empty content"
         for made in sent.get("tool_calls", []):
-            assert made["id"] and made["id"] not in used, "an id is empty or reused"
+            assert made["id"], "an id is empty"
+            assert made["id"] not in used, "an id is reused"
             assert isinstance(json.loads(made["function"]["arguments"]), dict)
             used.add(made["id"])
             waiting.append(made["id"])
@@ -107,7 +116,9 @@ def check_chat(body):
 
 
 def check_messages(body):
-    waiting, used = [], set()
+    """Fails for a Messages request that a real provider would refuse."""
+    waiting = []
+    used = set()
     assert body["max_tokens"] > 0
     assert json.dumps(body).count('"cache_control"') <= 4
     for sent in body["messages"]:
@@ -132,7 +143,10 @@ class Provider(ThreadingHTTPServer, ScriptedModel):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         ScriptedModel.__init__(self)
-        self.always, self.headers, self.paths, self.peers = None, [], [], set()
+        self.always = None
+        self.headers = []
+        self.paths = []
+        self.peers = set()
         self.strict = True
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -171,7 +185,8 @@ class Handler(BaseHTTPRequestHandler):
         anthropic = self.path.endswith("/messages")
         try:
             if server.strict:
-                (check_messages if anthropic else check_chat)(body)
+                check = check_messages if anthropic else check_chat
+                check(body)
             reply = server.next("a request") if server.queue or not server.always else server.always
         except (AssertionError, Unscripted) as fault:
             server.faults.append(f"{fault}: {body}")
@@ -199,6 +214,8 @@ class Handler(BaseHTTPRequestHandler):
                 return
             if isinstance(part, bytes):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(part), part))
+            elif isinstance(part, float):
+                self.server.closing.wait(part)
             else:
-                self.server.closing.wait(part) if isinstance(part, float) else part.wait(30)
+                part.wait(30)
         self.wfile.write(b"0\r\n\r\n")

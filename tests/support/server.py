@@ -63,5 +63,6 @@ AUTH = """
 
 
 def route(project, name, body, decorator="@define_event_handler", head=""):
+    """Writes a route of the project, with `body` as the body of its handler."""
     lines = "".join(f"    {line}\n" for line in body.splitlines())
     project.write(f"server/api/{name}.py", f"{head}\n{decorator}\nasync def handler(event):\n{lines}")

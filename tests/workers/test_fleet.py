@@ -13,7 +13,8 @@ import pytest
 from tests.support import postgres
 from tests.support.ledger import TOOLS
 
-RUNS, SEED = int(os.environ.get("AXON_FLEET_RUNS", 60)), int(os.environ.get("AXON_FAULT_SEED", 1))
+RUNS = int(os.environ.get("AXON_FLEET_RUNS", 60))
+SEED = int(os.environ.get("AXON_FAULT_SEED", 1))
 SCRIPT = """
     import asyncio
     DURABLE = True
@@ -35,10 +36,15 @@ SCRIPT = """
 @pytest.mark.sqlite  # It starts a server of its own, which it may crash.
 @pytest.mark.timeout(120 + RUNS)
 def test_no_run_is_lost_and_no_effect_happens_twice(project, cluster, monkeypatch):
-    project.settings('policy.allow = ["pay"]\nserver.rate = "100000/minute"\nworker.concurrency = 10')
+    project.settings("""
+        policy.allow = ["pay"]
+        server.rate = "100000/minute"
+        worker.concurrency = 10
+    """)
     project.tool(TOOLS)
     project.script(SCRIPT)
-    ledger, chance = project.write("ledger", ""), random.Random(SEED)
+    ledger = project.write("ledger", "")
+    chance = random.Random(SEED)
 
     def insist(method, path, **options):
         """As a client would, with either server."""
@@ -53,11 +59,13 @@ def test_no_run_is_lost_and_no_effect_happens_twice(project, cluster, monkeypatc
 
     with postgres.Cluster(durable=True) as own, own.database() as url:
         monkeypatch.setenv("AXON_DATABASE_URL", url)
-        servers, workers = [project.serve(), project.serve()], [start_worker() for _ in range(3)]
+        servers = [project.serve(), project.serve()]
+        workers = [start_worker() for _ in range(3)]
         for number in range(RUNS):
             body = {"script": "main", "args": {"job": f"{number}-"}, "queue": True}
             insist("POST", "/_axon/runs", json=body, headers={"Idempotency-Key": str(number)})
-        kills, has_crashed = 0, False
+        kills = 0
+        has_crashed = False
         while left := project.sql("SELECT count(*) FROM runs WHERE parent_id IS NULL AND status != 'succeeded'")[0][0]:
             time.sleep(chance.uniform(0.2, 1.5))
             if left > RUNS // 10:
@@ -72,7 +80,8 @@ def test_no_run_is_lost_and_no_effect_happens_twice(project, cluster, monkeypatc
                 verb = "reject" if approval["args"]["job"] in ledger.read_text().split() else "approve"
                 insist("POST", f"/_axon/approvals/{approval['id']}/{verb}", json={"wait": False})
         assert Counter(ledger.read_text().split()) == Counter(f"{n}-{part}" for n in range(RUNS) for part in "ab")
-        assert project.sql("SELECT count(*) FROM runs WHERE parent_id IS NULL") == [(RUNS,)] and has_crashed
+        assert project.sql("SELECT count(*) FROM runs WHERE parent_id IS NULL") == [(RUNS,)]
+        assert has_crashed
         project.axon("verify")
         counts = Counter(project.types())
         assert counts["pathway:start"] == sum(

@@ -1,4 +1,4 @@
-"""`[[schedules]]`."""
+"""`[[schedules]]`: when each is due, that it fires once, and the mistakes that are refused."""
 
 import subprocess
 from contextlib import closing
@@ -24,9 +24,17 @@ def test_a_tick_fires_once_and_never_over_the_last_run(project, store):
         + table("* * * * * *", script="slow")
     )
     project.script(NOTE)
-    project.script("import asyncio\nawait asyncio.sleep(600)", "slow")
-    project.serve(), project.serve()
-    for _ in range(2 * (store == "postgres")):
+    project.script(
+        """
+        import asyncio
+        await asyncio.sleep(600)
+        """,
+        "slow",
+    )
+    project.serve()
+    project.serve()
+    if store == "postgres":
+        project.worker()
         project.worker()
 
     def runs(name):
@@ -91,7 +99,8 @@ async def test_daylight_saving(project, cron, day, expected):
     async with project.open() as opened:
         (schedule,) = schedules.read(opened)
     start = datetime.fromisoformat(f"{day}T00:00Z") - timedelta(minutes=1)
-    done, fired = round(start.timestamp() * 1000), []
+    done = round(start.timestamp() * 1000)
+    fired = []
     for now in range(done, done + 5 * 3_600_000, 60_000):
         if tick := schedule.due(done, now):
             done = tick
@@ -104,7 +113,8 @@ def test_the_crontab_lines_work(project):
     project.script(NOTE)
     assert project.json("schedule")[0]["next"].endswith("T00:00:00+09:00")
     *_, zone, line = project.axon("schedule", "--crontab").stdout.splitlines()
-    assert zone == "CRON_TZ=Asia/Tokyo" and line.startswith("0 0 * * * cd ")
+    assert zone == "CRON_TZ=Asia/Tokyo"
+    assert line.startswith("0 0 * * * cd ")
     subprocess.run(line[10:].replace(r"\%", "%"), shell=True, check=True, cwd="/")
     assert (project.root / "ledger").read_text() == "it's 5% 1 2\n"
 
@@ -123,4 +133,6 @@ def test_a_mistake_keeps_the_server_from_starting(project, text, said):
     project.settings(table("@daily") + text)
     project.script(NOTE)
     complaint = project.axon("serve", "--port", "0", code=2).stderr
-    assert said in complaint and "axon.toml:6" in complaint and said in project.axon("doctor", code=1).stdout
+    assert said in complaint
+    assert "axon.toml:6" in complaint
+    assert said in project.axon("doctor", code=1).stdout

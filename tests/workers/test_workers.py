@@ -28,7 +28,12 @@ TOOLS = """
         while not os.path.exists(name):
             await asyncio.sleep(0.02)
 """
-STEPS = "await note('one')\nawait hold()\nawait note('two')"
+STEPS = """
+    DURABLE = True
+    await note("one")
+    await hold()
+    await note("two")
+"""
 
 
 @pytest.fixture
@@ -56,7 +61,10 @@ def ledger(project):
 
 def test_each_kind_of_run_is_queued_and_a_thread_keeps_its_order(project, model):
     project.write(".env", "MY_TOKEN=real-secret")
-    project.script("import sys\nasync def main(word: str): await note(word + sys.stdin.read())")
+    project.script("""
+        import sys
+        async def main(word: str): await note(word + sys.stdin.read())
+    """)
     model.always = lambda body: body["messages"][-1]["content"].upper()
     ids = [queue(project, "-p", f"m{number}", "--thread", "t") for number in range(4)]
     ids += [queue(project, "-s", "main", "--word", "real-secret", input="!")]
@@ -64,10 +72,12 @@ def test_each_kind_of_run_is_queued_and_a_thread_keeps_its_order(project, model)
     cancelled = queue(project, "-s", "main", "--word", "never", input="")
     project.axon("cancel", cancelled)
     assert {run["status"] for run in project.json("runs")} == {"queued", "cancelled"}
-    project.worker(), project.worker()
+    project.worker()
+    project.worker()
     for id in ids:
         reaches(project, id, "succeeded")
-    assert model.said("user") == ["m0", "m1", "m2", "m3"] and sorted(ledger(project)) == ["called", "real-secret!"]
+    assert model.said("user") == ["m0", "m1", "m2", "m3"]
+    assert sorted(ledger(project)) == ["called", "real-secret!"]
     assert "real-secret" not in str(project.sql("SELECT payload FROM entries"))
     project.axon("verify")
 
@@ -77,20 +87,33 @@ def test_the_queue_says_that_it_needs_postgres(project, monkeypatch):
     monkeypatch.delenv("AXON_DATABASE_URL", raising=False)
     for words in (["worker"], ["run", "--queue"]):
         assert "AXON_DATABASE_URL" in project.axon(*words, code=2).stderr
+
+
+@pytest.mark.sqlite
+def test_an_error_about_the_database_url_never_shows_its_password(project, monkeypatch):
     monkeypatch.setenv("AXON_DATABASE_URL", "postgresql://me:hunter2hunter2@127.0.0.1:1/none")
     said = project.axon("runs", code=1).stderr
-    assert "'none' at 127.0.0.1" in said and "hunter2" not in said
+    assert "'none' at 127.0.0.1" in said
+    assert "hunter2" not in said
     for password in ("p@hunter2", "p/hunter2", "12/hunter2"):
         monkeypatch.setenv("AXON_DATABASE_URL", f"postgresql://me:{password}@127.0.0.1:1/none?hostaddr=127.0.0.1")
         said = project.axon("runs", code=2).stderr
-        assert "%40" in said and "hunter2" not in said
+        assert "%40" in said
+        assert "hunter2" not in said
 
 
 def test_a_dead_workers_runs_are_taken_over_or_marked(project, tmp_path):
-    project.script(f"DURABLE = True\n{STEPS}")
-    project.script("await hold()\nawait note('plain')", "plain")
+    project.script(STEPS)
+    project.script(
+        """
+        await hold()
+        await note('plain')
+        """,
+        "plain",
+    )
     first = project.worker()
-    durable, plain = queue(project, "-s", "main"), queue(project, "-s", "plain")
+    durable = queue(project, "-s", "main")
+    plain = queue(project, "-s", "plain")
     wait_until(lambda: project.types().count("capsule:call") == 3)
     first.kill()
     elsewhere = shutil.copytree(project.root, tmp_path / "another machine")
@@ -103,34 +126,38 @@ def test_a_dead_workers_runs_are_taken_over_or_marked(project, tmp_path):
 
 
 def test_a_frozen_worker_wakes_and_can_write_nothing(project):
-    project.script(f"DURABLE = True\n{STEPS}")
+    project.script(STEPS)
     frozen = project.worker()
     run_id = queue(project, "-s", "main")
     holds(project, frozen)
     frozen.send_signal(signal.SIGSTOP)
-    holds(project, other := project.worker())
+    other = project.worker()
+    holds(project, other)
     project.write("go", "")
     reaches(project, run_id, "succeeded")
     before = project.types()
     other.kill()
     frozen.send_signal(signal.SIGCONT)
     assert any("was interrupted" in line and "hold on its runs" in line for line in frozen.stderr)
-    assert project.types() == before and ledger(project) == ["one", "two"]
+    assert project.types() == before
+    assert ledger(project) == ["one", "two"]
     reaches(project, queue(project, "-s", "main"), "succeeded")
 
 
 def test_sigterm_drains_and_hands_back_the_rest(project):
     project.settings("worker.drain_seconds = 2")
-    project.script(f"DURABLE = True\n{STEPS}")
+    project.script(STEPS)
     project.script("await hold('soon')", "short")
     worker = project.worker()
-    long, short = queue(project, "-s", "main"), queue(project, "-s", "short")
+    long = queue(project, "-s", "main")
+    short = queue(project, "-s", "short")
     reaches(project, short, "running")
     worker.terminate()
     project.write("soon", "")
-    assert worker.wait(20) == 0 and worker.stderr.read() == ""
+    assert worker.wait(20) == 0
+    assert worker.stderr.read() == ""
     assert [run["status"] for run in project.json("runs")] == ["succeeded", "queued"]
-    project.script(f"DURABLE = True\n{STEPS}\n# Edited.")
+    project.script(STEPS + "    # Edited.")
     project.write("go", "")
     project.worker()
     reaches(project, long, "failed")
@@ -141,7 +168,7 @@ def test_sigterm_drains_and_hands_back_the_rest(project):
 def test_a_thread_keeps_its_order_through_a_drain_and_a_park(project):
     project.settings("worker.drain_seconds = 2")
     project.tool(SEND, "mail")
-    project.script(f"DURABLE = True\n{STEPS}\nawait send('ann')")
+    project.script(STEPS + "    await send('ann')")
     project.script("await note('next')", "next")
     worker = project.worker()
     first, second = (queue(project, "-s", name, "--thread", "t") for name in ("main", "next"))
@@ -158,23 +185,28 @@ def test_a_thread_keeps_its_order_through_a_drain_and_a_park(project):
 
 
 def test_a_cancel_outlasts_the_worker_that_never_saw_it(project):
-    project.script(f"DURABLE = True\n{STEPS}")
+    project.script(STEPS)
     frozen = project.worker()
     run_id = queue(project, "-s", "main")
     holds(project, frozen)
     frozen.send_signal(signal.SIGSTOP)
     asking = project.spawn("cancel", run_id)
     wait_until(lambda: project.sql("SELECT 1 FROM inbox"))
-    asking.kill(), frozen.kill()
+    asking.kill()
+    frozen.kill()
     project.write("go", "")
     project.worker()
     reaches(project, run_id, "cancelled")
-    assert ledger(project) == ["one"] and project.sql("SELECT 1 FROM inbox") == []
+    assert ledger(project) == ["one"]
+    assert project.sql("SELECT 1 FROM inbox") == []
 
 
 def test_any_server_streams_approves_and_cancels(project, model):
     project.tool(SEND, "mail")
-    one, two, (begin, go) = project.serve(), project.serve(), (threading.Event(), threading.Event())
+    one = project.serve()
+    two = project.serve()
+    begin = threading.Event()
+    go = threading.Event()
     long = "é" * 5000
     model.replies(sse(begin, delta(content="Hel"), go, delta(content=long), delta("stop"), "[DONE]"))
     run_id = one.post("/_axon/runs", json={"prompt": "Hi", "wait": False}).json()["run_id"]
@@ -194,8 +226,10 @@ def test_any_server_streams_approves_and_cancels(project, model):
     assert two.post(f"/_axon/approvals/{parked['approvals'][0]}/approve").json()["output"] == "Sent."
 
     asked = {"json": {"tool": "hold", "queue": True}, "headers": {"Idempotency-Key": "k"}}
-    first, again = one.post("/_axon/runs", **asked), two.post("/_axon/runs", **asked)
-    assert (first.status_code, first.json()["run_id"]) == (202, again.json()["run_id"])
+    first = one.post("/_axon/runs", **asked)
+    again = two.post("/_axon/runs", **asked)
+    assert first.status_code == 202
+    assert first.json()["run_id"] == again.json()["run_id"]
     reaches(project, first.json()["run_id"], "running")
     assert two.post(f"/_axon/runs/{first.json()['run_id']}/cancel").json()["status"] == "cancelled"
 
@@ -203,8 +237,11 @@ def test_any_server_streams_approves_and_cancels(project, model):
 def test_a_late_delta_does_not_repeat_a_message_for_one_who_rejoins(project, model):
     project.script("""
         import asyncio
-        from axon.store import relay
-        relay.BATCH_SECONDS, sender = 600, axon.Project.current().runs.relay
+        from axon.runtime.open_project import current_project
+        from axon.store.backends import postgres_notify
+
+        postgres_notify.BATCH_SECONDS = 600
+        sender = current_project().supervisor.pubsub
         sender.send()
         await axon.request("Hi")
         await hold()
@@ -212,31 +249,43 @@ def test_a_late_delta_does_not_repeat_a_message_for_one_who_rejoins(project, mod
         await asyncio.sleep(0.2)
     """)
     model.replies("Once.")
-    server, worker, run_id = project.serve(), project.worker(), queue(project, "-s", "main")
+    server = project.serve()
+    worker = project.worker()
+    run_id = queue(project, "-s", "main")
     holds(project, worker)
     ((last,),) = project.sql("SELECT id FROM entries WHERE type = 'axon:agent:message'")
     with server.stream("GET", f"/_axon/runs/{run_id}/entries", headers={"Last-Event-ID": last}) as response:
         project.write("go", "")
         seen = kinds(list(events(response)))
-    assert seen[-1] == "pathway:complete" and "axon:agent:message:delta" not in seen
+    assert seen[-1] == "pathway:complete"
+    assert "axon:agent:message:delta" not in seen
 
 
 async def test_memory_moves_with_the_log_and_is_shared(project, model):
-    project.settings("memory.enabled = true\nmemory.last_n = 2")
+    project.settings("""
+        memory.enabled = true
+        memory.last_n = 2
+    """)
     old = project.write(".agent/memory/default.md", "## 2026-01-01T00:00:00Z\n**Task:** old\n**Result:** kept")
     model.replies("First.", "Second.", "A report.")
     await project.request("One")
     old.unlink()
     project.axon("run", "-p", "Two")
-    assert "kept" in model.said("system")[0] and "First." in model.said("system")[0]
-    assert project.json("gc", "default")[0]["removed"] == 1 and not old.exists()
+    assert "kept" in model.said("system")[0]
+    assert "First." in model.said("system")[0]
+    assert project.json("gc", "default")[0]["removed"] == 1
+    assert not old.exists()
 
 
 def test_threads_move_between_the_stores_with_their_chains(project, model):
     on_sqlite = {"env": {name: value for name, value in os.environ.items() if name != "AXON_DATABASE_URL"}}
     project.tool(SEND, "mail")
     project.write(".env", "MY_TOKEN=real-secret")
-    project.script("DURABLE = True\nawait axon.request('Hi\\0é', fresh=True)\nprint(await send('real-secret'))")
+    project.script(r"""
+        DURABLE = True
+        await axon.request("Hi\0é", fresh=True)
+        print(await send("real-secret"))
+    """)
     model.replies("Hello.", "Other.")
     (approval,) = project.json("run", "-s", "main", "--thread", "t", code=5, **on_sqlite)["approvals"]
     project.axon("run", "--thread", "other", **on_sqlite)
@@ -245,13 +294,15 @@ def test_threads_move_between_the_stores_with_their_chains(project, model):
         (exported.replace("Hello.", "Hullo."), "hash chain"),
         (exported[: exported.rindex('{"line')], "end"),
     ]:
-        assert said in project.axon("import", input=bad, code=2).stderr and project.types() == []
+        assert said in project.axon("import", input=bad, code=2).stderr
+        assert project.types() == []
     assert project.json("import", input=exported.replace("\n", "\r\n"))["threads"] == 2
     assert project.json("import", input=exported) == {"threads": 0, "entries": 0}
     assert project.axon("approve", approval).stdout == "sent to real-secret\n"
     project.axon("import", project.write("back.jsonl", project.axon("export").stdout), **on_sqlite)
     heads = [{each["head"] for each in project.json("verify", **where)["threads"]} for where in ({}, on_sqlite)]
-    assert heads[0] < heads[1] and project.json("approvals", **on_sqlite) == []
+    assert heads[0] < heads[1]
+    assert project.json("approvals", **on_sqlite) == []
     for where in ({}, on_sqlite):
         project.axon("run", "--thread", "t", "--model", "mock", **where)
     assert "another history" in project.axon("import", input=project.axon("export").stdout, code=2, **on_sqlite).stderr
