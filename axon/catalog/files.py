@@ -11,8 +11,10 @@ LARGEST_FILE = 10 << 20
 
 
 def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, without a BOM and with `\\n` line endings. Any failure is a `ConfigError`."""
     try:
-        if (size := path.stat().st_size) > LARGEST_FILE:
+        size = path.stat().st_size
+        if size > LARGEST_FILE:
             limit = f"the limit of {LARGEST_FILE >> 20} MiB"
             raise ConfigError(f"{shorten(path)} has {size:,} bytes, which is over {limit}. Make it smaller.")
         text = path.read_text("utf-8-sig")
@@ -30,7 +32,10 @@ class FileIndex:
     """A folder of files with one ending. A file's name is its path there, without the ending."""
 
     def __init__(self, folder: Path, ending: str, noun: str, hidden: tuple[str, ...] = (".",)) -> None:
-        self.folder, self._ending, self._noun, self._hidden = folder, ending, noun, hidden
+        self.folder = folder
+        self._ending = ending
+        self._noun = noun  # What messages call one of the files.
+        self._hidden = hidden  # Files and folders whose names start with one of these are left out.
 
     def names(self) -> list[str]:
         paths = (path.relative_to(self.folder) for path in self.folder.rglob(f"*{self._ending}"))
@@ -38,10 +43,13 @@ class FileIndex:
 
     def lookup(self, name: str) -> Path | None:
         bare = str(name).removesuffix(self._ending)
+        if not self._is_name(bare):
+            return None
         paths = (self.folder / f"{form}{self._ending}" for form in normal_forms(bare))
-        return next(filter(os.path.isfile, paths), None) if self._is_name(bare) else None
+        return next(filter(os.path.isfile, paths), None)
 
     def find(self, name: str) -> Path:
+        """Like `lookup`, but raises `NotFound`."""
         if path := self.lookup(name):
             return path
         remedy = suggest(str(name).removesuffix(self._ending), self.names())

@@ -2,131 +2,133 @@
 
 import ast
 import builtins
-import gc
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
-from io import BufferedIOBase, TextIOBase
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from types import CodeType, ModuleType
+from typing import Any
 
 from axon.catalog.files import read_text
+from axon.catalog.modules import Module
+from axon.catalog.open_files import flush_files, keep_until_exit
 from axon.core.errors import ConfigError
 from axon.core.tracebacks import place, shorten, summary
 
-if TYPE_CHECKING:
-    from axon.catalog.modules import Module
-
-GATED = "__axon_gated__"
+_RUNNING_MODULES: set[str] = set()  # The names that `module_for` has in use.
 
 
 class Globals:
-    """Injected names sit beside Python's built-ins, so an author's own definitions always win."""
+    """The names that the project's code has without importing them: `axon`, the tools, and so on.
+
+    They sit beside Python's built-ins, so an author's own definitions always win.
+    """
 
     def __init__(self) -> None:
         self.names: dict[str, Any] = dict(vars(builtins))
         self.packages: dict[Path, str] = {}  # The folders of the code that gets them, with their import names.
 
     def package_of(self, folder: Path) -> str:
+        """The import name of a folder, such as `src.tools`."""
         if folder not in self.packages:
             self.packages[folder] = f"{self.package_of(folder.parent)}.{folder.name}"
         return self.packages[folder]
 
     def add(self, names: Mapping[str, object]) -> None:
-        """The first to claim a name keeps it."""
+        """Adds names. The first to claim a name keeps it."""
         for name, value in names.items():
             self.names.setdefault(name, value)
 
-    def give(self, module: ModuleType) -> None:
+    def inject(self, module: ModuleType) -> None:
+        """Makes these names the built-ins of a module that has not run yet."""
         vars(module)["__builtins__"] = self.names
 
 
+class _ToolLoader(SourceFileLoader):
+    """Imports a file of a `tools` folder. One whose name starts with `_` is a helper, and gets no globals."""
+
+    def __init__(self, injected: Globals, fullname: str, path: str) -> None:
+        super().__init__(fullname, path)
+        self._injected = injected
+
+    def get_code(self, fullname: str) -> CodeType:
+        # Cached bytecode misses an edit that keeps the size and falls in the same second.
+        return compile(read_text(Path(self.path)), self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if not Path(self.path).name.startswith("_"):
+            self._injected.inject(module)
+        super().exec_module(module)
+
+
 @contextmanager
-def importable(root: Path, modules: Sequence["Module"], injected: Globals, for_good: bool) -> Iterator[None]:
-    """The root stays off `sys.path`, where a file such as `json.py` would shadow a library."""
+def importable(root: Path, modules: Sequence[Module], injected: Globals, until_exit: bool) -> Iterator[None]:
+    """Makes `src`, `server` and each `modules.NAME` importable, inside the block or else `until_exit` of the process.
 
-    def is_tool_file(path: str) -> bool:
-        return not Path(path).name.startswith("_")
-
-    class ToolLoader(SourceFileLoader):
-        def get_code(self, fullname: str) -> CodeType:
-            # Cached bytecode misses an edit that keeps the size and falls in the same second.
-            source = read_text(Path(self.path))
-            gated = (
-                _gate_siblings(ast.parse(source, self.path))
-                if is_tool_file(self.path) and "await" in source
-                else source
-            )
-            return compile(gated, self.path, "exec", dont_inherit=True)
-
-        def exec_module(self, module: ModuleType) -> None:
-            if is_tool_file(self.path):
-                injected.give(module)
-            super().exec_module(module)
-
-    def evict() -> dict[str, ModuleType]:
-        ours = [name for name in sys.modules if name.partition(".")[0] in folders]
-        homes = tuple(f"{folder}/" for folder in folders.values())
-        for folder in [folder for folder in sys.path_importer_cache if f"{folder}/".startswith(homes)]:
-            del sys.path_importer_cache[folder]
-        return {name: sys.modules.pop(name) for name in ours}
-
-    folders = {name: root / name for name in ("src", "server", *["modules"] * bool(modules))}
-    folders |= {module.package: module.folder for module in modules}
-    displaced = evict()  # A program that embeds the project may have a `src` of its own.
-    for package, folder in folders.items():
-        spec = ModuleSpec(package, None, is_package=True)
+    The root stays off `sys.path`, where a file such as `json.py` would shadow a library.
+    """
+    packages = {"src": root / "src", "server": root / "server"}
+    if modules:
+        packages["modules"] = root / "modules"
+    packages |= {module.package: module.folder for module in modules}
+    displaced = _evict(packages)  # A program that embeds the project may have a `src` of its own.
+    for name, folder in packages.items():
+        spec = ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
-        sys.modules[package], injected.packages[folder] = module_from_spec(spec), package
+        sys.modules[name] = module_from_spec(spec)
+        injected.packages[folder] = name
+    loader: Any = partial(_ToolLoader, injected)
     for home in (root / "src", *(module.home for module in modules)):
         tools = str(home / "tools")
-        sys.path_importer_cache[tools] = FileFinder(tools, (ToolLoader, [".py"]))
+        sys.path_importer_cache[tools] = FileFinder(tools, (loader, [".py"]))
     try:
         yield
     finally:
-        loaded = evict()
-        for each in loaded.values():
-            _flush_files(each)
-        sys.modules.update(loaded if for_good else displaced)
-        if for_good:
-            # At exit, Python closes things in order only in modules that something else still refers to.
-            keeper: list[object] = [loaded]
-            keeper.append(keeper)
+        loaded = _evict(packages)
+        for python_module in loaded.values():
+            flush_files(python_module)
+        if until_exit:
+            sys.modules.update(loaded)
+            keep_until_exit(loaded.values())
+        else:
+            sys.modules.update(displaced)
 
 
-def _gate_siblings(tree: ast.Module) -> ast.Module:
-    """Lets a tool await a sync tool of its own file, as it would any other: `await f()` becomes `await GATED(f)()`."""
-    nodes = list(ast.walk(tree))
-    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    for node in nodes:
-        if isinstance(node, ast.Await) and isinstance(call := node.value, ast.Call):
-            if getattr(call.func, "id", getattr(call.func, "attr", None)) in defined:
-                call.func = ast.Call(ast.Name(GATED, ast.Load()), [call.func], [])
-    return ast.fix_missing_locations(tree)
-
-
-_RUNNING: set[str] = set()
+def _evict(packages: Mapping[str, Path]) -> dict[str, ModuleType]:
+    """Makes the import system forget some packages and their folders. Returns the modules that it had loaded."""
+    prefixes = tuple(f"{folder}/" for folder in packages.values())
+    for folder in list(sys.path_importer_cache):
+        if f"{folder}/".startswith(prefixes):
+            del sys.path_importer_cache[folder]
+    names = [name for name in sys.modules if name.partition(".")[0] in packages]
+    return {name: sys.modules.pop(name) for name in names}
 
 
 @contextmanager
 def module_for(path: Path, injected: Globals) -> Iterator[dict[str, Any]]:
-    """The globals of a new module for `path`, which is in `sys.modules`, as dataclasses and pickles need."""
+    """The globals of a new module for `path`, which is in `sys.modules`, as dataclasses and pickles need.
+
+    Its name is the same from run to run, so that a pickle still loads, unless another run has that name now.
+    """
     package = injected.package_of(path.parent)
-    module = ModuleType(usual := f"{package}.{path.stem}-run")
-    name = module.__name__ = f"{usual}-{id(module)}" if usual in _RUNNING else usual
-    module.__file__, module.__package__ = str(path), package
-    injected.give(module)
+    usual_name = f"{package}.{path.stem}-run"
+    module = ModuleType(usual_name)
+    name = f"{usual_name}-{id(module)}" if usual_name in _RUNNING_MODULES else usual_name
+    module.__name__ = name
+    module.__file__ = str(path)
+    module.__package__ = package
+    injected.inject(module)
     sys.modules[name] = module
-    _RUNNING.add(name)
+    _RUNNING_MODULES.add(name)
     try:
         yield vars(module)
     finally:
-        _RUNNING.discard(name)
-        _flush_files(module)
-        if name != usual:
+        _RUNNING_MODULES.discard(name)
+        flush_files(module)
+        if name != usual_name:
             sys.modules.pop(name, None)
 
 
@@ -140,22 +142,13 @@ def load_module(path: Path, injected: Globals) -> dict[str, Any]:
     return names
 
 
-def _flush_files(module: ModuleType) -> None:
-    """The collector may close a dropped module's open files from the inside out, which loses their buffers."""
-    level = [value for name, value in vars(module).items() if not name.startswith("__")]
-    for _ in range(4):
-        level = [value for value in level[:10_000] if not isinstance(value, ModuleType | FunctionType | type)]
-        for file in (value for value in level if isinstance(value, BufferedIOBase | TextIOBase)):
-            with suppress(ValueError, OSError):
-                file.flush()
-        level = gc.get_referents(*(v for v in level if not isinstance(v, list | dict | set) or len(v) <= 1000))
-
-
 def compile_async(source: str | ast.Module, path: Path, flags: int = 0) -> Any:
+    """Compiles source that may use `await` at its top level."""
     return compile(source, str(path), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | flags, dont_inherit=True)
 
 
 def load_failure(path: Path, error: BaseException) -> ConfigError:
+    """The error to show for a file that raised while it loaded: the place, the cause and a remedy."""
     if isinstance(error, ConfigError) and not place(error):
         return error
     remedy = "Fix that line."
@@ -163,6 +156,7 @@ def load_failure(path: Path, error: BaseException) -> ConfigError:
         remedy = f"Install it for {sys.executable}."
         if error.name.startswith("src") or (path.parent / f"{error.name}.py").exists():
             remedy = "Import a neighbour as `from .NAME import ...` or `from src.NAME import ...`."
-    where, name = place(error) or shorten(path), shorten(path)
+    name = shorten(path)
+    where = place(error) or name
     subject = "" if where.startswith(name) else f" {name} cannot load:"
     return ConfigError(f"{where}:{subject} {summary(error).rstrip('.')}. {remedy}")

@@ -15,8 +15,8 @@ from axon.core.errors import ConfigError, NotFound, clip, suggest
 from axon.core.secrets.masking import Secrets
 from axon.core.tracebacks import shorten
 
-GROUP = "axon.modules"
-_SIGNS = ("module.toml", "tools", "src/tools", "src/scripts", "src/prompts", "src/skills")
+ENTRY_POINT_GROUP = "axon.modules"
+_MARKERS = ("module.toml", "tools", "src/tools", "src/scripts", "src/prompts", "src/skills")
 
 
 class Disabled(ConfigError):
@@ -24,19 +24,21 @@ class Disabled(ConfigError):
 
 
 class Manifest(Struct, frozen=True):
-    """`module.toml`."""
+    """The contents of `module.toml`."""
 
     description: str = ""
     secrets: tuple[str, ...] = ()
 
 
 class Module(Struct, eq=False):
+    """One module, and whether it can load."""
+
     name: str
     origin: Literal["project", "package", "user"]
     folder: Path
     manifest: Manifest = Manifest()
-    fault: str | None = None
-    checked: bool = False
+    fault: str | None = None  # Why it cannot load.
+    checked: bool = False  # Whether its files have been loaded.
 
     @property
     def home(self) -> Path:
@@ -45,21 +47,26 @@ class Module(Struct, eq=False):
 
     @property
     def package(self) -> str:
+        """Its import name."""
         return f"modules.{self.name}"
 
 
 class Modules:
+    """The modules that a project can see. Its own come first, then installed ones, then the user's."""
+
     def __init__(
         self, root: Path, named: tuple[str, ...], where: Where, secrets: Secrets, disabled: Callable[[], frozenset[str]]
     ) -> None:
         """`named` are the installed ones that the settings ask for."""
-        self.checks: list[Callable[[Module], object]] = []  # Each kind of file adds its own.
+        self.checks: list[Callable[[Module], object]] = []  # Each loads a module's files of one kind.
         self.all: dict[str, Module] = {}
         self.shadowed: list[Module] = []
         self._disabled = disabled
         own = list(_in_folder(root / "modules", "project"))
-        installed = (_installed(name, where) for name in named if all(name != module.name for module in own))
-        for module in (*own, *installed, *_in_folder(user_folder("CONFIG") / "modules", "user")):
+        own_names = {module.name for module in own}
+        installed = [_installed(name, where) for name in named if name not in own_names]
+        users = _in_folder(user_folder("CONFIG") / "modules", "user")
+        for module in (*own, *installed, *users):
             if self.all.setdefault(module.name, module) is not module:
                 self.shadowed.append(module)
             elif not module.fault:
@@ -69,6 +76,7 @@ class Modules:
                     module.fault = str(error)
 
     def disabled(self) -> frozenset[str]:
+        """The names that the operator has switched off. With no modules, the log is not opened to ask."""
         return self._disabled() if self.all else frozenset()
 
     def get(self, name: str) -> Module:
@@ -77,7 +85,7 @@ class Modules:
         return self.all[name]
 
     def open(self, name: str) -> Module:
-        """The first use of any part of it loads every part."""
+        """A module that is ready for use. The first use of any part of it loads every part."""
         module = self.get(name)
         if name in self.disabled():
             raise Disabled(f"The module {name!r} is disabled. To use it again: axon enable {name}")
@@ -93,6 +101,7 @@ class Modules:
         return module
 
     def usable(self) -> Iterator[Module]:
+        """The modules that are enabled and can load."""
         for name in self.all:
             with suppress(ConfigError):
                 yield self.open(name)
@@ -106,6 +115,7 @@ class ModuleFileIndex(FileIndex):
         self._modules = modules
 
     def of(self, module: Module) -> FileIndex:
+        """The index of one module's files of this kind."""
         return FileIndex(module.home / self.folder.name, self._ending, self._noun, self._hidden)
 
     def names(self) -> list[str]:
@@ -113,26 +123,31 @@ class ModuleFileIndex(FileIndex):
         return list(dict.fromkeys([*super().names(), *theirs]))
 
     def lookup(self, name: str) -> Path | None:
-        head, _, rest = str(name).partition("/")
-        if (own := super().lookup(name)) or not rest or head not in self._modules.all:
+        if own := super().lookup(name):
             return own
-        return self.of(self._modules.open(head)).lookup(rest)
+        module_name, _, rest = str(name).partition("/")
+        if not rest or module_name not in self._modules.all:
+            return None
+        return self.of(self._modules.open(module_name)).lookup(rest)
 
 
 def _in_folder(folder: Path, origin: Literal["project", "user"]) -> Iterator[Module]:
-    """`modules` is a common name, so a folder there counts only if it looks like one of ours."""
-    for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
-        signs = (folder / name / sign for sign in _SIGNS)
-        if not name.startswith(("_", ".")) and any(map(os.path.exists, signs)):
+    """The modules in a folder. `modules` is a common name, so only what looks like one of ours counts."""
+    if not folder.is_dir():
+        return
+    for name in sorted(os.listdir(folder)):
+        markers = (folder / name / marker for marker in _MARKERS)
+        if not name.startswith(("_", ".")) and any(map(os.path.exists, markers)):
             yield Module(name, origin, folder / name)
 
 
 def _installed(name: str, where: Where) -> Module:
-    """None of its own code runs yet, unless the entry point names a package inside another."""
+    """An installed package's module. No code runs yet, unless the entry point names a package inside another."""
     from importlib.metadata import entry_points
 
-    points = entry_points(group=GROUP)
-    fault = f"no installed package has it in the entry point group {GROUP}. {suggest(name, points.names)}"
+    points = entry_points(group=ENTRY_POINT_GROUP)
+    remedy = suggest(name, points.names)
+    fault = f"no installed package has it in the entry point group {ENTRY_POINT_GROUP}. {remedy}"
     if name in points.names:
         fault = f"its entry point, {points[name].value!r}, is not a package. Reinstall it, or tell its author."
         with suppress(Exception):
@@ -143,15 +158,17 @@ def _installed(name: str, where: Where) -> Module:
 
 
 def _read_manifest(module: Module, secrets: Secrets) -> None:
-    """Its secrets are hidden from the start, whether or not it is ever used."""
+    """Reads and checks `module.toml`. Its secrets are redacted from the start, even if the module is never used."""
     folder = shorten(module.folder)
     if "." in module.name:
         raise ConfigError(f"{folder}: a module's name may hold no dot. Rename the folder.")
     if (module.folder / "axon.toml").exists():
         raise ConfigError(f"{folder}/axon.toml would make it a project. A module's settings go in module.toml.")
-    if (path := module.folder / "module.toml").exists():
+    path = module.folder / "module.toml"
+    if path.exists():
         module.manifest = read_settings(path, Manifest)[0]
-    for name in module.manifest.secrets:
-        secrets.add(name, os.environ.get(name, "").strip())
-    if missing := [name for name in module.manifest.secrets if not os.environ.get(name, "").strip()]:
+    values = {name: os.environ.get(name, "").strip() for name in module.manifest.secrets}
+    for name, value in values.items():
+        secrets.add(name, value)
+    if missing := [name for name, value in values.items() if not value]:
         raise ConfigError(f"{folder}/module.toml needs {', '.join(missing)}. Set that in .env or the environment.")

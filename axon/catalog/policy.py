@@ -15,27 +15,35 @@ from axon.toolbox.mcp.server import concerns
 
 
 def check(policy: Policy, tools: Tools, where: Where, servers: Callable[[], Iterable[str]]) -> None:
-    """A typo in `deny` or `ask` would let through the very call that the rule was meant to stop.
+    """Raises `ConfigError` for a rule that can match no tool.
 
-    A rule about one of the MCP `servers` is checked when that has said what it has.
+    A typo in `deny` or `ask` would let through the very call that the rule was meant to stop. A rule about one of the
+    MCP `servers` is checked later, when that has listed its tools.
     """
     for key in ("deny", "ask", "allow", "only", "rate"):
         for rule in getattr(policy, key) or ():
-            if rule.startswith("effect:"):
-                remedy = "" if effects(rule) else suggest(rule, [f"effect:{effect}" for effect in EFFECTS])
-            elif key in ("deny", "ask", "rate") and rule != "*" and not tools.can_match(rule):
-                remedy = "" if any(concerns(rule, name) for name in servers()) else tools.suggest(rule)
-            else:
-                continue
-            if remedy:
+            if remedy := _remedy_for_typo(key, rule, tools, servers):
                 raise ConfigError(f"{where(('policy', key))}: the {key} rule {rule!r} matches no tool. {remedy}")
 
 
+def _remedy_for_typo(key: str, rule: str, tools: Tools, servers: Callable[[], Iterable[str]]) -> str | None:
+    """What to write in place of a rule, or None if the rule is sound."""
+    if rule.startswith("effect:"):
+        return None if effects(rule) else suggest(rule, [f"effect:{effect}" for effect in EFFECTS])
+    if key in ("allow", "only"):  # A typo in these lets nothing through.
+        return None
+    if rule == "*" or tools.can_match(rule) or any(concerns(rule, name) for name in servers()):
+        return None
+    return tools.suggest(rule)
+
+
 def load_hook(root: Path, injected: Globals) -> Hook | None:
+    """The `decide` function of `src/policy.py`, if there is such a file."""
     path = root / "src" / "policy.py"
     if not path.exists() and not path.is_symlink():
-        for near in path.parent.glob("[Pp][Oo][Ll][Ii][Cc][Yy].[Pp][Yy]"):
-            raise ConfigError(f"src/{near.name} would not be read, so its rules would not hold. Name it policy.py.")
+        misnamed = next(path.parent.glob("[Pp][Oo][Ll][Ii][Cc][Yy].[Pp][Yy]"), None)
+        if misnamed:
+            raise ConfigError(f"src/{misnamed.name} would not be read, so its rules would not hold. Name it policy.py.")
         return None
     hook: Hook | None = load_module(path, injected).get("decide")
     if not callable(hook):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from axon.catalog.imports import Globals, compile_async, load_failure, module_for
 from axon.catalog.script_source import Function, Script
@@ -16,7 +16,7 @@ from axon.contracts.parameters import Parameters
 from axon.contracts.returns import Returns
 
 T = TypeVar("T")
-_OWNER = "__arguments__"
+_TARGET = "__arguments__"  # The name that is given to the class or function whose signature is read.
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
@@ -24,73 +24,102 @@ class Computed(str):
     """The source text of a default, standing in for the value that only a run may compute."""
 
 
-def declared(script: Script, injected: Globals) -> Parameters:
-    wanted: ast.stmt
+class _Definition(NamedTuple):
+    """A statement that may bind a name. An optional one may fail to import, as those under `try` or `if` can."""
+
+    statement: ast.stmt
+    optional: bool = False
+
+
+def read_parameters(script: Script, injected: Globals) -> Parameters:
+    """The arguments that a script declares, with `define_args` or as the parameters of `main`."""
     if script.define_args and script.define_args.args:
-        target = ast.Name(_OWNER, ast.Store())
-        wanted = ast.copy_location(ast.Assign([target], script.define_args.args[0]), script.define_args)
-    elif script.main:
-        wanted = copy(script.main)
-        wanted.args = copy(wanted.args)
-        wanted.name, wanted.decorator_list, wanted.returns = _OWNER, [], None
-        wanted.body = [ast.Expr(ast.Constant(ast.get_docstring(script.main, clean=False)))]
-        wanted.args.defaults = [_inert(default) for default in wanted.args.defaults]
-        wanted.args.kw_defaults = [default and _inert(default) for default in wanted.args.kw_defaults]
-    else:
-        return Parameters()
-    return _evaluated(script, injected, wanted, Parameters)
+        assignment = ast.Assign([ast.Name(_TARGET, ast.Store())], script.define_args.args[0])
+        return _evaluate(script, injected, ast.copy_location(assignment, script.define_args), Parameters)
+    if script.main:
+        return _evaluate(script, injected, _signature_only(script.main), Parameters)
+    return Parameters()
 
 
-def returned(script: Script, injected: Globals) -> Returns:
-    """The return type of its `main`."""
+def read_returns(script: Script, injected: Globals) -> Returns:
+    """The return type of a script's `main`."""
     if not (script.main and script.main.returns):
         return Returns(None)
-    wanted = ast.parse(f"def {_OWNER}() -> {ast.unparse(script.main.returns)}: ...").body[0]
-    return _evaluated(script, injected, ast.increment_lineno(wanted, script.main.lineno - 1), Returns)
+    stub = ast.parse(f"def {_TARGET}() -> {ast.unparse(script.main.returns)}: ...").body[0]
+    return _evaluate(script, injected, ast.increment_lineno(stub, script.main.lineno - 1), Returns)
 
 
-def _evaluated(script: Script, injected: Globals, wanted: ast.stmt, read: Callable[[Any], T]) -> T:
+def _signature_only(main: Function) -> Function:
+    """A copy of `main` with only its parameters and docstring, which runs nothing when it is defined."""
+    stub = copy(main)
+    stub.name = _TARGET
+    stub.decorator_list = []
+    stub.returns = None
+    stub.body = [ast.Expr(ast.Constant(ast.get_docstring(main, clean=False)))]
+    stub.args = copy(main.args)
+    stub.args.defaults = [_inert(default) for default in main.args.defaults]
+    stub.args.kw_defaults = [_inert(default) if default else None for default in main.args.kw_defaults]
+    return stub
+
+
+def _evaluate(script: Script, injected: Globals, target: ast.stmt, read: Callable[[Any], T]) -> T:
+    """Runs `target` after the statements that it depends on, and gives `read` the value that it binds."""
+    flags = script.code.co_flags & _LAZY_ANNOTATIONS
     with module_for(script.path, injected) as names, redirect_stdout(sys.stderr):
         names[Computed.__name__] = Computed
         try:
-            for statement, optional in [*_needed(script.tree, wanted), (wanted, False)]:
+            for statement, optional in [*_dependencies(script.tree, target), _Definition(target)]:
                 module = ast.fix_missing_locations(ast.Module([statement], []))
-                with suppress(*([ImportError] if optional else [])):
-                    exec(compile_async(module, script.path, script.code.co_flags & _LAZY_ANNOTATIONS), names)
-            return read(names[_OWNER])
+                try:
+                    exec(compile_async(module, script.path, flags), names)
+                except ImportError:
+                    if not optional:
+                        raise
+            return read(names[_TARGET])
         except Exception as error:
             raise load_failure(script.path, error) from None
 
 
-def _needed(tree: ast.Module, wanted: ast.stmt) -> list[tuple[ast.stmt, bool]]:
-    """The statements that `wanted` depends on, in order, each with whether it may fail to import."""
+def _dependencies(tree: ast.Module, target: ast.stmt) -> list[_Definition]:
+    """The definitions that `target` depends on, directly or not, in the file's order."""
     definitions = list(_definitions(tree.body, optional=False))
+    statements = [definition.statement for definition in definitions]
     chosen: set[int] = set()
-    names, seen = _reads(wanted), set[str]()
-    while names:
-        seen.add(name := names.pop())
-        binders = [number for number, (statement, _) in enumerate(definitions) if _binds(statement, name)]
-        earlier = [number for number in binders if definitions[number][0].lineno < wanted.lineno]
+    seen: set[str] = set()
+    pending = _names_read(target)
+    while pending:
+        name = pending.pop()
+        seen.add(name)
+        binders = [index for index, statement in enumerate(statements) if _binds(statement, name)]
+        earlier = [index for index in binders if statements[index].lineno < target.lineno]
         # Only a quoted annotation can name what comes later, and then it is a class.
-        for number in earlier or [number for number in binders if isinstance(definitions[number][0], ast.ClassDef)]:
-            chosen.add(number)
-            names |= _reads(definitions[number][0]) - seen
-    return [definitions[number] for number in sorted(chosen)]
+        classes = [index for index in binders if isinstance(statements[index], ast.ClassDef)]
+        for index in earlier or classes:
+            chosen.add(index)
+            pending |= _names_read(statements[index]) - seen
+    return [definitions[index] for index in sorted(chosen)]
 
 
-def _definitions(body: list[Any], optional: bool) -> Iterator[tuple[ast.stmt, bool]]:
+def _definitions(body: list[Any], optional: bool) -> Iterator[_Definition]:
+    """The statements of a block, with those under its `try`, `if` and `main`."""
     for node in body:
         if isinstance(node, ast.ClassDef):
-            yield _without_defaults(node), False
+            yield _Definition(_without_defaults(node))
         elif isinstance(node, ast.Import | ast.ImportFrom):
-            yield node, optional
+            yield _Definition(node, optional)
         elif isinstance(node, ast.Try | ast.If | ast.ExceptHandler):
-            inner = [*node.body, *getattr(node, "handlers", ()), *getattr(node, "orelse", ())]
-            yield from (item for item in _definitions(inner, True) if not isinstance(item[0], ast.Assign))
+            yield from _nested_definitions([*node.body, *getattr(node, "handlers", ()), *getattr(node, "orelse", ())])
         else:
-            yield node, False
+            yield _Definition(node)
             if isinstance(node, Function) and node.name == "main":
-                yield from (item for item in _definitions(node.body, True) if not isinstance(item[0], ast.Assign))
+                yield from _nested_definitions(node.body)
+
+
+def _nested_definitions(body: list[Any]) -> Iterator[_Definition]:
+    """The definitions of an inner block. Its assignments are the script's own work, so they are left out."""
+    for definition in _definitions(body, optional=True):
+        if not isinstance(definition.statement, ast.Assign):
+            yield definition
 
 
 def _binds(node: ast.stmt, name: str) -> bool:
@@ -98,29 +127,39 @@ def _binds(node: ast.stmt, name: str) -> bool:
         return any((alias.asname or alias.name.partition(".")[0]) in (name, "*") for alias in node.names)
     if isinstance(node, Function | ast.ClassDef):
         return node.name == name
-    if type(node).__name__ not in ("Assign", "AnnAssign", "TypeAlias"):
-        return False
-    targets = getattr(node, "targets", None) or [getattr(node, "target", None) or getattr(node, "name", node)]
-    return any(isinstance(part, ast.Name) and part.id == name for target in targets for part in ast.walk(target))
+    parts = (part for target in _assignment_targets(node) for part in ast.walk(target))
+    return any(isinstance(part, ast.Name) and part.id == name for part in parts)
 
 
-def _reads(node: ast.AST) -> set[str]:
+def _assignment_targets(node: ast.stmt) -> list[ast.expr]:
+    if isinstance(node, ast.Assign):
+        return node.targets
+    if isinstance(node, ast.AnnAssign):
+        return [node.target]
+    if sys.version_info >= (3, 12) and isinstance(node, ast.TypeAlias):
+        return [node.name]
+    return []
+
+
+def _names_read(node: ast.AST) -> set[str]:
     """The names that defining it reads, quoted annotations included. A function's body runs only later."""
     if isinstance(node, ast.Name):
         return {node.id} if isinstance(node.ctx, ast.Load) else set()
-    parts = (
-        [*node.decorator_list, node.args, *filter(None, [node.returns])]
-        if isinstance(node, Function)
-        else ast.iter_child_nodes(node)
-    )
-    names = set[str]().union(*map(_reads, parts))
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, Function):
+        children = [*node.decorator_list, node.args]
+        if node.returns:
+            children.append(node.returns)
+    names = {name for child in children for name in _names_read(child)}
     if isinstance(node, ast.arg | ast.AnnAssign) and node.annotation:
-        if "Literal" not in (text := ast.unparse(node.annotation)) and "Annotated" not in text:
+        text = ast.unparse(node.annotation)
+        if "Literal" not in text and "Annotated" not in text:  # The strings in those are values, not names.
             names.update(re.findall(r"\w+", text))
     return names
 
 
 def _without_defaults(node: ast.ClassDef) -> ast.ClassDef:
+    """A copy of a class in which the defaults of the fields run nothing."""
     node = copy(node)
     node.body = list(map(copy, node.body))
     for field in node.body:
@@ -130,17 +169,23 @@ def _without_defaults(node: ast.ClassDef) -> ast.ClassDef:
 
 
 def _inert(default: ast.expr) -> ast.expr:
+    """A default that runs nothing: a literal as it is, and any other expression as `Computed` text."""
     with suppress(ValueError, TypeError):
         ast.literal_eval(default)
         return default
     if isinstance(default, ast.Call) and ast.unparse(default.func).rpartition(".")[2] in ("field", "Field"):
-        default = copy(default)
-        default.keywords = list(map(copy, default.keywords))
-        default.args = [_inert(argument) for argument in default.args]
-        for keyword in default.keywords:
-            if keyword.arg == "default":
-                keyword.value = _inert(keyword.value)
-            elif keyword.arg == "default_factory":
-                keyword.value = ast.Name("list", ast.Load())
-        return default
+        return _inert_field(default)
     return ast.Call(ast.Name(Computed.__name__, ast.Load()), [ast.Constant(ast.unparse(default))], [])
+
+
+def _inert_field(call: ast.Call) -> ast.Call:
+    """A copy of a `field(...)` or `Field(...)` that keeps its limits, but computes no default."""
+    call = copy(call)
+    call.args = [_inert(argument) for argument in call.args]
+    call.keywords = list(map(copy, call.keywords))
+    for keyword in call.keywords:
+        if keyword.arg == "default":
+            keyword.value = _inert(keyword.value)
+        elif keyword.arg == "default_factory":
+            keyword.value = ast.Name("list", ast.Load())
+    return call

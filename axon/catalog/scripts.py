@@ -11,6 +11,8 @@ from axon.contracts.returns import Returns
 
 
 class Scripts:
+    """The scripts of a project and its modules. A file is compiled again when its text changes."""
+
     def __init__(self, root: Path, modules: Modules, injected: Globals) -> None:
         self.index = ModuleFileIndex(root, modules, ".py", "script", hidden=(".", "_"))
         self._injected = injected
@@ -23,24 +25,28 @@ class Scripts:
 
     def get(self, name: str) -> Script:
         path = self.index.find(name)
-        source, script = read_text(path), self._compiled.get(path)
+        source = read_text(path)
+        script = self._compiled.get(path)
         if script is None or script.source != source:
             script = self._compiled[path] = Script(name.removesuffix(".py"), path, source)
         return script
 
     def parameters(self, script: Script) -> Parameters:
         if script.parameters is None:
-            from axon.catalog.script_args import declared
+            from axon.catalog.script_args import read_parameters
 
-            script.parameters = declared(script, self._injected)
+            script.parameters = read_parameters(script, self._injected)
         return script.parameters
 
     def returns(self, script: Script) -> Returns:
         if script.returns is None:
-            from axon.catalog.script_args import returned
+            from axon.catalog.script_args import read_returns
 
-            script.returns = returned(script, self._injected)
+            script.returns = read_returns(script, self._injected)
         return script.returns
 
     def description(self, script: Script) -> str:
-        return script.description or (self.parameters(script).docs[0] if script.main else "")
+        """The file's docstring, or else that of its `main`."""
+        if script.description or not script.main:
+            return script.description
+        return self.parameters(script).docs[0]

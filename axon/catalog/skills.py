@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from axon.catalog.files import read_text
-from axon.catalog.front_matter import lenient_front_matter
+from axon.catalog.markdown.front_matter import read_lenient_front_matter
 from axon.catalog.modules import Module, Modules
 from axon.contracts.tool import Contract, Tool
 from axon.core.accents import composed
@@ -21,7 +21,7 @@ from axon.core.tracebacks import shorten
 from axon.policy.files import inside
 from axon.runs.scope import current_scope
 
-MOST_LISTED = 100
+MOST_LISTED = 100  # How many of a skill's files are named to the model.
 DEEPEST = 5  # How many folders down a skill may be.
 LONGEST_OPENING = 300  # Characters of the body that stand in for a missing description.
 
@@ -45,34 +45,35 @@ class Skills:
 
     def __init__(self, folders: Sequence[Path], modules: Modules) -> None:
         """An earlier folder's skill shadows a later one's of the same name."""
-        self.folders, self._modules = folders, modules
+        self.folders = folders
+        self._modules = modules
         self._reported: set[Path] = set()
 
     def paths(self, modules: Iterable[Module] | None = None) -> dict[str, Path]:
-        found = {name: path for at in reversed(self.folders) for name, path in in_folder(at).items()}
-        for module in self._modules.usable() if modules is None else modules:
-            found |= _of(module)
+        """Each skill's file, by name. Without `modules`, those of every usable module are included."""
+        found: dict[str, Path] = {}
+        for folder in reversed(self.folders):
+            found |= in_folder(folder)
+        if modules is None:
+            modules = self._modules.usable()
+        for module in modules:
+            found |= _in_module(module)
         return found
 
     def offered(self, rules: Sequence[str]) -> list[Skill]:
-        """The skills that the rules choose for a model. One that cannot load is an error, unless only "*" chose it.
-
-        A module of the user's own gives only the skills that are asked for by its name.
-        """
-        heads, off = {rule.partition("/")[0] for rule in rules}, self._modules.disabled()
-        modules = [
-            self._modules.open(name)
-            for name, module in self._modules.all.items()
-            if name in heads or (module.origin != "user" and any(fnmatchcase(name, head) for head in heads))
-            if name not in off and _of(module)
-        ]
-        paths = self.paths(modules) if rules else {}
+        """The skills that the rules choose for a model. One that cannot load is an error, unless only "*" chose it."""
+        if not rules:
+            return []
+        disabled = self._modules.disabled()
+        paths = self.paths(self._modules_for(rules, disabled))
         for rule in rules:
-            if rule != "*" and rule.partition("/")[0] not in off and not any(fnmatchcase(name, rule) for name in paths):
+            may_match_nothing = rule == "*" or rule.partition("/")[0] in disabled
+            if not may_match_nothing and not any(fnmatchcase(name, rule) for name in paths):
                 raise ConfigError(f"{rule!r} in skills matches no skill. {suggest(rule, self.paths())}")
         chosen = []
         for name, path in sorted(paths.items()):
-            if not (matching := {rule for rule in rules if fnmatchcase(name, rule)}):
+            matching = {rule for rule in rules if fnmatchcase(name, rule)}
+            if not matching:
                 continue
             try:
                 chosen.append(read(name, path))
@@ -82,13 +83,24 @@ class Skills:
                 self._report(name, path, error)
         return [skill for skill in chosen if skill.for_models]
 
+    def _modules_for(self, rules: Sequence[str], disabled: frozenset[str]) -> list[Module]:
+        """The modules whose skills the rules may choose. A module of the user's own must be named: no glob finds it."""
+        prefixes = {rule.partition("/")[0] for rule in rules}
+        modules = []
+        for name, module in self._modules.all.items():
+            is_globbed = module.origin != "user" and any(fnmatchcase(name, prefix) for prefix in prefixes)
+            if (name in prefixes or is_globbed) and name not in disabled and _in_module(module):
+                modules.append(self._modules.open(name))
+        return modules
+
     def _report(self, name: str, path: Path, error: ConfigError) -> None:
+        """Says on standard error, once, that a skill cannot load."""
         if path not in self._reported:
             self._reported.add(path)
             sys.stderr.write(escape_controls(f"axon: The skill {name!r} is left out. {error}\n"))
 
     def tool(self, offered: Sequence[Skill] | None = None) -> Tool:
-        """A model's can load only what it was offered. A script's can load any."""
+        """The `load_skill` tool. A model's can load only what was `offered`, and a script's can load any skill."""
 
         async def load_skill(name: str, file: str | None = None) -> str:
             """Load a skill's instructions or, with `file`, one of the files that they mention."""
@@ -97,15 +109,25 @@ class Skills:
                 raise ToolError(f"There is no skill {name!r}. {suggest(name, paths)}")
             return await in_thread(_load, name, paths[name], file)
 
-        return Tool("builtin.load_skill", "load_skill", load_skill, load_skill, Contract("read-local"))
+        return Tool(
+            id="builtin.load_skill",
+            name="load_skill",
+            function=load_skill,
+            body=load_skill,
+            contract=Contract("read-local"),
+        )
 
 
 def _load(name: str, path: Path, file: str | None) -> str:
+    """A skill's instructions with a list of its other files, or else the text of one of those."""
     skill = read(name, path)
     if file is not None:
-        return read_text(_resource(skill, file) or _refuse(skill, file))
-    others = [str(path.relative_to(skill.folder)) for path in sorted(skill.folder.rglob("*"))]
-    others = [other for other in others if other != path.name and _resource(skill, other)]
+        resource = _resource(skill, file)
+        if resource is None:
+            raise ToolError(f"The skill {skill.name!r} has no file {file!r}. Load the skill to see its files.")
+        return read_text(resource)
+    files = [str(each.relative_to(skill.folder)) for each in sorted(skill.folder.rglob("*"))]
+    others = [other for other in files if other != path.name and _resource(skill, other)]
     if not others:
         return skill.body
     if len(others) > MOST_LISTED:
@@ -114,7 +136,7 @@ def _load(name: str, path: Path, file: str | None) -> str:
 
 
 def summary(skills: Sequence[Skill]) -> str:
-    """For the system prompt."""
+    """The part of the system prompt that offers the skills."""
     lines = "".join(f"\n- {skill.name}: {' '.join(skill.description.split())}" for skill in skills)
     return f"When a task fits one of these skills, call load_skill first, and follow it:{lines}" if skills else ""
 
@@ -141,22 +163,25 @@ def _find(folder: Path, above: tuple[str, ...]) -> Iterator[Path]:
         names = sorted(os.listdir(folder))
     except OSError:  # It is a file, or is not there.
         return
-    if above and (file := next(filter(is_skill_file, names), None)):
+    file = next(filter(is_skill_file, names), None)
+    if above and file:
         yield folder / file
-    elif len(above) < DEEPEST and (real := os.path.realpath(folder)) not in above:
+        return
+    real = os.path.realpath(folder)
+    if len(above) < DEEPEST and real not in above:
         for name in names:
             if not name.startswith(".") and name != "node_modules":
                 yield from _find(folder / name, (*above, real))
 
 
-def _of(module: Module) -> dict[str, Path]:
+def _in_module(module: Module) -> dict[str, Path]:
     return {f"{module.name}/{name}": path for name, path in in_folder(module.home / "skills").items()}
 
 
 def read(full_name: str, path: Path) -> Skill:
     """Reads a skill. Of its front matter, only the description and the switch for models matter."""
     source = read_text(path)
-    header, start = lenient_front_matter(path, source)
+    header, start = read_lenient_front_matter(path, source)
     body = source[start:].strip()
     description = header.get("description", "").strip() or _opening(body)
     if not description:
@@ -175,12 +200,13 @@ def _opening(body: str) -> str:
 
 
 def _resource(skill: Skill, file: str) -> Path | None:
-    folder, scope = os.path.realpath(skill.folder), current_scope.get()
+    """One of a skill's files, unless it is outside the skill's folder, hidden, or denied to the current run."""
+    folder = os.path.realpath(skill.folder)
     path = os.path.realpath(os.path.join(folder, file.replace("\0", "")))
-    if not inside(path, folder) or "/." in path[len(folder) :] or not os.path.isfile(path):
+    is_hidden = "/." in path[len(folder) :]
+    if not inside(path, folder) or is_hidden or not os.path.isfile(path):
         return None
-    return None if scope and any(denial.pattern.match(path) for denial in scope.run.file_policy.denials) else Path(path)
-
-
-def _refuse(skill: Skill, file: str) -> NoReturn:
-    raise ToolError(f"The skill {skill.name!r} has no file {file!r}. Load the skill to see its files.")
+    scope = current_scope.get()
+    if scope and any(denial.pattern.match(path) for denial in scope.run.file_policy.denials):
+        return None
+    return Path(path)

@@ -1,6 +1,7 @@
 """A tool and its contract."""
 
 import inspect
+import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar, get_args, overload
@@ -25,6 +26,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Contract(Struct, frozen=True):
+    """What a tool declares about itself: the keywords of `@axon.tool`."""
+
     effect: Effect = "undeclared"
     idempotent: bool | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
@@ -34,10 +37,12 @@ class Contract(Struct, frozen=True):
 
     @property
     def repeatable(self) -> bool:
+        """Whether a second call with the same arguments is harmless."""
         return not self.writes if self.idempotent is None else self.idempotent
 
     @property
     def writes(self) -> bool:
+        """Whether the tool may change something. One that declares no effect may."""
         return self.effect not in ("none", "read-local", "read-external")
 
 
@@ -50,7 +55,11 @@ class Assessment(NamedTuple):
     arguments: dict[str, Any] | None = None  # If the tool has converted them, by a schema that only it knows.
 
 
-DECLARED: dict[tuple[str, str], Contract] = {}  # By module and qualified name.
+Assessor = Callable[[Any, dict[str, Any]], Awaitable[Assessment]]  # Takes the run, and the call's arguments.
+Preview = Callable[..., str | None]  # Takes the call's arguments, and describes the change for an approver.
+
+_CONTRACTS_BY_ID: dict[int, Contract] = {}  # By the function's id, for as long as the function lives.
+_CONTRACTS_BY_NAME: dict[tuple[str, str], Contract] = {}  # By the function's module and qualified name.
 
 
 @overload
@@ -70,36 +79,67 @@ def tool(function: Any = None, /, **terms: Any) -> Any:
     contract = parse(terms, Contract, lambda _: "@axon.tool")
 
     def declare(function: Any) -> Any:
-        if not callable(function):
-            raise ConfigError(f"@axon.tool takes keywords only, as in @axon.tool(effect={function!r}).")
-        if inspect.isclass(function):
-            raise ConfigError("@axon.tool goes on a function. Put it on each of the class's methods.")
-        if isinstance(function, staticmethod | classmethod):
-            return type(function)(declare(function.__func__))
-        for name in contract.access.keys() - (known := inspect.signature(function).parameters).keys():
-            raise ConfigError(f"@axon.tool: access names {name!r}, which is not a parameter. {suggest(name, known)}")
-        DECLARED[function.__module__, getattr(function, "__qualname__", "")] = contract
-        if inspect.iscoroutinefunction(function) or contract.effect.startswith("write") or contract.access:
-            function = intercept.fit(function)
-        getattr(function, "__func__", function).__axon_contract__ = contract
-        return function
+        return _declare(function, contract)
 
     return declare if function is None else declare(function)
 
 
-class Tool(Struct, eq=False, dict=True):
-    """`id` is `FILE.NAME`, and `name` is how a script spells it. `body` differs from `function` in a fake."""
+def _declare(function: Any, contract: Contract) -> Any:
+    if not callable(function):
+        raise ConfigError(f"@axon.tool takes keywords only, as in @axon.tool(effect={function!r}).")
+    if inspect.isclass(function):
+        raise ConfigError("@axon.tool goes on a function. Put it on each of the class's methods.")
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_declare(function.__func__, contract))
+    parameters = inspect.signature(function).parameters
+    for name in contract.access:
+        if name not in parameters:
+            remedy = suggest(name, parameters)
+            raise ConfigError(f"@axon.tool: access names {name!r}, which is not a parameter. {remedy}")
+    _CONTRACTS_BY_NAME[function.__module__, getattr(function, "__qualname__", "")] = contract
+    if gates_every_call(function, contract):
+        function = intercept.wrap(function)
+    unbound = _unbound(function)
+    _CONTRACTS_BY_ID[id(unbound)] = contract
+    weakref.finalize(unbound, _CONTRACTS_BY_ID.pop, id(unbound), None)
+    return function
 
-    id: str
-    name: str
-    function: Callable[..., Any]
-    body: Callable[..., Any]
+
+def gates_every_call(function: Callable[..., Any], contract: Contract) -> bool:
+    """Whether a direct call of a tool's function must pass the gate even when it is not awaited."""
+    return inspect.iscoroutinefunction(function) or contract.effect.startswith("write") or bool(contract.access)
+
+
+def declared_contract(function: Callable[..., Any]) -> Contract | None:
+    """The contract that `@axon.tool` gave to a function or method, or to the one that it wraps."""
+    declared = inspect.unwrap(function, stop=lambda layer: id(_unbound(layer)) in _CONTRACTS_BY_ID)
+    return _CONTRACTS_BY_ID.get(id(_unbound(declared)))
+
+
+def contract_declared_at(module: str, qualified_name: str) -> Contract | None:
+    """The contract of the function that was defined under a name, even if a decorator has since hidden it."""
+    return _CONTRACTS_BY_NAME.get((module, qualified_name))
+
+
+def _unbound(function: object) -> object:
+    return function.__func__ if inspect.ismethod(function) else function
+
+
+class Tool(Struct, eq=False, dict=True):
+    """Something that a model or a script can call through the gate: a function, with its names and contract."""
+
+    id: str  # `FILE.NAME`.
+    name: str  # How a script spells it.
+    function: Callable[..., Any]  # Gives the signature and the docstring.
+    body: Callable[..., Any]  # What the gate runs: the function without its interceptor, or a fake.
     contract: Contract
     aliases: tuple[str, ...] = ()
-    reentrant: bool = False  # Its body only waits for a run, which a later process can find and carry on.
+    reentrant: bool = False  # Its body only waits for a run, which a later process can find and resume.
     module: str = ""
-    written_at: str = ""  # If that is not where its function is.
+    written_at: str = ""  # Its `file:line`, if that is not where its function is.
     facts: dict[str, Any] = {}  # More for the catalog to show.
+    assess: Assessor | None = None  # Set if the effect depends on the call.
+    preview: Preview | None = None
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -118,18 +158,13 @@ class Tool(Struct, eq=False, dict=True):
             raise ConfigError(f"{self.place}: in tool {self.id}, {error}.") from None
 
     @cached_property
-    def assess(self) -> Callable[[Any, dict[str, Any]], Awaitable[Assessment]] | None:
-        return getattr(self.function, "__axon_assess__", None)
-
-    @cached_property
-    def preview(self) -> Callable[..., str | None] | None:
-        return getattr(self.function, "__axon_preview__", None)
-
-    @cached_property
     def returns(self) -> Returns:
         return Returns(self.function)
 
     @property
     def place(self) -> str:
+        """The tool's `file:line`, or else its id."""
+        if self.written_at:
+            return self.written_at
         code = getattr(inspect.unwrap(self.function), "__code__", None)
-        return self.written_at or (f"{shorten(code.co_filename)}:{code.co_firstlineno}" if code else self.id)
+        return f"{shorten(code.co_filename)}:{code.co_firstlineno}" if code else self.id

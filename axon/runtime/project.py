@@ -12,7 +12,7 @@ import axon
 from axon.catalog import policy
 from axon.catalog.agents import folders
 from axon.catalog.config import find_project, read_env, read_settings, read_user_settings, user_folder
-from axon.catalog.imports import GATED, Globals, importable
+from axon.catalog.imports import Globals, importable
 from axon.catalog.modules import Modules
 from axon.catalog.prompts import Prompts
 from axon.catalog.scripts import Scripts
@@ -36,7 +36,7 @@ from axon.runs.stream import Result, drain
 from axon.runtime import approvals, exclusive, resume
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import define_args
-from axon.runtime.tool_proxy import ToolProxy, for_prompt, gated, route, tool_globals
+from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
 from axon.store import disabled_modules
 from axon.toolbox.mcp.server import close_all
 from axon.turn.agent import Agents
@@ -79,14 +79,16 @@ class Project(OpenProject):
         cwd = Path.cwd()
         self.exists = found is not None
         self.root = found or cwd
-        self.state = Path(state or (found / ".agent" if found else user_folder("STATE"))).expanduser().resolve()
+        default_state = found / ".agent" if found else user_folder("STATE")
+        self.state = Path(state or default_state).expanduser().resolve()
         self.engine = None if isinstance(model, str) else model
+        given_agents = Path(agents).resolve() if agents else None
         self.launch = LaunchOptions(
             workdir=str(Path(workdir).resolve()) if workdir else None,
             model=model if isinstance(model, str) else None,
             any_lifecycle=any_lifecycle,
             cwd=str(cwd),
-            agents=folders(Path(agents).resolve() if agents else None, found, None if alone else cwd),
+            agents=folders(given_agents, project=found, cwd=None if alone else cwd),
             root=str(found or ""),
         )
         self.host = host
@@ -123,17 +125,17 @@ class Project(OpenProject):
     async def approve(
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
     ) -> Result[Any]:
-        """Approves a call, and carries its run on. It returns or raises as the request that parked would have."""
+        """Approves a call, and resumes its run. It returns or raises as the request that parked would have."""
         return await drain(await approvals.decide(self, [id], approved=True, by=by, reason=reason, force=force))
 
     async def reject(
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
     ) -> Result[Any]:
-        """Rejects a call, and carries its run on."""
+        """Rejects a call, and resumes its run."""
         return await drain(await approvals.decide(self, [id], approved=False, by=by, reason=reason, force=force))
 
     async def resume(self, run_id: str, *, force: bool = False) -> Result[Any]:
-        """Carries on a run that was interrupted."""
+        """Resumes a run that was interrupted."""
         return await drain(resume.resume(self, run_id, resume.ResumeOptions(force=force)))
 
     def _notify(self, run: Run, request: ApprovalRequested) -> None:
@@ -149,8 +151,15 @@ class Project(OpenProject):
         self._load_settings(home, cleanup)
         if self.has_code:
             self._load_catalog(home, cleanup)
+            self._load_agents(cleanup)
+            self._build_gate(home)
+            if self.validate_on_open:
+                self.check()
+            for name, fake in self._fakes.items():
+                self.tools.find(name).body = fake
 
     def _take_over_process(self, cleanup: AsyncExitStack) -> None:
+        """Makes the process-wide changes that runs need, until the project closes."""
         cleanup.enter_context(chdir(self.root))
         self.loop = asyncio.get_running_loop()
         cleanup.enter_context(install_task_factory(self.loop))
@@ -166,23 +175,31 @@ class Project(OpenProject):
                 cleanup.callback(os.environb.pop, name.encode(), None)
         if self._may_use_postgres:
             self.database_url = os.environ.get("AXON_DATABASE_URL", "").strip()
-        self.settings, self.where = read_settings(home / "axon.toml", Settings) if self.exists else (Settings(), str)
+        if self.exists:
+            self.settings, self.where = read_settings(home / "axon.toml", Settings)
+        else:
+            self.settings = Settings()
+            self.where = str
         self.secrets.load(self.settings.secrets, os.environ, dotenv)
-        self.secrets.scan(_written_for_servers(self.settings))
+        self.secrets.scan(_literal_server_values(self.settings))
 
     def _load_catalog(self, home: Path, cleanup: AsyncExitStack) -> None:
+        """Indexes the project's files, makes its code importable, and gives that code its globals."""
         self.globals = Globals()
         self.modules = Modules(
             home, self.settings.modules, self.where, self.secrets, lambda: disabled_modules.disabled(self.log)
         )
         cleanup.enter_context(importable(home, list(self.modules.all.values()), self.globals, self.owns_process))
         self.skills = Skills([home / "src" / "skills", user_folder("CONFIG") / "skills"], self.modules)
-        self.tools = Tools(home, self.modules, self.globals, route, self.skills)
-        self.prompts = Prompts(home, self.modules, partial(for_prompt, self.tools))
+        self.tools = Tools(home, self.modules, self.globals, route_to_gate, self.skills)
+        self.prompts = Prompts(home, self.modules, partial(proxy_for_prompt, self.tools))
         self.scripts = Scripts(home, self.modules, self.globals)
-        self.globals.add({"axon": axon, "define_args": define_args, GATED: partial(gated, self.tools)})
+        self.globals.add({"axon": axon, "define_args": define_args})
         self.globals.add({name: partial(_call_lazily, name) for name in ROUTE_GLOBALS})
         self.globals.add(tool_globals(self.tools))
+
+    def _load_agents(self, cleanup: AsyncExitStack) -> None:
+        """Loads the agents, and with them the names of the MCP servers."""
         self.agents = Agents(
             root=self.root if self.exists else None,
             default=self.settings,
@@ -196,15 +213,13 @@ class Project(OpenProject):
         )
         self.globals.add({name: ToolProxy(name, self.tools.by_id) for name in self.tools.servers})
         cleanup.push_async_callback(close_all, self.agents.servers)
-        judge = Judge(cache(lambda: policy.load_hook(home, self.globals)), self.modules.disabled)
-        self.gate = Gate(judge, self.settings.retry)
-        if self.validate_on_open:
-            self.check()
-        for name, fake in self._fakes.items():
-            self.tools.find(name).body = fake
+
+    def _build_gate(self, home: Path) -> None:
+        load_hook = cache(partial(policy.load_hook, home, self.globals))
+        self.gate = Gate(Judge(load_hook, self.modules.disabled), self.settings.retry)
 
 
-def _written_for_servers(settings: Settings) -> dict[str, str]:
+def _literal_server_values(settings: Settings) -> dict[str, str]:
     """The values that the settings give to MCP servers as they stand, and not through a variable."""
     return {
         f"mcp_servers.{server.name}.{key}": text

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from axon.catalog.tools import BUILT_IN, Tools
+from axon.contracts.intercept import Route
 from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
 from axon.core.entries import Caller
@@ -18,10 +19,16 @@ from axon.runtime.open_project import OpenProject, current_project
 
 
 class ToolProxy:
-    """A dotted name that is looked up when it is called, so that no tool file loads before it is needed."""
+    """A tool's dotted name, as a callable.
+
+    The name is looked up when it is called, so that no tool file loads before it is needed. The class has no public
+    attribute, since any attribute may be the next part of a name.
+    """
 
     def __init__(self, path: str, find: Callable[[str], Tool], caller: Caller = "script") -> None:
-        self.__path, self.__find, self.__caller = path, find, caller
+        self._path = path
+        self._find = find
+        self._caller: Caller = caller
 
     def __getattr__(self, name: str) -> "ToolProxy":
         # Libraries probe for these. A real tool of such a name is still reachable by subscript.
@@ -31,70 +38,77 @@ class ToolProxy:
 
     def __getitem__(self, name: str) -> "ToolProxy":
         if not isinstance(name, str):
-            raise self.__not_a_value()
-        return ToolProxy(f"{self.__path}.{name}" if self.__path else name, self.__find, self.__caller)
+            raise self._not_a_value()
+        path = f"{self._path}.{name}" if self._path else name
+        return ToolProxy(path, self._find, self._caller)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        tool = self.__axon_tool__()
+        tool = resolve(self)
         try:
             given = tool.parameters.name(args, kwargs)
         except ValidationError as error:
             raise ToolError(f"Bad call to {tool.name}: {error}") from None
-        call: Any = _call(tool, given, self.__caller)
+        call: Any = _call(tool, given, self._caller)
         call.__qualname__ = tool.name  # For Python's warning about a call that is never awaited.
         return cast(Coroutine[Any, Any, Any], call)
 
-    def __axon_tool__(self) -> Tool:
-        return self.__find(self.__path)
-
     def __repr__(self) -> str:
-        return f"<tool {self.__path}>"
+        return f"<tool {self._path}>"
 
     def __str__(self) -> str:
-        raise self.__not_a_value()  # A missing variable may share its name with a tool, and must not pass for it.
+        raise self._not_a_value()  # A missing variable may share its name with a tool, and must not pass for it.
 
     def __bool__(self) -> bool:
-        return self.__caller != "prompt" or bool(str(self))
+        if self._caller == "prompt":
+            raise self._not_a_value()
+        return True
 
-    def __not_a_value(self) -> ConfigError:
-        name = self.__path
+    def _not_a_value(self) -> ConfigError:
+        name = self._path
         return ConfigError(f"{name!r} has no value here. Set that variable or, if you mean the tool, call {name}(...).")
 
 
-def gated(tools: Tools, function: Any) -> Any:
-    """A function of a tool file as its siblings await it: through the gate, if it is a tool."""
-    file = getattr(function, "__module__", "").removeprefix("src.tools.").removeprefix("modules.").partition(".")[0]
-    for tool in tools.load(file) if file in tools.loaded else ():
-        if tool.function == function:
-            return ToolProxy(tool.id, tools.by_id)
-    return function
+def resolve(proxy: ToolProxy) -> Tool:
+    """The tool that a proxy names."""
+    return proxy._find(proxy._path)
 
 
-def route(tool: Tool, /, *args: Any, **kwargs: Any) -> Any:
-    """A direct call to a tool's function. Outside any run, as in a unit test, it is only that."""
+def proxy_of(tool: Tool) -> ToolProxy:
+    return ToolProxy(tool.id, lambda _: tool)
+
+
+def route_to_gate(tool: Tool) -> Route:
+    """The route for direct calls of a tool's function."""
+    return Route(awaited=proxy_of(tool), other=partial(_call_directly, tool))
+
+
+def _call_directly(tool: Tool, /, *args: Any, **kwargs: Any) -> Any:
+    """Passes the gate in a run. Outside any run, as in a unit test, it is an ordinary call."""
     scope = current_scope.get()
     if scope is None:
         return tool.body(*args, **kwargs)
-    call = ToolProxy(tool.id, lambda _: tool)(*args, **kwargs)
+    call = proxy_of(tool)(*args, **kwargs)
     try:
         asyncio.get_running_loop()
-    except RuntimeError:  # A sync tool's thread, which can wait for the gate.
+    except RuntimeError:  # This is a sync tool's thread, which can wait for the gate.
         return asyncio.run_coroutine_threadsafe(call, scope.run.loop).result()
     return call
 
 
 def tool_globals(tools: Tools) -> dict[str, ToolProxy]:
+    """A proxy for each name that may be a tool's, to give to scripts and tool files."""
     find = cache(tools.by_global)
     return {name: ToolProxy(name, find) for name in (*tools.candidates, *BUILT_IN)}
 
 
-def for_prompt(tools: Tools, name: str) -> ToolProxy | None:
+def proxy_for_prompt(tools: Tools, name: str) -> ToolProxy | None:
+    """What a name in a prompt stands for, if it is a tool or a namespace of tools."""
     is_tool = name in tools.servers or name in tools.modules or tools.exported(name)
     return ToolProxy(name, tools.by_global, "prompt") if is_tool else None
 
 
 def prepare_call(project: OpenProject, tool: Tool, given: Mapping[str, Any], thread: str | None = None) -> RunSpec:
-    """A call from outside any run is a run of its own."""
+    """The run for a call from outside any run."""
 
     async def body(run: Run) -> Any:
         earlier = next(iter(run.saved.records), None)
@@ -107,6 +121,7 @@ async def _call(tool: Tool, given: Mapping[str, Any], caller: Caller) -> Any:
     scope = current_scope.get()
     project = current_project()
     if scope is None:
-        return (await drain(project.start(prepare_call(project, tool, given)))).output
+        result = await drain(project.start(prepare_call(project, tool, given)))
+        return result.output
     project.check_loop()
     return await project.gate.call(scope, tool, given, "tool" if scope.call_id else caller)

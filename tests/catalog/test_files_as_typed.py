@@ -27,7 +27,8 @@ import axon
 def test_a_setting_that_would_be_misread_is_refused(project, text, said):
     project.settings(text)
     complaint = project.axon("run", code=2).stderr
-    assert said in complaint and "axon.toml:2" in complaint
+    assert said in complaint
+    assert "axon.toml:2" in complaint
 
 
 @pytest.mark.parametrize("rule", ["/data/café", "data/café", "café"])
@@ -42,20 +43,36 @@ async def test_a_denied_folder_is_denied_however_it_is_spelled(project, rule):
 async def test_front_matter_keeps_what_was_typed(project):
     typed = ["12:30", "0123", "no", "1.10", "2027-01-01", "3", "0.5", "true"]
     project.prompt(f"---\u00a0\nvars:\n  a: [{', '.join(typed)}]\n---\n{{{{ a | tojson }}}}")
-    project.prompt("---\nvars:\n  a: 1\n  a: 2\n---\nHi", "twice")
-    project.prompt("---\nvars:\n  a: &a [1]\n  b: [*a, *a]\n---\nHi", "alias")
-    project.prompt("{% include \u201cp\u201d %}", "curly")
     async with project.open():
         assert await axon.prompt("p") == '["12:30", "0123", "no", "1.10", "2027-01-01", 3, 0.5, true]'
-        for name, said in (("twice", ":4: .* twice"), ("alias", ":4: .*aliases"), ("curly", "curly quotes")):
-            with pytest.raises(axon.ConfigError, match=said):
-                await axon.prompt(name)
 
 
-def test_env_defaults_and_curly_quotes(project):
-    project.script("import os\nprint(os.environ['A'], os.environ['B'])")
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("---\nvars:\n  a: 1\n  a: 2\n---\nHi", ":4: .* twice"),
+        ("---\nvars:\n  a: &a [1]\n  b: [*a, *a]\n---\nHi", ":4: .*aliases"),
+        ("{% include \u201cp\u201d %}", "curly quotes"),
+    ],
+)
+async def test_a_prompt_that_would_be_misread_is_refused(project, text, said):
+    project.prompt(text)
+    async with project.open():
+        with pytest.raises(axon.ConfigError, match=said):
+            await axon.prompt("p")
+
+
+def test_env_fills_in_defaults_and_keeps_curly_quotes_inside_a_value(project):
+    project.script("""
+        import os
+        print(os.environ["A"], os.environ["B"])
+    """)
     project.write(".env", 'A=${NOPE:-usual}\nB="\u201cquoted\u201d"')
     assert project.axon("run", "-s", "main").stdout == "usual \u201cquoted\u201d\n"
+
+
+def test_env_refuses_curly_quotes_around_a_value(project):
+    project.script("pass")
     project.write(".env", "A=1\nB=\u201cvalue\u201d")
     assert ".env:2" in project.axon("run", "-s", "main", code=2).stderr
 
@@ -68,7 +85,8 @@ def test_skills_and_names_from_another_system(project):
     project.script("print(await load_skill('café'))", normalize("NFD", "brûler"))
     assert project.axon("run", "-s", "brûler").stdout == "Brew.\n"
     shown = project.axon("run", "--dry-run").stdout
-    assert "- café: x" in shown and "- b: y" not in shown
+    assert "- café: x" in shown
+    assert "- b: y" not in shown
 
 
 @pytest.mark.parametrize(("encoding", "ending", "code"), [("utf-16", "\r\n", 2), ("utf-8", "\r", 0)])
@@ -83,5 +101,8 @@ def test_misnamed_files_are_pointed_out(project):
         project.write(name, "")
     found = [each["message"] for each in project.json("doctor")["findings"] if each["subject"] == "files"]
     assert sorted(message.split()[0] for message in found) == sorted([*strays, "src/tools/say"])
+
+
+def test_a_misnamed_policy_file_stops_every_call(project):
     project.write("src/Policy.py", "def decide(call): return 'deny'")
     assert "Name it policy.py" in project.axon("call", "list_files", code=2).stderr

@@ -12,7 +12,8 @@ from tests.support.provider import call
 SKILL = "---\ndescription: Review a change.\n---\nLook twice."
 
 
-def module(project, home="modules/forge", inner="src/"):
+def write_forge(project, home="modules/forge", inner="src/"):
+    """Writes a module that has one file of each kind."""
     project.write(f"{home}/module.toml", 'description = "A forge."')
     project.write(f"{home}/{inner}tools/_client.py", "HOST = 'forge.example'")
     project.write(
@@ -38,16 +39,32 @@ def module(project, home="modules/forge", inner="src/"):
 
 
 def test_a_module_keeps_its_namespace(project, model):
-    module(project)
-    project.write("modules/vpc/main.tf", "# Somebody else's idea of a module.")
-    project.script("print(await forge.open_pr('a'), await axon.tools.forge.echo.hi())\nopen_pr")
+    write_forge(project)
+    project.script("""
+        print(await forge.open_pr("a"), await axon.tools.forge.echo.hi())
+        open_pr
+    """)
     done = project.axon("run", "-s", "main", code=1)
-    assert done.stdout == "forge.example: a hi\n" and "NameError" in done.stderr
+    assert done.stdout == "forge.example: a hi\n"
+    assert "NameError" in done.stderr
     assert project.axon("run", "-s", "forge/triage", "--title", "b").stdout == "Opened forge.example: b\n"
+
+
+def test_a_model_is_offered_a_modules_tools_and_skills(project, model):
+    write_forge(project)
     model.replies([call("forge__open_pr", title="c"), call("load_skill", name="forge/review")], "Done.")
     project.axon("run")
     assert model.said("tool") == ["forge.example: c", "Look twice."]
+
+
+def test_a_folder_that_is_not_one_of_ours_is_no_module(project):
+    write_forge(project)
+    project.write("modules/vpc/main.tf", "# Somebody else's idea of a module.")
     assert [item["name"] for item in project.json("list", "--kind", "module")["items"]] == ["forge"]
+
+
+def test_a_rule_that_names_a_module_covers_its_tools(project):
+    write_forge(project)
     project.settings('policy.deny = ["forge"]')
     assert "denied" in project.axon("call", "forge.open_pr", "--title", "x", code=1).stderr
 
@@ -63,8 +80,8 @@ def test_a_module_keeps_its_namespace(project, model):
         ("module.toml", "secret = []", "Did you mean 'secrets'?"),
     ],
 )
-async def test_it_loads_whole_or_not_at_all(project, file, text, said):
-    module(project)
+async def test_a_module_loads_whole_or_not_at_all(project, file, text, said):
+    write_forge(project)
     project.write(f"modules/forge/{file}", text)
     project.script("async def main(): return 'fine'")
     async with project.open():
@@ -81,7 +98,7 @@ async def test_it_loads_whole_or_not_at_all(project, file, text, said):
 
 
 def test_a_declared_secret_stays_out_of_the_log(project):
-    module(project)
+    write_forge(project)
     project.write("modules/forge/module.toml", 'secrets = ["FORGE_PASS"]')
     environment = os.environ | {"FORGE_PASS": "hunter2hunter2"}
     report = project.json("call", "forge.open_pr", "--title", "hunter2hunter2", env=environment)
@@ -89,7 +106,7 @@ def test_a_declared_secret_stays_out_of_the_log(project):
 
 
 def test_the_users_modules_are_offered_only_by_name_and_give_way(project, model, tmp_path):
-    module(project, tmp_path / "config/axon/modules/forge", inner="")
+    write_forge(project, tmp_path / "config/axon/modules/forge", inner="")
     assert project.axon("call", "forge.open_pr", "--title", "a", cwd=tmp_path).stdout == "forge.example: a\n"
     model.replies("One.", "Two.")
     project.axon("run")
@@ -105,7 +122,7 @@ def test_the_users_modules_are_offered_only_by_name_and_give_way(project, model,
 
 def test_an_installed_package_loads_only_when_it_is_named(project, tmp_path):
     site = tmp_path / "site"
-    module(project, site / "forge_pack", inner="")
+    write_forge(project, site / "forge_pack", inner="")
     project.write(site / "forge_pack/__init__.py", "")
     project.write(site / "forge_pack-1.0.dist-info/METADATA", "Name: forge-pack\nVersion: 1.0\n")
     project.write(site / "forge_pack-1.0.dist-info/entry_points.txt", "[axon.modules]\nforge = forge_pack\n")
@@ -118,14 +135,15 @@ def test_an_installed_package_loads_only_when_it_is_named(project, tmp_path):
 
 
 def test_the_operator_switches_a_module_for_every_process(project, model):
-    module(project)
+    write_forge(project)
     project.settings('tools = ["forge.open_pr"]\npolicy.deny = ["forge.echo.*"]')
     project.script(
         """
         import asyncio, os
         await forge.open_pr("first")
         open("began", "w")
-        while not os.path.exists("go"): await asyncio.sleep(0.02)
+        while not os.path.exists("go"):
+            await asyncio.sleep(0.02)
         await forge.open_pr("second")
         """
     )
@@ -139,7 +157,8 @@ def test_the_operator_switches_a_module_for_every_process(project, model):
     assert "axon enable forge" in project.axon("run", "-s", "forge/triage", code=2).stderr
     model.replies("Without.", "With.")
     server.entries("/api/chat", {"message": "Hi"})
-    assert model.offered == {} and server.get("/_axon/modules").json()[0]["state"] == "filtered"
+    assert model.offered == {}
+    assert server.get("/_axon/modules").json()[0]["state"] == "filtered"
     project.axon("enable", "forge")
     server.entries("/api/chat", {"message": "Hi"})
     assert "forge__open_pr" in model.offered

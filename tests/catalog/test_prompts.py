@@ -49,7 +49,14 @@ async def test_includes_have_front_matter_and_defaults_of_their_own(project):
 
 async def test_a_prompt_calls_tools(project):
     project.tool()
-    project.tool("class Box:\n    def list(self): return ['<é>']\nbox = Box()", "box")
+    project.tool(
+        """
+        class Box:
+            def list(self): return ["<é>"]
+        box = Box()
+        """,
+        "box",
+    )
     assert await render(project, "{{ add(1, 2) }} {{ box.list() | tojson }}") == '3 ["<é>"]'
 
 
@@ -102,3 +109,13 @@ async def test_rendering_keeps_lines_and_keys(project, text, expected):
     project.tool("limit = 5")
     project.prompt("no newline", "inner")
     assert await render(project, text, order={"items": [1]}) == expected
+
+
+def test_yaml_and_jinja_load_only_for_a_prompt_that_uses_them(project):
+    project.prompt("Plain.")
+    project.script("""
+        import sys
+        await axon.prompt("p")
+        print([name for name in ("frontmatter", "yaml", "jinja2") if name in sys.modules])
+    """)
+    assert project.axon("run", "-s", "main").stdout == "[]\n"

@@ -35,6 +35,7 @@ PUBLISHED = {
     "long": (skill(f"description: {'Tea. ' * 600}"), ("Tea. " * 600).strip()),
     "windows": ("\ufeff" + skill("description: Use: tea").replace("\n", "\r\n"), "Use: tea"),
     "licence above": ("<!-- MIT -->\n" + skill("description: Make tea."), "Make tea."),
+    "empty below a licence": (f"<!-- MIT -->\n---\n---\n{BODY}", BODY),
     "no description": (skill("name: tea"), BODY),
 }
 
@@ -88,7 +89,10 @@ async def test_a_skill_in_a_group_can_be_named_as_the_agents_own(project, model)
 def test_a_broken_skill_that_only_a_star_chose_is_reported_and_left_out(project, model, home, text):
     project.write(f"{home}/skills/bad/SKILL.md", text)
     project.write("src/skills/tea/SKILL.md", BODY)
-    project.script("await axon.request('One')\nawait axon.request('Two')")
+    project.script("""
+        await axon.request("One")
+        await axon.request("Two")
+    """)
     model.replies("Done.", "Done.")
     done = project.axon("run", "-s", "main")
     assert done.stderr.count(f"is left out. {home}/skills/bad/SKILL.md:1") == 1

@@ -9,7 +9,7 @@ from tests.support.entries import payloads
 from tests.support.provider import call
 
 
-async def test_a_files_exports(project, model):
+async def test_a_file_exports_its_all_or_its_public_functions_and_its_object(project, model):
     project.tool(
         """
         import functools
@@ -34,9 +34,22 @@ async def test_a_files_exports(project, model):
         """,
         "time",
     )
-    project.tool("from ._shared import helper\n__all__ = ['helper']\ndef hidden(): ...", "listed")
+    project.tool(
+        """
+        from ._shared import helper
+        __all__ = ["helper"]
+        def hidden(): ...
+        """,
+        "listed",
+    )
     project.tool("def helper(): return 'helped'", "_shared")
-    project.tool("notes = []\ndef note(): ...", "notes")
+    project.tool(
+        """
+        notes = []
+        def note(): ...
+        """,
+        "notes",
+    )
     project.tool(
         """
         class Box:
@@ -58,7 +71,13 @@ async def test_a_files_exports(project, model):
 
 async def test_a_name_in_two_files_needs_its_explicit_path(project):
     project.tool("def twin(): return 1", "a")
-    project.tool("def twin(): return 2\ndef axon(): return 3", "b-c")
+    project.tool(
+        """
+        def twin(): return 2
+        def axon(): return 3
+        """,
+        "b-c",
+    )
     project.script("async def main(): return await axon.tools.a.twin(), await axon.tools['b-c'].axon()")
     project.script("await twin()", "bare")
     assert (await project.run()).output == (1, 3)
@@ -123,10 +142,13 @@ async def test_one_validator_gives_the_schema_and_the_conversion(project, model)
     model.replies([call("check", **good), *(call("check", **good | change) for change in bad), *limits], "ok")
     await project.request()
     right, *wrong, default, high, boxed = model.said("tool")
-    assert (right, default) == ('["Color","Inner","PosixPath","str","date",false]', "2")
+    assert right == '["Color","Inner","PosixPath","str","date",false]'
+    assert default == "2"
     expected = ["'color' cannot be 'blue'", "greater than 0", "'day' cannot be None", "Did you mean 'color'"]
-    assert all(words in text for words, text in zip(expected, wrong, strict=True))
-    assert "less than or equal to 9" in high and "less than 5" in boxed
+    for words, text in zip(expected, wrong, strict=True):
+        assert words in text
+    assert "less than or equal to 9" in high
+    assert "less than 5" in boxed
     assert model.offered["check"]["parameters"]["properties"]["color"]["enum"] == ["red"]
     assert model.offered["limit"]["parameters"]["properties"]["top"]["maximum"] == 9
 
@@ -150,18 +172,25 @@ async def test_a_script_passes_and_gets_real_values(project):
         db.close()
     """)
     moved, kept = payloads((await project.run()).entries, "capsule:result")
-    assert moved.data == {"x": 10} and "sqlite3.Connection" in kept.data["[1,2]"]
+    assert moved.data == {"x": 10}
+    assert "sqlite3.Connection" in kept.data["[1,2]"]
     with pytest.raises(axon.ConfigError, match=r"src/tools/kit.py:5: kit.keep cannot be offered.*'db'"):
         await project.request()
 
 
 async def test_a_huge_result_is_cut_for_the_model_only(project, model):
     project.tool("def big(): return 'a' + 'x' * 5_000_000 + 'z'")
-    project.script("async def main(): await axon.request('Go'); return len(await big())")
+    project.script("""
+        async def main():
+            await axon.request("Go")
+            return len(await big())
+    """)
     model.replies(call("big"), "ok")
     assert (await project.run()).output == 5_000_002
     (text,) = model.said("tool")
-    assert len(text) < 51_000 and "cut: 4,950,002 of 5,000,002" in text and text[0] + text[-1] == "az"
+    assert len(text) < 51_000
+    assert "cut: 4,950,002 of 5,000,002" in text
+    assert text[0] + text[-1] == "az"
 
 
 async def test_parallel_calls_cannot_starve_each_other_and_answer_in_order(project, model):
@@ -222,10 +251,16 @@ async def test_progress_and_prints_are_entries_of_the_call(project):
         def chatty():
             print("hello")
     """)
-    project.script("async def main(): await chatty(); return await work()")
+    project.script("""
+        async def main():
+            await chatty()
+            return await work()
+    """)
     result = await project.run()
     outputs = [output.data for output in payloads(result.entries, "capsule:stdout")]
-    assert (result.output, result.stdout, "".join(outputs)) == ("all", "", "hello\nhalfall")
+    assert result.output == "all"
+    assert result.stdout == ""
+    assert "".join(outputs) == "hello\nhalfall"
 
 
 async def test_a_request_inside_a_tool_gets_a_thread_of_its_own(project, model):
@@ -233,7 +268,9 @@ async def test_a_request_inside_a_tool_gets_a_thread_of_its_own(project, model):
     model.replies(call("consult"), "inner answer", "outer answer")
     result = await project.request("Outer")
     assert model.said("user", 1) == ["Inner"]
-    assert (model.said("tool"), result.text, result.usage.input_tokens) == (["inner answer"], "outer answer", 30)
+    assert model.said("tool") == ["inner answer"]
+    assert result.text == "outer answer"
+    assert result.usage.input_tokens == 30
     assert len({entry.thread_id for entry in result.entries}) == 2
 
 
@@ -251,7 +288,13 @@ async def test_a_broken_file_stops_only_what_needs_it_and_before_any_token(proje
     project.tool()
     project.tool(source, "broken")
     project.script("async def main(): return await add(1, 2)")
-    project.script("await axon.request('Go')\nawait fetch()", "needs")
+    project.script(
+        """
+        await axon.request("Go")
+        await fetch()
+        """,
+        "needs",
+    )
     assert (await project.run()).output == 3
     with pytest.raises(axon.ConfigError, match=said):
         await project.request()
@@ -275,9 +318,13 @@ async def test_unknown_names_come_with_the_nearest(project):
 
 
 async def test_a_misspelt_nested_field_is_not_dropped(project):
-    project.tool(
-        "from dataclasses import dataclass\n@dataclass\nclass F:\n days: int = 0\ndef purge(f: list[F] | None): ..."
-    )
+    project.tool("""
+        from dataclasses import dataclass
+        @dataclass
+        class F:
+            days: int = 0
+        def purge(f: list[F] | None): ...
+    """)
     async with project.open():
         with pytest.raises(axon.ToolError, match=r"unknown field 'day'\. Did you mean 'days'"):
             await axon.tools.kit.purge([{"day": 30}])

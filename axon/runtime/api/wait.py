@@ -1,10 +1,11 @@
-"""Waiting for something outside, and calls that a result proposes."""
+"""`axon.wait`, which polls a read-only tool, and `axon.propose`, which describes a call without making it."""
 
 import asyncio
 import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict
 
@@ -19,24 +20,26 @@ from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
 from axon.runtime.api.step import record_step
 from axon.runtime.open_project import current_project
-from axon.runtime.tool_proxy import ToolProxy
+from axon.runtime.tool_proxy import ToolProxy, proxy_of, resolve
 
-LAST_CALL_SECONDS = 1  # For one that starts at the deadline.
+LAST_CALL_SECONDS = 1  # The time allowed to a call that starts at the deadline.
 _READ_ONLY = Layer("axon.wait, which polls read-only tools", Policy(only=("effect:none", "effect:read-*")))
 
 
-class _Late(Exception):
-    pass
+class _TimeIsUp(Exception):
+    """The deadline passed during a call."""
 
 
 class Proposed(TypedDict):
+    """A call as plain data: a tool's id, and its arguments."""
+
     tool: str
     args: dict[str, Any]
 
 
 def propose(tool: str | Callable[..., Any], /, **args: Any) -> Proposed:
     """A call for a tool to suggest in its result. It is checked now, and runs only if the caller makes it."""
-    found = _tool(tool)
+    found = _find_tool(tool)
     if found is None:
         raise ConfigError(f"axon.propose takes a tool or its name, and not {clip(repr(tool), 80)}.")
     try:
@@ -61,88 +64,123 @@ async def wait(
         every: Seconds between calls, or a duration such as "2m".
         deadline: How long to go on, before it raises `DeadlinePassed`.
     """
-    pause, limit = _seconds("every", every), _seconds("deadline", deadline)
+    pause = _seconds("every", every)
+    limit = _seconds("deadline", deadline)
     if not isinstance(args, Mapping | None) or not (until is None or callable(until)):
         raise ConfigError("axon.wait takes a mapping of arguments, and a function as `until`.")
-    target, proposed = (check.get("tool"), check.get("args")) if isinstance(check, Mapping) else (check, None)
-    tool, given = _tool(target), {**(proposed or {}), **(args or {})}
-    function = ToolProxy(tool.id, lambda _: tool) if tool else target
-    if not callable(function):
-        getattr(check, "close", lambda: None)()
+    target: Any = check
+    given = dict(args or {})
+    if isinstance(check, Mapping):
+        target = check.get("tool")
+        given = {**(check.get("args") or {}), **given}
+    tool = _find_tool(target)
+    if tool is None and not callable(target):
+        if inspect.iscoroutine(check):
+            check.close()  # Otherwise Python would also warn that it was never awaited.
         raise ConfigError("axon.wait takes a tool, not its result: axon.wait(passed, {'sha': sha}).")
-    name = tool.id if tool else getattr(function, "__name__", "a check")
+    poller = _Poller(
+        name=tool.id if tool else getattr(target, "__name__", "a check"),
+        function=proxy_of(tool) if tool else target,
+        args=given,
+        decode=tool.returns.decode if tool else to_jsonable,
+        until=until,
+        pause=pause,
+        limit=limit,
+    )
+    if current_scope.get():
+        return await poller.run()
+    spec = RunSpec(kind="script", name="axon.wait", body=lambda _: poller.run(), resumable=False)
+    result = await drain(current_project().start(spec))
+    return result.output
 
-    async def poll(began: float) -> Any:
+
+@dataclass
+class _Poller:
+    """One use of `axon.wait`. `pause` and `limit` are in seconds."""
+
+    name: str
+    function: Callable[..., Any]
+    args: dict[str, Any]
+    decode: Callable[[Any], Any]  # Turns the recorded JSON back into the result.
+    until: Callable[[Any], object] | None
+    pause: float
+    limit: float
+
+    async def run(self) -> Any:
+        """Polls as one step of the current run, so that a replay does not wait again."""
+        scope = current_scope.get()
+        if scope and scope.replay:  # A resume must not start the clock again.
+            began = await record_step("axon.wait began", None, _now, float)
+        else:
+            began = time.time()
+        poll = partial(self._poll, began + self.limit)
+        return await record_step(f"axon.wait {self.name}", self.args, poll, self.decode)
+
+    async def _poll(self, deadline: float) -> Any:
         last = "Its last call had not ended."
-        with suppress(_Late):
+        with suppress(_TimeIsUp):
             while True:
-                async with _read_only(max(began + limit - time.time(), LAST_CALL_SECONDS)):
-                    value = function(**given)
-                    value = await value if inspect.isawaitable(value) else value
-                    if await _satisfies(name, value, until):
+                async with _read_only(max(deadline - time.time(), LAST_CALL_SECONDS)):
+                    value = await _awaited(self.function(**self.args))
+                    if await self._is_satisfied(value):
                         return value
                 last = f"Its last result: {clip(as_text(to_jsonable(value)))}"
-                if (left := began + limit - time.time()) <= 0:
+                remaining = deadline - time.time()
+                if remaining <= 0:
                     break
-                await asyncio.sleep(min(pause, left))
-        raise DeadlinePassed(f"{name} was not satisfied within {limit:g} s. {last}")
+                await asyncio.sleep(min(self.pause, remaining))
+        raise DeadlinePassed(f"{self.name} was not satisfied within {self.limit:g} s. {last}")
 
-    async def in_run(_: object = None) -> Any:
-        scope = current_scope.get()
-        # A resume does not start the clock again.
-        began = await record_step("axon.wait began", None, _now, float) if scope and scope.replay else time.time()
-        return await record_step(
-            f"axon.wait {name}", given, partial(poll, began), tool.returns.decode if tool else to_jsonable
-        )
-
-    if current_scope.get():
-        return await in_run()
-    return (
-        await drain(current_project().start(RunSpec(kind="script", name="axon.wait", body=in_run, resumable=False)))
-    ).output
+    async def _is_satisfied(self, value: object) -> bool:
+        if self.until:
+            return bool(await _awaited(self.until(value)))
+        if not isinstance(value, bool | None):  # "pending" is as true to Python as "done" is.
+            raise ConfigError(
+                f"{self.name} returned {clip(repr(value), 80)}, which is neither True nor False. "
+                "Tell axon.wait what to wait for, as in until=lambda result: ..."
+            )
+        return bool(value)
 
 
 async def _now() -> float:
     return time.time()
 
 
-async def _satisfies(name: str, value: object, until: Callable[[Any], object] | None) -> bool:
-    if until:
-        answer = until(value)
-        return bool(await answer if inspect.isawaitable(answer) else answer)
-    if not isinstance(value, bool | None):  # "pending" is as true to Python as "done" is.
-        raise ConfigError(
-            f"{name} returned {clip(repr(value), 80)}, which is neither True nor False. "
-            "Tell axon.wait what to wait for, as in until=lambda result: ..."
-        )
-    return bool(value)
+async def _awaited(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
 
 
 @asynccontextmanager
 async def _read_only(seconds: float) -> AsyncIterator[None]:
+    """A scope in which the gate refuses any tool that writes. It raises `_TimeIsUp` after `seconds`."""
     scope = current_scope.get()
     assert scope
     await scope.checkpoint()
-    inner = Scope(scope.run, scope, (*scope.requires, _READ_ONLY), scope.call_id, scope.step_id, tasks=scope.tasks)
-    token = current_scope.set(inner)
+    inner = Scope(
+        run=scope.run,
+        parent=scope,
+        requires=(*scope.requires, _READ_ONLY),
+        call_id=scope.call_id,
+        step_id=scope.step_id,
+        tasks=scope.tasks,
+    )
     try:
-        async with asyncio.timeout(seconds) as deadline:
-            yield
+        with inner.entered():
+            async with asyncio.timeout(seconds) as timeout:
+                yield
     except TimeoutError:
-        if deadline.expired():
-            raise _Late from None
+        if timeout.expired():
+            raise _TimeIsUp from None
         raise
-    finally:
-        current_scope.reset(token)
 
 
-def _tool(target: object) -> Tool | None:
+def _find_tool(target: object) -> Tool | None:
+    """The tool that a name, a proxy or a function of a tool file stands for."""
     if isinstance(target, str):
         return current_project().tools.find(target)
     if isinstance(target, ToolProxy):
-        return target.__axon_tool__()
-    loaded = (tools for tools in current_project().tools.loaded.values() if isinstance(tools, list))
-    return next((tool for tools in loaded for tool in tools if tool.function == target), None)
+        return resolve(target)
+    return current_project().tools.by_function(target)
 
 
 def _seconds(name: str, value: object) -> float:
