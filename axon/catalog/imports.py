@@ -14,11 +14,14 @@ from typing import Any
 
 from axon.catalog.files import read_text
 from axon.catalog.modules import Module
-from axon.catalog.open_files import flush_files, keep_until_exit
+from axon.catalog.open_files import flush_files
 from axon.core.errors import ConfigError
 from axon.core.tracebacks import place, shorten, summary
 
 _RUNNING_MODULES: set[str] = set()  # The names that `module_for` has in use.
+# At exit, Python closes files in order only in modules that something besides `sys.modules` still refers to.
+# A flush is not enough for a file such as gzip's, which writes its end when it is closed.
+_KEPT_UNTIL_EXIT: list[ModuleType] = []
 
 
 class Globals:
@@ -92,7 +95,7 @@ def importable(root: Path, modules: Sequence[Module], injected: Globals, until_e
             flush_files(python_module)
         if until_exit:
             sys.modules.update(loaded)
-            keep_until_exit(loaded.values())
+            _KEPT_UNTIL_EXIT.extend(loaded.values())
         else:
             sys.modules.update(displaced)
 

@@ -7,7 +7,6 @@ functions and classes that outlive the run, such as those in its result.
 """
 
 import gc
-from collections.abc import Iterable
 from contextlib import suppress
 from io import BufferedIOBase, TextIOBase
 from types import FunctionType, ModuleType
@@ -32,13 +31,3 @@ def flush_files(module: ModuleType) -> None:
 
 def _is_large(value: object) -> bool:
     return isinstance(value, list | dict | set) and len(value) > _LARGEST_CONTAINER
-
-
-def keep_until_exit(modules: Iterable[ModuleType]) -> None:
-    """Keeps modules alive into Python's shutdown, for files that need a close and not only a flush, as gzip's do.
-
-    At exit, Python closes things in order only in modules that something other than `sys.modules` still refers to.
-    A list that holds itself is such a thing, and does not depend on which of Axon's own modules goes first.
-    """
-    keeper: list[object] = list(modules)
-    keeper.append(keeper)
