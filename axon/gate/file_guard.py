@@ -39,7 +39,7 @@ class FileGuard:
         written = sorted({path for kind, path in touched if kind in ("write", "edit")})
         read = sorted({path for kind, path in touched if kind == "read"}.difference(written))
         with ExitStack() as locks:
-            # Both are taken before the body, so that a change made while it runs is never taken as seen.
+            # The locks and the digests are taken before the body, so a change during it never counts as seen.
             with self._run.tree.busy(locks):
                 await self._lock(written, locks)
                 before = await _fingerprints([*read, *written])
@@ -66,6 +66,7 @@ class FileGuard:
             locks.callback(await self._run.log.locks.acquire(f"file {path}"))
 
     def _check(self, tool: Tool, path: str, digest: str | None) -> None:
+        """Raises `ToolError` if the file is no longer as the model knows it."""
         if digest is None or all(version.digest == digest for version in latest_versions(self._run, path)):
             return
         file_policy = self._run.file_policy
@@ -105,12 +106,16 @@ def fingerprint(path: str) -> str | None:
 
 
 async def _fingerprints(paths: list[str]) -> dict[str, str | None]:
-    return await in_thread(lambda: {path: fingerprint(path) for path in paths}) if paths else {}
+    if not paths:
+        return {}
+    return await in_thread(lambda: {path: fingerprint(path) for path in paths})
 
 
 def _is_text(path: str) -> bool:
     try:
-        head = _head(path, LARGEST_HASHED) if os.path.isfile(path) else b"\0"
+        if not os.path.isfile(path):
+            return False
+        head = _head(path, LARGEST_HASHED)
         return "\0" not in codecs.getincrementaldecoder("utf-8")().decode(head)
     except (OSError, UnicodeDecodeError):
         return False
@@ -125,4 +130,6 @@ def _head(path: str, size: int) -> bytes:
 def _stored_path(run: Run, path: str) -> str:
     """A path as the log has it. One in the project is relative, since a run may be resumed in another copy."""
     project = run.tree.services.paths.project
-    return run.log.secrets.redact(os.path.relpath(path, project) if project and inside(path, project) else path)
+    if project and inside(path, project):
+        path = os.path.relpath(path, project)
+    return run.log.secrets.redact(path)

@@ -1,4 +1,4 @@
-"""Policy: pure functions from layers of rules to a verdict."""
+"""The rules about tools: pure functions from layers of rules to a verdict."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -9,11 +9,15 @@ from axon.core.settings import Policy
 
 
 class Layer(NamedTuple):
+    """One source of rules, such as axon.toml or an agent. Layers are listed outermost first."""
+
     name: str
     policy: Policy
 
 
 class PolicyVerdict(NamedTuple):
+    """A decision to ask about a call or to deny it, with the layer and the rule that made it."""
+
     action: Literal["ask", "deny"]
     layer: str
     rule: str
@@ -21,22 +25,26 @@ class PolicyVerdict(NamedTuple):
 
 
 def decide(layers: Sequence[Layer], tool: Tool) -> PolicyVerdict | None:
-    """The strictest objection of any layer, or None to allow. Only the first layer's `allow` counts."""
+    """The strictest verdict of any layer, or None to allow. Only the first layer's `allow` counts."""
     ask = None
     for name, policy in layers:
-        if rule := _first(policy.deny, tool, undeclared_as_write=True):
+        if rule := _first_match(policy.deny, tool, undeclared_as_write=True):
             return PolicyVerdict("deny", name, f"deny {rule!r}")
-        if policy.only is not None and not _first(policy.only, tool):
+        if policy.only is not None and not _first_match(policy.only, tool):
             return PolicyVerdict("deny", name, f"only {list(policy.only)}")
-        if ask is None and (rule := _first(policy.ask, tool, undeclared_as_write=True)):
+        if ask is None and (rule := _first_match(policy.ask, tool, undeclared_as_write=True)):
             ask = PolicyVerdict("ask", name, f"ask {rule!r}")
-    if ask is None and tool.contract.effect == "write-external" and not _first(layers[0].policy.allow, tool):
-        return PolicyVerdict("ask", layers[0].name, "write-external calls ask by default", "default")
+    if ask is None and tool.contract.effect == "write-external" and not _first_match(layers[0].policy.allow, tool):
+        return PolicyVerdict("ask", layers[0].name, "write-external calls ask by default", cause="default")
     return ask
 
 
 def matches(rule: str, tool: Tool, *, undeclared_as_write: bool = False) -> bool:
-    """An undeclared tool might do anything, so it counts either as a writer or as nothing."""
+    """Whether a rule, which is a name, a glob or `effect:GLOB`, matches a tool.
+
+    A tool with no declared effect might do anything. So an effect rule that restricts takes it for a writer
+    (`undeclared_as_write`), and one that permits never matches it.
+    """
     if not rule.startswith("effect:"):
         return any(fnmatchcase(name, rule) for name in tool.names)
     if tool.contract.effect != "undeclared":
@@ -45,10 +53,11 @@ def matches(rule: str, tool: Tool, *, undeclared_as_write: bool = False) -> bool
 
 
 def effects(rule: str) -> set[str]:
+    """The effects that an `effect:` rule matches."""
     return {effect for effect in EFFECTS if fnmatchcase(f"effect:{effect}", rule)}
 
 
-def _first(rules: Iterable[str], tool: Tool, *, undeclared_as_write: bool = False) -> str | None:
+def _first_match(rules: Iterable[str], tool: Tool, *, undeclared_as_write: bool = False) -> str | None:
     for rule in rules:
         if matches(rule, tool, undeclared_as_write=undeclared_as_write):
             return rule

@@ -16,6 +16,7 @@ GIT_SETTINGS = re.compile(
 PROJECT_FILE = re.compile(r"/axon\.toml$", re.IGNORECASE)
 AGENTS_FOLDER = re.compile(r"/axe/agents(?:/|$)", re.IGNORECASE)
 
+AXON_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 PROJECT_CODE = ("src", "server", "modules", "axon.toml")
 _USER_CODE = ("agents", "modules", "skills", "config.toml")
 
@@ -35,34 +36,33 @@ def nearest_project(path: str) -> str | None:
 
 def python_folders() -> list[str]:
     """Where this Python, and so Axon, imports from."""
-    package = os.path.dirname(os.path.dirname(__file__))
-    return sorted({os.path.realpath(folder) for folder in (sys.prefix, sys.base_prefix, package, *sys.path)})
+    return sorted({os.path.realpath(folder) for folder in (sys.prefix, sys.base_prefix, AXON_PACKAGE, *sys.path)})
 
 
 def linked_code(project: str | None, user_folders: Sequence[str]) -> Iterator[str]:
-    """Where the symlinks among the project's code and the user's own lead."""
-    shelves = [f"{folder}/{name}" for folder in user_folders for name in _USER_CODE]
+    """The targets of the symlinks among the project's code and the user's own."""
+    roots = [f"{folder}/{name}" for folder in user_folders for name in _USER_CODE]
     if project:
-        shelves += [f"{project}/{name}" for name in PROJECT_CODE]
-    for index in shelves:
-        for name in [*glob("*", root_dir=index), *glob("*/*", root_dir=index)]:
-            if os.path.islink(f"{index}/{name}"):
-                yield os.path.realpath(f"{index}/{name}")
-        if os.path.islink(index):
-            yield os.path.realpath(index)
+        roots += [f"{project}/{name}" for name in PROJECT_CODE]
+    for root in roots:
+        names = [*glob("*", root_dir=root), *glob("*/*", root_dir=root)]
+        for path in [*(f"{root}/{name}" for name in names), root]:
+            if os.path.islink(path):
+                yield os.path.realpath(path)
 
 
 def moved_git_files(repository: str) -> list[str]:
     """What the repository keeps outside any `.git`: the folder that its `.git` leads to, and its `core.hooksPath`."""
     git = os.path.join(repository, ".git")
-    named = [git, *re.findall(r"^gitdir: ([^\n\0]+)", _read(git))]
-    hooks = r'^[ \t]*hooksPath[ \t]*=[ \t]*"?([^"#;\n\0]*[^"#;\s\0])'
-    named += re.findall(hooks, _read(f"{git}/config"), re.IGNORECASE | re.MULTILINE)
-    folders = [os.path.realpath(os.path.join(repository, os.path.expanduser(each))) for each in named]
+    git_folders = re.findall(r"^gitdir: ([^\n\0]+)", _read_if_possible(git))
+    hooks_setting = r'^[ \t]*hooksPath[ \t]*=[ \t]*"?([^"#;\n\0]*[^"#;\s\0])'
+    hook_folders = re.findall(hooks_setting, _read_if_possible(f"{git}/config"), re.IGNORECASE | re.MULTILINE)
+    named = [git, *git_folders, *hook_folders]
+    folders = [os.path.realpath(os.path.join(repository, os.path.expanduser(path))) for path in named]
     return [folder for folder in folders if not GIT.search(folder)]
 
 
-def _read(path: str) -> str:
+def _read_if_possible(path: str) -> str:
     if os.path.isfile(path) and os.access(path, os.R_OK):
         return Path(path).read_text("utf-8", "replace")
     return ""

@@ -15,9 +15,9 @@ from axon.core.settings import Policy
 from axon.policy.files import FilePolicy, SystemPaths, Workspace, inside
 from axon.policy.rules import Layer
 from axon.policy.sandbox import mounts, seccomp
-from axon.policy.sandbox.mounts import Level, Mount, Unenforceable
+from axon.policy.sandbox.mounts import Level, Mount, Unenforceable, level_at
 
-_KEPT = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
+_INHERITED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
 _ENDING_SECONDS = 5
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _APPARMOR_REMEDY = (
@@ -33,17 +33,25 @@ class Missing(Unenforceable):
 
 
 def environment(shown: list[Mount] | None, temporary: str = "/tmp") -> dict[str, str]:
-    """Nothing else of ours reaches a command. In a sandbox, the PATH holds only what is there."""
+    """All of a command's environment variables. `shown` is the sandbox's mounts, or None with no sandbox."""
+    variables = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    home = {"HOME": os.path.expanduser("~")}
-    if shown is not None:
-        levels = {mount.path: mount.level for mount in shown}
-        folders = [at for at in folders if os.path.isabs(at) and mounts.level_at(levels, at)]
-        first_system = next((n for n, at in enumerate(folders) if inside(at, "/usr") or at == "/bin"), len(folders))
-        folders.insert(first_system, os.path.dirname(sys.executable))
-        home = {"HOME": temporary, "TMPDIR": temporary}
-    kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
-    return kept | home | {"PATH": os.pathsep.join(folders), "TERM": "dumb", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+    if shown is None:
+        variables["HOME"] = os.path.expanduser("~")
+    else:
+        variables["HOME"] = temporary
+        variables["TMPDIR"] = temporary
+        folders = _sandbox_path(folders, shown)
+    return variables | {"PATH": os.pathsep.join(folders), "TERM": "dumb", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+
+
+def _sandbox_path(folders: list[str], shown: list[Mount]) -> list[str]:
+    """The folders of the PATH that the sandbox shows, with Axon's Python ahead of the system's."""
+    levels = {mount.path: mount.level for mount in shown}
+    visible = [folder for folder in folders if os.path.isabs(folder) and level_at(levels, folder) != Level.HIDDEN]
+    system = (index for index, folder in enumerate(visible) if inside(folder, "/usr") or folder == "/bin")
+    visible.insert(next(system, len(visible)), os.path.dirname(sys.executable))
+    return visible
 
 
 class Launch:
@@ -51,32 +59,41 @@ class Launch:
 
     Attributes:
         words: The command line.
+        environment: The environment variables.
         descriptors: The open files that the process must inherit.
     """
 
     def __init__(self, command: list[str], shown: list[Mount], cwd: str, *, network: bool) -> None:
         self._cleanup = ExitStack()
-        self._info: int | None = None
+        self._info: int | None = None  # The pipe on which bubblewrap reports the sandbox's first process.
         self.descriptors: tuple[int, ...] = ()
         if sys.platform == "darwin":
-            folder = tempfile.TemporaryDirectory(prefix="axon-", ignore_cleanup_errors=True)
-            temporary = os.path.realpath(self._cleanup.enter_context(folder))
-            profile = seatbelt_profile(shown, temporary, network=network)
-            self.words = ["/usr/bin/sandbox-exec", "-p", profile, *command]
-            self.environment = environment(shown, temporary)
+            self._use_seatbelt(command, shown, network=network)
         else:
-            filter_reader, filter_writer = self._pipe()
-            os.write(filter_writer, seccomp.no_user_namespaces())
-            os.close(filter_writer)
-            self._info, info_writer = self._pipe()
-            self._cleanup.callback(os.close, info_writer)
-            os.set_blocking(self._info, False)
-            self.descriptors = filter_reader, info_writer
-            self.words = [shutil.which("bwrap") or "bwrap", "--seccomp", str(filter_reader)]
-            self.words += ["--info-fd", str(info_writer), *_bubblewrap_options(shown, cwd, network), "--", *command]
-            self.environment = environment(shown)
+            self._use_bubblewrap(command, shown, cwd, network=network)
+
+    def _use_seatbelt(self, command: list[str], shown: list[Mount], *, network: bool) -> None:
+        folder = tempfile.TemporaryDirectory(prefix="axon-", ignore_cleanup_errors=True)
+        temporary = os.path.realpath(self._cleanup.enter_context(folder))
+        profile = seatbelt_profile(shown, temporary, network=network)
+        self.words = ["/usr/bin/sandbox-exec", "-p", profile, *command]
+        self.environment = environment(shown, temporary)
+
+    def _use_bubblewrap(self, command: list[str], shown: list[Mount], cwd: str, *, network: bool) -> None:
+        filter_reader, filter_writer = self._pipe()
+        os.write(filter_writer, seccomp.no_user_namespaces())
+        os.close(filter_writer)
+        self._info, info_writer = self._pipe()
+        self._cleanup.callback(os.close, info_writer)
+        os.set_blocking(self._info, False)
+        self.descriptors = (filter_reader, info_writer)
+        program = shutil.which("bwrap") or "bwrap"
+        pipes = ["--seccomp", str(filter_reader), "--info-fd", str(info_writer)]
+        self.words = [program, *pipes, *_bubblewrap_options(shown, cwd, network=network), "--", *command]
+        self.environment = environment(shown)
 
     def _pipe(self) -> tuple[int, int]:
+        """A pipe whose reading end is closed with this launch."""
         reader, writer = os.pipe()
         self._cleanup.callback(os.close, reader)
         return reader, writer
@@ -108,62 +125,80 @@ def _is_alive(pid: int) -> bool:
     return state not in (b"Z", b"X")
 
 
-def _bubblewrap_options(shown: list[Mount], cwd: str, network: bool) -> list[str]:
-    """Only those that bubblewrap 0.6.1 has."""
+def _bubblewrap_options(shown: list[Mount], cwd: str, *, network: bool) -> list[str]:
+    """The options that build the sandbox. It uses only those that bubblewrap 0.6.1 has."""
     words = ["--unshare-all", "--unshare-user"]
-    words += ["--share-net"] * network + ["--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    if network:
+        words.append("--share-net")
+    words += ["--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     words += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-    for path, level, is_folder in shown:
-        if level:
-            words += ["--bind" if level == Level.WRITE else "--ro-bind", path, path]
-        elif is_folder:  # If a name in it could be looked up, git would take the file for deleted.
-            leads_on = any(other.level and inside(other.path, path) for other in shown) or inside(cwd, path)
-            words += ["--perms", "0111" if leads_on else "0000", "--tmpfs", path]
-        else:
-            words += ["--ro-bind", os.devnull, path]
+    for mount in shown:
+        words += _mount_options(mount, shown, cwd)
     words += ["--dir", cwd]
-    for path in [*(mount.path for mount in shown if mount.is_folder and not mount.level), "/"]:
+    hidden_folders = [mount.path for mount in shown if mount.is_folder and mount.level == Level.HIDDEN]
+    for path in [*hidden_folders, "/"]:
         words += ["--remount-ro", path]
     return [*words, "--chdir", cwd]
 
 
+def _mount_options(mount: Mount, shown: list[Mount], cwd: str) -> list[str]:
+    path = mount.path
+    if mount.level == Level.WRITE:
+        return ["--bind", path, path]
+    if mount.level == Level.READ:
+        return ["--ro-bind", path, path]
+    if not mount.is_folder:
+        return ["--ro-bind", os.devnull, path]
+    # If a name in a hidden folder could be looked up, git would take the file for deleted.
+    holds_visible = any(other.level != Level.HIDDEN and inside(other.path, path) for other in shown)
+    must_pass_through = holds_visible or inside(cwd, path)
+    return ["--perms", "0111" if must_pass_through else "0000", "--tmpfs", path]
+
+
 def seatbelt_profile(shown: list[Mount], temporary: str, *, network: bool) -> str:
-    """The last rule that matches a path wins, so the inner follow the outer as mounts do."""
-    rules = ["(version 1)", "(deny default)", "(allow process-fork process-exec sysctl-read file-read-metadata)"]
-    rules += ['(allow signal (target same-sandbox)) (allow file-read* (literal "/") (subpath "/dev"))']
-    rules += ['(allow file-write-data (literal "/dev/null"))', *["(allow network* mach-lookup)"] * network]
-    for path, level, _ in [*shown, Mount(temporary, Level.WRITE, is_folder=True)]:
-        where = f"(subpath {json.dumps(os.path.realpath(path), ensure_ascii=False)})"
-        rules.append(f"({'allow' if level else 'deny'} file-read* {where})")
-        rules.append(f"({'allow' if level == Level.WRITE else 'deny'} file-write* {where})")
-        rules.append(f"(deny file-write-unlink {where.replace('subpath', 'literal', 1)})")
+    """The sandbox in Seatbelt's language. The last rule that matches wins, so the inner follow the outer."""
+    rules = [
+        "(version 1)",
+        "(deny default)",
+        "(allow process-fork process-exec sysctl-read file-read-metadata)",
+        '(allow signal (target same-sandbox)) (allow file-read* (literal "/") (subpath "/dev"))',
+        '(allow file-write-data (literal "/dev/null"))',
+    ]
+    if network:
+        rules.append("(allow network* mach-lookup)")
+    for mount in [*shown, Mount(temporary, Level.WRITE, is_folder=True)]:
+        path = json.dumps(os.path.realpath(mount.path), ensure_ascii=False)
+        read = "deny" if mount.level == Level.HIDDEN else "allow"
+        write = "allow" if mount.level == Level.WRITE else "deny"
+        rules.append(f"({read} file-read* (subpath {path}))")
+        rules.append(f"({write} file-write* (subpath {path}))")
+        rules.append(f"(deny file-write-unlink (literal {path}))")
     return "\n".join(rules)
 
 
 def prepare(file_policy: FilePolicy) -> list[Mount]:
-    """It blocks. Raises `Unenforceable` if a command could not be held to the rules."""
+    """The mounts for a command. It blocks, and raises `Unenforceable` if a command could not be held to the rules."""
     if reason := fault():
         raise Missing(reason)
-    return mounts.spec(file_policy)
+    return mounts.plan(file_policy)
 
 
 def fault() -> str | None:
-    """Why this machine has no sandbox."""
-    return _fault(os.environ.get("PATH"))
+    """Why this machine has no sandbox, or None if it has one."""
+    return _probe(os.environ.get("PATH"))
 
 
 @cache
-def _fault(path: str | None) -> str | None:
-    """A sandbox counts only after it has been seen to run a command, and to keep a secret from it."""
+def _probe(path: str | None) -> str | None:
+    """Tries the sandbox, once for each PATH. It counts only if it runs a command, and keeps a secret from it."""
     if sys.platform != "darwin" and not shutil.which("bwrap"):
         return "there is no sandbox, as bubblewrap is not installed"
     with tempfile.TemporaryDirectory() as scratch:
         folder = os.path.realpath(scratch)
         for name in ("open", ".env"):
-            with open(f"{folder}/{name}", "w") as file:
-                file.write(name)
+            Path(folder, name).write_text(name)
         paths = SystemPaths(project=None, private=(), home="/nowhere", command_records="/nowhere")
-        shown = mounts.spec(FilePolicy(paths, Workspace(folder), [Layer("", Policy())]))
+        shown = mounts.plan(FilePolicy(paths, Workspace(folder), [Layer("", Policy())]))
         try:
             with closing(Launch(["/bin/sh", "-c", "cat open .env"], shown, folder, network=False)) as launch:
                 tried = subprocess.run(

@@ -29,10 +29,21 @@ _CLONE3 = 435
 _CLONE_NEWUSER = 0x10000000
 _X32_BIT = 0x40000000
 
-# Instructions of classic BPF, offsets in `struct seccomp_data`, and verdicts.
-_LOAD, _AND, _IF_EQUAL, _IF_SET, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
-_CALL, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
-_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+# Instructions of classic BPF.
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_SET = 0x45
+_RETURN = 0x06
+
+# Offsets in `struct seccomp_data`.
+_CALL = 0
+_ARCHITECTURE = 4
+_FIRST_ARGUMENT = 16
+
+# What a filter can return.
+_ALLOW = 0x7FFF0000
+_FAIL = 0x00050000
 
 
 def no_user_namespaces() -> bytes:
@@ -46,6 +57,7 @@ def no_user_namespaces() -> bytes:
 
 
 def _checks(architecture: Architecture) -> list[bytes]:
+    """The instructions that refuse `clone` and `unshare` with CLONE_NEWUSER, on one processor."""
     return [
         _instruction(_LOAD, _CALL),
         _instruction(_AND, 0xFFFFFFFF ^ _X32_BIT),
