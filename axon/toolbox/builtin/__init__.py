@@ -1,9 +1,20 @@
-"""The built-in tools. Each module is imported only when one of its tools is needed."""
+"""The built-in tools. Each module is imported only when one of its tools is needed.
 
+A module may define `ASSESSORS` and `PREVIEWS`, which hold its tools' `assess` and `preview` functions by name.
+"""
+
+# The module that defines each tool.
 MODULES = {
-    **dict.fromkeys(("read_file", "write_file", "edit_file", "patch_file"), "files"),
-    **dict.fromkeys(("list_files", "search_files"), "search"),
-    **dict.fromkeys(("shell", "run_python"), "shell"),
-    **dict.fromkeys(("url_fetch", "web_search"), "web"),
+    "read_file": "files",
+    "write_file": "files",
+    "edit_file": "files",
+    "patch_file": "files",
+    "list_files": "search",
+    "search_files": "search",
+    "shell": "shell",
+    "run_python": "shell",
+    "url_fetch": "web",
+    "web_search": "web",
 }
+# What Axe calls two of them.
 AXE_NAMES = {"run_command": "shell", "list_directory": "list_files"}

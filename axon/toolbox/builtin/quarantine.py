@@ -29,7 +29,7 @@ _MARKER = re.compile(r"/(?:axon\.toml|axe/agents|\.env|\.git)$", re.IGNORECASE)
 
 
 class Marker(NamedTuple):
-    """`target` is where it leads, if it is a symlink. No mount can keep a symlink from being replaced."""
+    """A marker on disk. A symlink's `target` is part of it, since no mount can keep one from being replaced."""
 
     path: str
     target: str | None
@@ -42,13 +42,14 @@ class Marker(NamedTuple):
             return cls(path, None)
 
 
-class OperationRecord(msgspec.Struct):
+class CommandRecord(msgspec.Struct):
     """What one command could write, and the markers that were there when it started."""
 
     levels: dict[str, Level]
     markers: set[Marker]
 
     def is_new(self, marker: Marker) -> bool:
+        """Whether this command may have made the marker."""
         return marker not in self.markers and level_at(self.levels, os.path.dirname(marker.path)) == Level.WRITE
 
 
@@ -56,14 +57,19 @@ class Watch:
     """The watch over one command. Constructing it saves its record, and both that and `finish` block."""
 
     def __init__(self, file_policy: FilePolicy, shown: list[Mount]) -> None:
-        self._reach = file_policy
+        self._policy = file_policy
         folder = Path(file_policy.paths.command_records)
         forget_harmless(folder)
         running = [record for file, record in _records(folder) if _is_locked(file)]
         levels = {mount.path: mount.level for mount in shown}
-        markers = {each for each in _Search(levels).markers if not any(other.is_new(each) for other in running)}
-        self._record = OperationRecord(levels, markers)
+        # A marker that another command has just made must not pass for one that was there before.
+        markers = {marker for marker in _Search(levels).markers if not any(other.is_new(marker) for other in running)}
+        self._record = CommandRecord(levels, markers)
         self._path = folder / f"{os.urandom(8).hex()}.json"
+        self._save()
+
+    def _save(self) -> None:
+        folder = self._path.parent
         draft = self._path.with_suffix(".draft")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -88,7 +94,7 @@ class Watch:
             notes: list[str] = []
             renamed: list[str] = []
             for path in sorted(marker.path for marker in search.markers if self._record.is_new(marker)):
-                verdict = self._reach.check_denied(path) or self._reach.check_name(_meaning(path))
+                verdict = self._policy.check_denied(path) or self._policy.check_name(_effective_path(path))
                 if not verdict or any(inside(path, folder) for folder in renamed):
                     continue
                 try:
@@ -97,7 +103,7 @@ class Watch:
                     is_clean = False
                     continue
                 renamed.append(path)
-                notes.append(f"{self._reach.show(path)} was renamed to {name}: {verdict.rule}")
+                notes.append(f"{self._policy.show(path)} was renamed to {name}: {verdict.rule}")
             if is_clean:
                 self._path.unlink(missing_ok=True)
             return notes
@@ -105,10 +111,10 @@ class Watch:
 
 def check_origin(path: Path, records: Path) -> None:
     """Raises `ConfigError` if the marker at `path` may be the work of a command that has not been cleared."""
-    holder = path.parent
-    markers = [Marker.at(os.path.join(os.path.realpath(holder), path.name))]
-    if holder.name == "axe" and holder.is_symlink():
-        markers.append(Marker.at(os.path.join(os.path.realpath(holder.parent), holder.name)))
+    folder = path.parent
+    markers = [Marker.at(os.path.join(os.path.realpath(folder), path.name))]
+    if folder.name == "axe" and folder.is_symlink():
+        markers.append(Marker.at(os.path.join(os.path.realpath(folder.parent), folder.name)))
     for file, record in _records(records):
         if any(map(record.is_new, markers)):
             raise ConfigError(
@@ -118,7 +124,7 @@ def check_origin(path: Path, records: Path) -> None:
 
 
 def forget_harmless(records: Path) -> None:
-    """Deletes the records of commands that were cut off, and left no marker."""
+    """Deletes the records of commands that were interrupted, and left no marker."""
     for file, record in _records(records):
         if _is_locked(file):
             continue
@@ -127,7 +133,7 @@ def forget_harmless(records: Path) -> None:
             file.unlink(missing_ok=True)
 
 
-def _records(folder: Path) -> Iterator[tuple[Path, OperationRecord]]:
+def _records(folder: Path) -> Iterator[tuple[Path, CommandRecord]]:
     for file in folder.glob("*.json"):
         try:
             yield file, _decode(file.read_bytes())
@@ -137,13 +143,13 @@ def _records(folder: Path) -> Iterator[tuple[Path, OperationRecord]]:
             raise ConfigError(f"{file}, the record of a sandboxed command, cannot be read. Delete it.") from None
 
 
-def _encode(record: OperationRecord) -> bytes:
-    """msgspec's own JSON cannot hold a file's name that is not UTF-8."""
+def _encode(record: CommandRecord) -> bytes:
+    # msgspec's own JSON cannot hold a file's name that is not UTF-8.
     return json.dumps({"levels": record.levels, "markers": list(record.markers)}).encode()
 
 
-def _decode(data: bytes) -> OperationRecord:
-    return msgspec.convert(json.loads(data), OperationRecord)
+def _decode(data: bytes) -> CommandRecord:
+    return msgspec.convert(json.loads(data), CommandRecord)
 
 
 def _is_locked(path: Path) -> bool:
@@ -156,32 +162,34 @@ def _is_locked(path: Path) -> bool:
 
 
 def _rename(path: str) -> str:
+    """Gives a marker a name that nothing obeys, and returns it."""
     with disk.parent_of(path) as (folder, name):
         new_name = f"{name}.blocked-{os.urandom(3).hex()}"
         os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folder)
     return new_name
 
 
-def _meaning(path: str) -> str:
-    """A symlink named `axe` stands for `axe/agents`, which could be made wherever it leads."""
+def _effective_path(path: str) -> str:
+    """The path that a marker counts as. A symlink named `axe` stands for `axe/agents`, as it could lead there."""
     return f"{path}/agents" if path.lower().endswith("/axe") else path
 
 
 def _is_marker(entry: os.DirEntry[str]) -> bool:
-    if _MARKER.search(_meaning(entry.path) if entry.is_symlink() else entry.path):
-        return True
-    return bool(trusted.GIT_SETTINGS.search(entry.path))
+    path = _effective_path(entry.path) if entry.is_symlink() else entry.path
+    return bool(_MARKER.search(path) or trusted.GIT_SETTINGS.search(entry.path))
 
 
 class _Listing(NamedTuple):
+    """What a folder held when it had this inode and change time."""
+
     version: tuple[int, int]
     folders: list[str]
     markers: list[Marker]
 
 
 @lru_cache(8)
-def _listings(tops: tuple[str, ...]) -> dict[str, _Listing]:
-    """The folders below `tops` as they were last seen."""
+def _listings(roots: tuple[str, ...]) -> dict[str, _Listing]:
+    """The folders below `roots` as they were last seen."""
     return {}
 
 
@@ -192,8 +200,8 @@ class _Search:
         self.markers: set[Marker] = set()
         self.is_complete = True
         queue = [path for path, level in levels.items() if level == Level.WRITE]
-        self._known = _listings(tuple(queue[:1]))
-        self._settled = time.time_ns() - SETTLING_NS
+        self._cache = _listings(tuple(queue[:1]))
+        self._settled_before = time.time_ns() - SETTLING_NS
         while queue:
             try:
                 listing = self._list(queue.pop())
@@ -208,12 +216,13 @@ class _Search:
     def _list(self, folder: str) -> _Listing:
         status = os.stat(folder)
         version = status.st_ino, status.st_ctime_ns
-        if (known := self._known.get(folder)) and known.version == version:
-            return known
+        cached = self._cache.get(folder)
+        if cached and cached.version == version:
+            return cached
         with os.scandir(folder) as scan:
             entries = list(scan)
         folders = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
         listing = _Listing(version, folders, [Marker.at(entry.path) for entry in entries if _is_marker(entry)])
-        if status.st_ctime_ns < self._settled:
-            self._known[folder] = listing
+        if status.st_ctime_ns < self._settled_before:
+            self._cache[folder] = listing
         return listing

@@ -1,4 +1,4 @@
-"""Running commands, in the sandbox."""
+"""The tools that run a command in the sandbox."""
 
 import os
 import sys
@@ -16,14 +16,12 @@ from axon.policy.rules import PolicyVerdict
 from axon.policy.sandbox import launch as sandbox
 from axon.policy.sandbox.mounts import Unenforceable
 from axon.runs.run import Run
-from axon.runs.scope import current_scope
 from axon.toolbox.builtin.quarantine import Watch
-from axon.toolbox.io import process
+from axon.toolbox.io import disk, process
 
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
 LONGEST_COMMAND = 128 << 10  # Linux takes no longer argument.
 MOST_NOTES = 20
-_BARE = "it would run with no sandbox: {}"
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ async def shell(
     """
     if len(command.encode(errors="replace")) >= LONGEST_COMMAND:
         raise ToolError(f"The command is over {LONGEST_COMMAND >> 10} KiB. Put its data in `stdin`, or in a file.")
-    return await _run(["/bin/bash", "-c", command], stdin, timeout, cwd, network)
+    return await _run(["/bin/bash", "-c", command], stdin=stdin, timeout=timeout, cwd=cwd, network=network)
 
 
 @tool(effect="write-local", access={"code": "python", "cwd": "list"})
@@ -58,38 +56,47 @@ async def run_python(code: str, timeout: Seconds = 60, cwd: str = ".", network: 
         timeout: In seconds.
         network: Let it use the network, which may need approval.
     """
-    return await _run([sys.executable, "-"], code, timeout, cwd, network)
+    return await _run([sys.executable, "-"], stdin=code, timeout=timeout, cwd=cwd, network=network)
 
 
 async def _assess(run: Run, args: Mapping[str, Any]) -> Assessment:
-    """A command is local only while the sandbox holds it to every rule."""
+    """The effect of one command, which is local only while the sandbox holds it to every rule."""
     try:
         await in_thread(sandbox.prepare, run.file_policy)
-    except Unenforceable as reason:
-        # An `allow` rule was written with the sandbox in mind, and a command could bring this about.
-        ask = None if isinstance(reason, sandbox.Missing) else PolicyVerdict("ask", "the sandbox", _BARE.format(reason))
-        return Assessment("write-external", _BARE.format(reason), ask)
+    except Unenforceable as error:
+        reason = f"it would run with no sandbox: {error}"
+        # On a machine with a sandbox, an `allow` rule was written with it in mind, and a command could be what has
+        # made it unusable. So that case asks even so.
+        verdict = None if isinstance(error, sandbox.Missing) else PolicyVerdict("ask", "the sandbox", reason)
+        return Assessment("write-external", reason, verdict, unsandboxed=True)
     if not args["network"]:
         return Assessment("write-local")
-    ruled = [name for name, policy in run.layers if policy.network.deny or policy.network.allow is not None]
-    ask = PolicyVerdict("ask", ruled[0], "the sandbox cannot hold a command to the network rules") if ruled else None
-    return Assessment("write-external", "it would have the network", ask)
+    return Assessment("write-external", "it would have the network", _network_verdict(run))
 
 
-vars(shell)["__axon_assess__"] = vars(run_python)["__axon_assess__"] = _assess
+def _network_verdict(run: Run) -> PolicyVerdict | None:
+    """Asks if any layer has rules about hosts, as the sandbox gives all of the network or none."""
+    for name, policy in run.layers:
+        if policy.network.deny or policy.network.allow is not None:
+            return PolicyVerdict("ask", name, "the sandbox cannot hold a command to the network rules")
+    return None
 
 
-async def _run(command: list[str], stdin: str, timeout: float, cwd: str, network: bool) -> Finished:
-    scope = current_scope.get()
-    assert scope and scope.call_id
+ASSESSORS = {"shell": _assess, "run_python": _assess}
+
+
+async def _run(command: list[str], *, stdin: str, timeout: float, cwd: str, network: bool) -> Finished:
+    scope = disk.scope()
+    assert scope.call_id
     run = scope.run
     if not os.path.isdir(cwd):
         raise ToolError(f"cwd: {run.file_policy.show(cwd)} is not a folder.")
     try:
         shown = await in_thread(sandbox.prepare, run.file_policy)
-    except Unenforceable as reason:
-        if not scope.assessed_reason.startswith(_BARE.format("")):  # Things have changed since the call was judged.
-            raise ToolError(f"Not run: {reason}.") from None
+    except Unenforceable as error:
+        was_judged_unsandboxed = scope.assessment is not None and scope.assessment.unsandboxed
+        if not was_judged_unsandboxed:  # The sandbox has stopped working since the call was judged.
+            raise ToolError(f"Not run: {error}.") from None
         shown = None
     if shown is None:
         done = await process.run(command, stdin, cwd, sandbox.environment(None), timeout=timeout)
@@ -106,6 +113,7 @@ async def _run(command: list[str], stdin: str, timeout: float, cwd: str, network
 
 
 def _clean_up(launch: sandbox.Launch, watch: Watch) -> list[str]:
+    """Waits for the sandbox to empty, and returns a note about each marker that was then renamed."""
     with closing(launch):
         return watch.finish(has_ended=launch.wait_until_empty())
 

@@ -14,38 +14,45 @@ from axon.core.to_thread import in_thread
 from axon.toolbox.io import disk
 
 LONGEST_TEXT = 40_000
-SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
-@tool(effect="read-external", timeout=SECONDS, access={"url": "url"})
+@tool(effect="read-external", timeout=TIMEOUT_SECONDS, access={"url": "url"})
 async def url_fetch(url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
     """Fetch a web page as Markdown, or any other text as it is.
 
     Args:
         offset: The character to start from, to go on after a cut.
     """
-    from axon.toolbox.builtin.http import LARGEST_BODY, exchange
+    from axon.toolbox.builtin.http import LARGEST_BODY, fetch
 
-    response, body = await exchange("builtin.url_fetch", "GET", url)
+    response, body = await fetch("builtin.url_fetch", "GET", url)
     kind = response.content_type
     if 0 in body[:8192] or kind.startswith(("image/", "audio/", "video/", "application/pdf")):
         raise ToolError(f"{clip(url)} is {kind}, and not text.")
-    declared = re.search(rb"(?i)<meta[^>]+charset=[\"']?([\w-]+)", body[:4096]) if "html" in kind else None
-    charset = response.charset or (declared[1].decode() if declared else "utf-8-sig")
+    is_html = "html" in kind
+    charset = response.charset or (_meta_charset(body) if is_html else None) or "utf-8-sig"
     try:
         text = body[:LARGEST_BODY].decode(charset, "replace")
     except LookupError:
         raise ToolError(f"{clip(url)} names the unknown character set {charset!r}.") from None
-    if "html" in kind:
-        text = await in_thread(_readable, text, str(response.url))
-    if disk.scope().for_model and len(text) > (end := offset + LONGEST_TEXT):
+    if is_html:
+        text = await in_thread(_to_markdown, text, str(response.url))
+    end = offset + LONGEST_TEXT
+    if disk.scope().for_model and len(text) > end:
         return f"{text[offset:end]}\n[... cut: {len(text) - end:,} more characters. Go on with offset={end} ...]"
-    return text[offset:] + f"\n[... cut: only the first {LARGEST_BODY >> 20} MiB are read ...]" * (
-        len(body) > LARGEST_BODY
-    )
+    if len(body) > LARGEST_BODY:
+        return f"{text[offset:]}\n[... cut: only the first {LARGEST_BODY >> 20} MiB are read ...]"
+    return text[offset:]
 
 
-def _readable(html: str, url: str) -> str:
+def _meta_charset(html: bytes) -> str | None:
+    """The character set that a page's `<meta>` tag names."""
+    match = re.search(rb"(?i)<meta[^>]+charset=[\"']?([\w-]+)", html[:4096])
+    return match[1].decode() if match else None
+
+
+def _to_markdown(html: str, url: str) -> str:
     from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 
     whole = PreprocessingOptions(remove_navigation=False, remove_forms=False)  # Some pages are one large form.
@@ -61,24 +68,29 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class _Hits:
+class _SearchResponse:
+    """The part of Tavily's answer that is used."""
+
     results: list[Hit]
 
 
-@tool(effect="read-external", timeout=SECONDS)
+@tool(effect="read-external", timeout=TIMEOUT_SECONDS)
 async def web_search(query: str, max_results: Annotated[int, Meta(ge=1, le=20)] = 5) -> list[Hit]:
     """Search the web."""
-    from axon.toolbox.builtin.http import exchange
+    from axon.toolbox.builtin.http import fetch
 
-    key, base = (
-        os.environ.get("TAVILY_API_KEY", "").strip(),
-        os.environ.get("TAVILY_BASE_URL") or "https://api.tavily.com",
-    )
+    key = os.environ.get("TAVILY_API_KEY", "").strip()
     if not key:
         raise ToolError("web_search needs a Tavily key. Set TAVILY_API_KEY in .env or the environment.")
-    sent = {"json": {"query": query, "max_results": max_results}, "headers": {"Authorization": f"Bearer {key}"}}
-    _, body = await exchange("builtin.web_search", "POST", f"{base.rstrip('/')}/search", **sent)
+    base_url = os.environ.get("TAVILY_BASE_URL") or "https://api.tavily.com"
+    _, body = await fetch(
+        "builtin.web_search",
+        "POST",
+        f"{base_url.rstrip('/')}/search",
+        json={"query": query, "max_results": max_results},
+        headers={"Authorization": f"Bearer {key}"},
+    )
     try:
-        return msgspec.json.decode(body, type=_Hits).results
+        return msgspec.json.decode(body, type=_SearchResponse).results
     except msgspec.DecodeError as error:
         raise ToolError(f"The search service's answer cannot be read: {error}.") from None

@@ -5,17 +5,17 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from inspect import Signature
+from inspect import Parameter, Signature
 from keyword import iskeyword
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from axon.contracts.parse import Keys
-from axon.contracts.tool import Contract, Effect, Lifecycle, Tool
+from axon.contracts.tool import Access, Contract, Effect, Lifecycle, Tool
 from axon.contracts.validator import ValidationError
 from axon.core.env import VARIABLE, expand
 from axon.core.errors import ConfigError, ToolError, clip
@@ -30,7 +30,7 @@ Words = str | tuple[str, ...]
 Place = Callable[..., str]  # From keys below a command's table to their `file:line`.
 
 
-class Terms(Struct, frozen=True):
+class SharedSettings(Struct, frozen=True):
     """What the top of the file says for all its commands, and each may say for itself."""
 
     program: Words | None = None
@@ -45,7 +45,9 @@ class Terms(Struct, frozen=True):
     owner: str | None = None
 
 
-class Command(Terms, frozen=True):
+class Command(SharedSettings, frozen=True):
+    """One `[commands.NAME]` table."""
+
     description: str = ""
     run: Words | None = None
     args: dict[str, Argument] = {}
@@ -54,7 +56,9 @@ class Command(Terms, frozen=True):
     scouted: str = ""
 
 
-class CommandFile(Terms, frozen=True):
+class CommandFile(SharedSettings, frozen=True):
+    """A whole TOML file of commands."""
+
     description: str = ""
     scout: Literal["make", "npm", "just"] | None = None
     ignore: tuple[str, ...] = ()
@@ -62,33 +66,58 @@ class CommandFile(Terms, frozen=True):
 
 
 def python_name(name: str) -> str:
+    """A command's or an argument's name as Python can spell it."""
     name = re.sub(r"\W", "_", name)
-    return f"{name}_" if iskeyword(name) else f"_{name}" if name[:1].isdigit() else name
+    if iskeyword(name):
+        return f"{name}_"
+    return f"_{name}" if name[:1].isdigit() else name
 
 
 def tools(path: Path, file: CommandFile, where: Callable[[Keys], str], home: Path) -> Iterator[Tool]:
-    """`home` is the folder that the file's own relative paths start from."""
-    keys: dict[str, str] = {}
-    for key, command in file.commands.items():
-        place: Place = lambda *more, key=key: where(("commands", key, *more))  # noqa: E731
-        if not (name := python_name(key)).isidentifier() or name.startswith("_"):
+    """The tools of one file.
+
+    Args:
+        where: Gives the `file:line` of a key.
+        home: The folder that the file's own relative paths start from.
+    """
+    key_by_name: dict[str, str] = {}
+    for key, own_settings in file.commands.items():
+        place = _place_below(where, key)
+        name = python_name(key)
+        if not name.isidentifier() or name.startswith("_"):
             raise ConfigError(f"{place()}: {key!r} cannot name a command. Start it with a letter, and set `run`.")
-        if keys.setdefault(name, key) != key:
-            raise ConfigError(f"{place()}: {key!r} and {keys[name]!r} are both {path.stem}.{name}. Rename one.")
-        inherited = {term: getattr(file, term) for term in Terms.__struct_fields__ if getattr(command, term) is None}
-        command = replace(command, **inherited | {"env": (file.env or {}) | (command.env or {})})
-        program = _split(command.program or (path.stem,), where(("program",)))
-        program[:1] = [str(home / os.path.expanduser(word)) if "/" in word else word for word in program[:1]]
-        words = [*program, *_split((key,) if command.run is None else command.run, place("run"))]
-        tool = _tool(f"{path.stem}.{name}", words, command, place, home)
+        if name in key_by_name:
+            raise ConfigError(f"{place()}: {key!r} and {key_by_name[name]!r} are both {path.stem}.{name}. Rename one.")
+        key_by_name[name] = key
+        command = _inherit(own_settings, file)
+        words = _split(command.program or (path.stem,), where(("program",)))
+        if words and "/" in words[0]:
+            words[0] = str(home / os.path.expanduser(words[0]))
+        words += _split((key,) if command.run is None else command.run, place("run"))
+        tool = _make_tool(f"{path.stem}.{name}", words, command, place, home)
         tool.facts |= {"file": shorten(path), "key": key}
         yield tool
 
 
+def _place_below(where: Callable[[Keys], str], command_key: str) -> Place:
+    return lambda *keys: where(("commands", command_key, *keys))
+
+
+def _inherit(command: Command, file: CommandFile) -> Command:
+    """The command with the file's settings wherever it has none. The two `env` tables are merged."""
+    settings = {
+        name: getattr(file, name) for name in SharedSettings.__struct_fields__ if getattr(command, name) is None
+    }
+    settings["env"] = (file.env or {}) | (command.env or {})
+    return replace(command, **settings)
+
+
 def _split(words: Words, place: str) -> list[str]:
+    """The words of `program` or `run`. A string is split as by a shell, but may use nothing else of one."""
     if not isinstance(words, str):
         return list(words)
-    if re.search(r"\w\\\w", re.sub(r"'[^']*'|\"[^\"]*\"", "", words)):
+    outside_quotes = re.sub(r"'[^']*'|\"[^\"]*\"", "", words)
+    if re.search(r"\w\\\w", outside_quotes):
         raise ConfigError(f"{place}: the backslash in {clip(words, 80)!r} would be dropped. Use /, or write a list.")
     try:
         split = shlex.split(words)
@@ -103,32 +132,26 @@ def _split(words: Words, place: str) -> list[str]:
     return split
 
 
-def _tool(id: str, words: list[str], command: Command, place: Place, home: Path) -> Tool:
-    arguments = {python_name(key): each.settled(key, place("args", key)) for key, each in command.args.items()}
-    if len(arguments) < len(command.args) or sum(each.stdin for each in arguments.values()) > 1:
-        raise ConfigError(f"{place('args')}: two arguments have the same name, or both are `stdin`. Change one.")
+def _make_tool(id: str, words: list[str], command: Command, place: Place, home: Path) -> Tool:
+    arguments = _arguments(command, place)
 
     async def body(**values: Any) -> Any:
-        line = [*words, *to_words(id, arguments, values, command.separator, "--" in words)]
-        stdin = next((str(values[name] or "") for name, each in arguments.items() if each.stdin), "")
-        return await _run(id, line, stdin, command, place(), home)
+        given = to_words(id, arguments, values, add_separator=command.separator, follows_separator="--" in words)
+        stdin = next((str(values[name] or "") for name, argument in arguments.items() if argument.stdin), "")
+        return await _run(id, [*words, *given], command, stdin=stdin, place=place(), home=home)
 
-    parameters = [each.parameter(name) for name, each in arguments.items()]
-    for at in range(1, len(parameters)):  # Python takes a required one after an optional one only by name.
-        before, each = parameters[at - 1 : at + 1]
-        if before.kind is each.KEYWORD_ONLY or (each.default is each.empty and before.default is not each.empty):
-            parameters[at] = each.replace(kind=each.KEYWORD_ONLY)
     returns = str if command.output == "text" else Any
-    vars(body)["__signature__"] = Signature(parameters, return_annotation=returns)
+    body.__signature__ = Signature(_parameters(arguments), return_annotation=returns)  # type: ignore[attr-defined]
     body.__doc__ = command.description or f"Run `{shlex.join(words)}`."
-    usual: Any = "edit" if command.effect in ("write-local", None, "undeclared") else "read"
-    terms = {term: value for term, value in asdict(command).items() if term in Contract.__struct_fields__}
-    contract = Contract(**{term: value for term, value in terms.items() if value is not None})
-    access = {name: each.access or usual for name, each in arguments.items() if each.access or each.type == "path"}
-    contract = replace(contract, timeout=contract.timeout or DEFAULT_SECONDS, access=access)
-    variables = VARIABLE.findall(" ".join((command.env or {}).values()))
-    facts = {"command": words, "owner": command.owner, "examples": command.examples, "variables": variables}
-    tool = Tool(id, id, body, body, contract, written_at=place(), facts={k: v for k, v in facts.items() if v})
+    tool = Tool(
+        id=id,
+        name=id,
+        function=body,
+        body=body,
+        contract=_contract(command, arguments),
+        written_at=place(),
+        facts=_catalog_details(words, command),
+    )
     for example in command.examples:
         try:
             tool.parameters.validate(example)
@@ -137,24 +160,78 @@ def _tool(id: str, words: list[str], command: Command, place: Place, home: Path)
     return tool
 
 
-async def _run(id: str, line: list[str], stdin: str, command: Command, place: str, home: Path) -> Any:
+def _arguments(command: Command, place: Place) -> dict[str, Argument]:
+    """A command's checked arguments, by their names in Python."""
+    arguments = {
+        python_name(key): argument.with_defaults(key, place("args", key)) for key, argument in command.args.items()
+    }
+    if len(arguments) < len(command.args) or sum(argument.stdin for argument in arguments.values()) > 1:
+        raise ConfigError(f"{place('args')}: two arguments have the same name, or both are `stdin`. Change one.")
+    return arguments
+
+
+def _parameters(arguments: dict[str, Argument]) -> list[Parameter]:
+    """Python takes a required parameter after an optional one only by name, and so all that follow it too."""
+    parameters = []
+    has_optional = False
+    is_keyword_only = False
+    for name, argument in arguments.items():
+        parameter = argument.parameter(name)
+        if parameter.default is not Parameter.empty:
+            has_optional = True
+        elif has_optional:
+            is_keyword_only = True
+        parameters.append(parameter.replace(kind=Parameter.KEYWORD_ONLY) if is_keyword_only else parameter)
+    return parameters
+
+
+def _contract(command: Command, arguments: dict[str, Argument]) -> Contract:
+    effect = command.effect or "undeclared"
+    path_access: Access = "edit" if effect in ("write-local", "undeclared") else "read"
+    access = {
+        name: argument.access or path_access
+        for name, argument in arguments.items()
+        if argument.access or argument.type == "path"
+    }
+    return Contract(
+        effect=effect,
+        idempotent=command.idempotent,
+        timeout=command.timeout or DEFAULT_SECONDS,
+        lifecycle=command.lifecycle or "active",
+        access=access,
+    )
+
+
+def _catalog_details(words: list[str], command: Command) -> dict[str, Any]:
+    variables = VARIABLE.findall(" ".join((command.env or {}).values()))
+    details = {"command": words, "owner": command.owner, "examples": command.examples, "variables": variables}
+    return {name: value for name, value in details.items() if value}
+
+
+async def _run(id: str, line: list[str], command: Command, *, stdin: str, place: str, home: Path) -> Any:
     run = disk.scope().run
     cwd = run.workspace.workdir if command.cwd is None else str(home / os.path.expanduser(command.cwd))
     if not os.path.isdir(cwd):
         raise ToolError(f"{place}: {id} would run in {cwd}, which is not a folder. Change `cwd`.")
     env = _environment(command.env or {}, place, run.log.secrets)
     try:
-        done = await process.run(line, stdin, cwd, env, whole=LARGEST_OUTPUT)
+        done = await process.run(line, stdin, cwd, env, raw_limit=LARGEST_OUTPUT)
     except ToolError as error:
         raise ToolError(f"{place}: {error} Check that {line[0]!r} is installed, and on the PATH.") from None
     if done.overflowed.done():
         raise ToolError(f"{id} was ended, as it printed over {LARGEST_OUTPUT >> 20} MiB. Ask it for less.")
     if done.code not in (command.exit_codes or (0,)):
-        said = "".join(f"\n{text.rstrip()}" for text in (done.stdout, done.stderr) if text.strip())
-        raise ToolError(f"{id} exited with status {done.code}.{said}")
+        output = "".join(f"\n{text.rstrip()}" for text in (done.stdout, done.stderr) if text.strip())
+        raise ToolError(f"{id} exited with status {done.code}.{output}")
+    return _read_output(id, done, command)
+
+
+def _read_output(id: str, done: process.Process, command: Command) -> Any:
+    """The tool's value: what the program printed, as JSON or as text."""
     text = done.raw.decode("utf-8-sig", "replace")
-    # Left to itself, a hash such as 1234567 or a version such as 1.10 must stay text.
-    if command.output == "json" or (command.output != "text" and text.lstrip()[:1] in ("{", "[")):
+    # Only an object or an array is guessed to be JSON: a hash such as 1234567 or a version such as 1.10 is text.
+    looks_like_json = text.lstrip().startswith(("{", "["))
+    if command.output == "json" or (command.output != "text" and looks_like_json):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(text)
     if command.output == "json":
@@ -163,6 +240,6 @@ async def _run(id: str, line: list[str], stdin: str, command: Command, place: st
 
 
 def _environment(written: dict[str, str], place: str, secrets: Secrets) -> dict[str, str]:
-    """Ours, without any secret that the file does not ask for."""
+    """This process's environment variables, without any secret that the file does not ask for."""
     kept = {name: text for name, text in os.environ.items() if not secrets.is_private(name, text)}
     return kept | {name: expand(text, f"{place}: env.{name}") for name, text in written.items()}

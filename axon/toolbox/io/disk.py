@@ -19,6 +19,7 @@ _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOL
 
 
 def scope() -> Scope:
+    """The scope of the tool that is running."""
     found = current_scope.get()
     assert found, "the gate runs every tool in a scope"
     return found
@@ -29,7 +30,7 @@ def file_policy() -> FilePolicy:
 
 
 def show(path: str) -> str:
-    """Outside a run, it is one of Axon's commands that writes."""
+    """A path as a message gives it. Axon's own commands write through here too, outside any run."""
     return file_policy().show(path) if current_scope.get() else shorten(path)
 
 
@@ -43,8 +44,9 @@ def parent_of(path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
             if make:
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
-            above, folder = folder, os.open(part, _PASS_THROUGH, dir_fd=folder)
-            os.close(above)
+            parent = folder
+            folder = os.open(part, _PASS_THROUGH, dir_fd=parent)
+            os.close(parent)
         yield folder, name or "."
     except OSError as error:
         raise ToolError(f"{show(path)}: {error.strerror}.") from None
@@ -54,17 +56,20 @@ def parent_of(path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
 
 @contextmanager
 def opened(path: str) -> Iterator[BinaryIO]:
+    """A regular file, open for reading."""
     with parent_of(path) as (folder, name):
         descriptor = os.open(name, FILE, dir_fd=folder)
-        if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+        mode = os.fstat(descriptor).st_mode
+        if not stat.S_ISREG(mode):
             os.close(descriptor)
-            raise ToolError(f"{show(path)} is {'a folder: use list_files' if stat.S_ISDIR(mode) else 'not a file'}.")
+            problem = "a folder: use list_files" if stat.S_ISDIR(mode) else "not a file"
+            raise ToolError(f"{show(path)} is {problem}.")
         with open(descriptor, "rb") as file:
             yield file
 
 
 def read_text(path: str) -> str:
-    """With its line ends and its BOM as they are."""
+    """A file's text, with its line ends and its BOM as they are."""
     with opened(path) as file:
         data = file.read(LARGEST_TEXT + 1)
     if len(data) > LARGEST_TEXT:
@@ -73,6 +78,7 @@ def read_text(path: str) -> str:
 
 
 def decode(path: str, data: bytes, *, whole: bool = True) -> str:
+    """The text of a file's bytes. Unless they are `whole`, they may end in the middle of a character."""
     with suppress(UnicodeDecodeError):
         if 0 not in data:
             return codecs.getincrementaldecoder("utf-8")().decode(data, whole)
@@ -80,14 +86,12 @@ def decode(path: str, data: bytes, *, whole: bool = True) -> str:
 
 
 def write_text(path: str, text: str) -> None:
-    """A reader sees the old file or the new one, whole. It keeps its mode and, where it can, its owner."""
+    """Replaces a file atomically, or makes it. It keeps its mode and, where it can, its owner."""
     with parent_of(path, make=True) as (folder, name):
-        old, spare = None, f".axon-{os.urandom(6).hex()}"
-        with suppress(FileNotFoundError):
-            old = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        if old and not (stat.S_ISREG(old.st_mode) and old.st_mode & 0o222):
-            raise ToolError(f"{show(path)} is {'read-only' if stat.S_ISREG(old.st_mode) else 'not a file'}.")
-        descriptor = os.open(spare, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=folder)
+        old = _status_if_writable(path, folder, name)
+        temporary = f".axon-{os.urandom(6).hex()}"
+        mode = 0o600 if old else 0o666  # The old file may be private, so the new one is until it gets that mode.
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         try:
             with open(descriptor, "wb") as file:
                 file.write(text.encode(errors="replace"))
@@ -97,7 +101,20 @@ def write_text(path: str, text: str) -> None:
                         os.fchown(descriptor, old.st_uid, old.st_gid)
                     os.fchmod(descriptor, old.st_mode & 0o777)
                 os.fsync(descriptor)
-            os.replace(spare, name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
-            os.unlink(spare, dir_fd=folder)
+            os.unlink(temporary, dir_fd=folder)
             raise
+
+
+def _status_if_writable(path: str, folder: int, name: str) -> os.stat_result | None:
+    """The status of the file that a write would replace, or None. Raises `ToolError` if it must not be replaced."""
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError(f"{show(path)} is not a file.")
+    if not status.st_mode & 0o222:
+        raise ToolError(f"{show(path)} is read-only.")
+    return status

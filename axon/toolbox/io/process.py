@@ -17,6 +17,7 @@ from axon.toolbox.io.disk import scope
 KEPT_CHARACTERS = 10_000  # Of each stream's start, and of its end.
 STREAMED_CHARACTERS = 1 << 20
 DRAIN_SECONDS = 1
+_LONGEST_PENDING_LINE = 1 << 16
 
 
 async def run(
@@ -26,12 +27,15 @@ async def run(
     env: Mapping[str, str],
     *,
     timeout: float | None = None,
-    whole: int = 0,
+    raw_limit: int = 0,
     pass_fds: Sequence[int] = (),
 ) -> "Process":
-    """With `whole`, that many bytes of its standard output are kept as they came, and it is ended if there are more."""
+    """Runs a program to its end, or until its timeout.
+
+    With `raw_limit`, that many bytes of its standard output are kept as they came, and it is ended if there are more.
+    """
     here = scope()
-    process = Process(here.run, str(here.call_id), whole)
+    process = Process(here.run, str(here.call_id), raw_limit)
     try:
         transport, _ = await here.run.loop.subprocess_exec(
             lambda: process, *command, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
@@ -56,49 +60,74 @@ async def run(
 
 
 class Output:
-    """One of a command's streams. It goes to the log line by line, masked."""
+    """One of a command's streams. It goes to the log line by line, redacted, and its start and end are kept."""
 
-    def __init__(self, run: Run, call_id: str, stream: type[CallStdout | CallStderr]) -> None:
+    def __init__(self, run: Run, call_id: str, entry_type: type[CallStdout | CallStderr]) -> None:
         self.ended = run.loop.create_future()
-        self._run, self._call_id, self._stream = run, call_id, stream
+        self._run = run
+        self._call_id = call_id
+        self._entry_type = entry_type
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._redactor = Redactor(run.log.secrets)
-        self._head = self._tail = self._line = ""
+        self._pending_line = ""
+        self._head = ""
+        self._tail = ""
         self._length = 0
 
     def add(self, data: bytes, *, last: bool = False) -> None:
-        text, newline, self._line = (self._line + self._decoder.decode(data, last)).rpartition("\n")
-        text += newline
-        if last or len(self._line) > 1 << 16:
-            text, self._line = text + self._line, ""
-        text = self._redactor.feed(text) + (self._redactor.flush() if last else "")
+        text = self._redactor.feed(self._take_lines(data, last=last))
+        if last:
+            text += self._redactor.flush()
         if text and self._length < STREAMED_CHARACTERS:
-            self._run.emit(self._stream(self._call_id, text))
+            self._run.emit(self._entry_type(self._call_id, text))
         room = KEPT_CHARACTERS - len(self._head)
-        self._head, self._tail = self._head + text[:room], (self._tail + text[room:])[-KEPT_CHARACTERS:]
+        self._head += text[:room]
+        self._tail = (self._tail + text[room:])[-KEPT_CHARACTERS:]
         self._length += len(text)
 
+    def _take_lines(self, data: bytes, *, last: bool) -> str:
+        """The lines that `data` completes. An unfinished line waits for more, unless it is very long."""
+        text = self._pending_line + self._decoder.decode(data, last)
+        end = text.rfind("\n") + 1
+        if last or len(text) - end > _LONGEST_PENDING_LINE:
+            end = len(text)
+        self._pending_line = text[end:]
+        return text[:end]
+
     def finish(self) -> str:
+        """The stream's text, without its middle if it is long."""
         self.add(b"", last=True)
         missing = self._length - len(self._head) - len(self._tail)
-        return self._head + f"\n[... cut: {missing:,} characters are left out here ...]\n" * (missing > 0) + self._tail
+        if missing > 0:
+            return f"{self._head}\n[... cut: {missing:,} characters are left out here ...]\n{self._tail}"
+        return self._head + self._tail
 
 
 class Process(asyncio.SubprocessProtocol):
-    """`code` is None if it was killed. `stdout` and `stderr` are cut, and hold no secret."""
+    """A running program, and then its outcome.
 
-    def __init__(self, run: Run, call_id: str, whole: int) -> None:
-        self.exited, self.overflowed = run.loop.create_future(), run.loop.create_future()
+    Attributes:
+        code: Its exit code, or None if it was killed.
+        stdout: Its standard output, truncated and redacted. `stderr` is the same.
+        raw: Its standard output as it came, if there is a `raw_limit`.
+        overflowed: Done once `raw` is over that limit.
+    """
+
+    def __init__(self, run: Run, call_id: str, raw_limit: int) -> None:
+        self.exited = run.loop.create_future()
+        self.overflowed = run.loop.create_future()
         self.streams = [Output(run, call_id, CallStdout), Output(run, call_id, CallStderr)]
         self.code: int | None = None
-        self.stdout = self.stderr = ""
-        self.raw, self._whole = bytearray(), whole
+        self.stdout = ""
+        self.stderr = ""
+        self.raw = bytearray()
+        self._raw_limit = raw_limit
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self.streams[fd - 1].add(data)
-        if fd == 1 and self._whole and not self.overflowed.done():
+        if fd == 1 and self._raw_limit and not self.overflowed.done():
             self.raw += data
-            if len(self.raw) > self._whole:
+            if len(self.raw) > self._raw_limit:
                 self.overflowed.set_result(None)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:

@@ -19,7 +19,7 @@ Location = tuple[str | int, ...]  # The keys and indexes that lead from the argu
 _SCALARS: dict[str, list[type]] = {"integer": [int], "number": [int, float], "boolean": [bool], "null": [type(None)]}
 
 
-class Validator:
+class SchemaValidator:
     """The validator of one tool's arguments."""
 
     def __init__(self, schema: Schema) -> None:
@@ -30,7 +30,8 @@ class Validator:
     def validate(self, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the server will get them. Raises `ValidationError` if they cannot be made to fit."""
         arguments: dict[str, Any] = to_jsonable(given)
-        if not (errors := self._errors(arguments)):
+        errors = self._errors(arguments)
+        if not errors:
             return given
         # Models write null for an argument that they mean to leave out.
         refused = {str(error.path[0]) for error in errors if error.path}
@@ -68,14 +69,15 @@ def _for_first_alternative(errors: Iterable[SchemaError]) -> dict[Location, Any]
     alternatives = defaultdict(list)
     for error in errors:
         alternatives[error.schema_path[0] if error.schema_path else None].append(error)
-    for own in alternatives.values():
-        found = _conversions(own)
-        if all(tuple(error.absolute_path) in found or _conversions([error]) for error in own):
+    for its_errors in alternatives.values():
+        found = _conversions(its_errors)
+        if all(tuple(error.absolute_path) in found or _conversions([error]) for error in its_errors):
             return found
     return {}
 
 
 def _wanted_types(error: SchemaError) -> list[type]:
+    """The types that the value might be converted to, so as to mend this error."""
     if error.validator == "type":
         wanted = cast("str | list[str]", error.validator_value)
         names = [wanted] if isinstance(wanted, str) else wanted

@@ -12,7 +12,8 @@ class HttpError(PerRequestError):
 
     def __init__(self, status: int, message: str, *, in_session: bool) -> None:
         super().__init__(message)
-        self.status, self.in_session = status, in_session
+        self.status = status
+        self.in_session = in_session
 
 
 def http_client(
@@ -26,7 +27,8 @@ def http_client(
 
 
 async def _raise_for_status(response: httpx2.Response) -> None:
-    request, status = response.request, response.status_code
+    request = response.request
+    status = response.status_code
     # The older transport has its session in the address that it posts to.
     is_older_transport = "text/event-stream" not in request.headers.get("accept", "")
     in_session = request.method == "POST" and ("mcp-session-id" in request.headers or is_older_transport)
@@ -42,7 +44,7 @@ async def _raise_for_status(response: httpx2.Response) -> None:
 
 
 def _is_ours_to_report(response: httpx2.Response, in_session: bool) -> bool:
-    """The SDK needs to see some errors itself, to learn which protocol and which streams a server has."""
+    """Whether to raise for a response. The SDK must see some errors, to learn a server's protocol and streams."""
     request = response.request
     if response.status_code == 401:
         return request.method != "DELETE"

@@ -20,7 +20,7 @@ from axon.runs.scope import current_scope
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
-    from axon.toolbox.mcp.connection import Link, Listed
+    from axon.toolbox.mcp.connection import Connection, ListedTool
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def concerns(rule: str, server: str) -> bool:
 
 
 async def offered(servers: Mapping["Server", Sequence[str]], layers: Sequence[Layer], where: str) -> list[Tool]:
-    """The tools that each server's rules choose."""
+    """The tools to offer a model: for each server, those that its rules match."""
     try:
         listings = await asyncio.gather(*(server.tools(layers) for server in servers))
     except ToolError as error:
@@ -51,30 +51,45 @@ async def offered(servers: Mapping["Server", Sequence[str]], layers: Sequence[La
 
 
 async def close_all(servers: Sequence["Server"]) -> None:
-    if owners := [link.stop() for server in servers for link in server.links]:
+    """Closes every connection, and waits until they have closed."""
+    owners = [connection.stop() for server in servers for connection in server.connections]
+    if owners:
         await asyncio.wait(owners)
 
 
+def _check_keys(settings: McpServer, place: str) -> None:
+    """Raises `ConfigError` unless the settings have a name, and just one way to reach the server."""
+    is_program = settings.transport == "stdio" or not (settings.transport or settings.url)
+    needed = "command" if is_program else "url"
+    forbidden = ("url", "headers") if is_program else ("command", "args", "env")
+    for key in ("name", needed):
+        if not getattr(settings, key):
+            raise ConfigError(f"{place}: this MCP server has no `{key}`. Give it a name, and a command or a url.")
+    for key in forbidden:
+        if getattr(settings, key):
+            raise ConfigError(f"{place}: an MCP server that is reached by its {needed} takes no `{key}`. Remove it.")
+
+
 class Server:
-    """An MCP server from the settings, which is connected to when it is first needed."""
+    """An MCP server from the settings, which is connected to when it is first needed.
+
+    Attributes:
+        connections: The current connection last, after any that are still closing.
+        instructions: What it tells a model. They are known once it has been connected to.
+    """
 
     def __init__(self, settings: McpServer, place: str, cwd: str, secrets: Secrets) -> None:
-        self.name, self.settings, self.place, self._secrets = settings.name, settings, place, secrets
-        needed = "command" if settings.transport == "stdio" or not (settings.transport or settings.url) else "url"
-        for key in ("name", needed):
-            if not getattr(settings, key):
-                raise ConfigError(f"{place}: this MCP server has no `{key}`. Give it a name, and a command or a url.")
-        for key in ("url", "headers") if needed == "command" else ("command", "args", "env"):
-            if getattr(settings, key):
-                raise ConfigError(
-                    f"{place}: an MCP server that is reached by its {needed} takes no `{key}`. Remove it."
-                )
+        _check_keys(settings, place)
+        self.name = settings.name
+        self.settings = settings
+        self.place = place
+        self.connections: list[Connection] = []
+        self.instructions = ""
         self._cwd = cwd
-        self.links: list[Link] = []
-        self.instructions = ""  # For a model. They are known once it has been connected to.
+        self._secrets = secrets
         self._connecting = asyncio.Lock()
-        self._by_name: dict[str, Tool] = {}
-        self._listed: dict[str, Listed] = {}
+        self._lazy_tools: dict[str, Tool] = {}  # Those that `tool` has made, by name.
+        self._listed: dict[str, ListedTool] = {}
         self._tools: list[Tool] = []  # Made from `_listed`.
 
     def check(self) -> None:
@@ -86,12 +101,17 @@ class Server:
             require_program(os.path.expanduser(expand(settings.command, self.place)), self._cwd, self.place)
 
     def tool(self, name: str) -> Tool:
-        """The gate learns its effect and its schema only when it is called, so a replay needs no server."""
-        return self._by_name.get(name) or self._by_name.setdefault(name, self._make(name, "write-external"))
+        """A tool by name, made without connecting, so that a replay needs no server.
+
+        The gate learns its real effect and its schema when it is called.
+        """
+        if name not in self._lazy_tools:
+            self._lazy_tools[name] = self._make(name, "write-external")
+        return self._lazy_tools[name]
 
     async def tools(self, layers: Sequence[Layer] = ()) -> list[Tool]:
-        """What it has now, with their schemas. Raises for a rule of `layers` that misspells one."""
-        listed = await self._request(lambda link: link.listing())
+        """The tools that it has now, with their schemas. Raises for a rule of `layers` that misspells one."""
+        listed = await self._request(lambda connection: connection.listing())
         if self._listed is not listed:
             self._listed = listed
             self._tools = [self._describe(each) for each in listed.values()]
@@ -104,36 +124,39 @@ class Server:
         return tools
 
     async def find(self, id: str, layers: Sequence[Layer] = ()) -> Tool:
+        """One of the tools that it has now. Raises `ConfigError` if it has no such tool."""
         tools = {tool.id: tool for tool in await self.tools(layers)}
         if id not in tools:  # It may be new, and the news of that may be late or never come.
-            self.links[-1].forget_listing()
+            self.connections[-1].forget_listing()
             tools = {tool.id: tool for tool in await self.tools(layers)}
         if id not in tools:
             raise ConfigError(f"The MCP server {self.name!r} has no tool {id!r}. {suggest(id, tools)}")
         return tools[id]
 
-    async def _request(self, send: Callable[["Link"], Awaitable[T]]) -> T:
+    async def _request(self, send: Callable[["Connection"], Awaitable[T]]) -> T:
         """Sends a request, and sends it once more on a new connection if that is safe."""
         try:
-            return await send(await self._link())
+            return await send(await self._connect())
         except StaleConnection:
-            return await send(await self._link())
+            return await send(await self._connect())
 
-    async def _link(self) -> "Link":
-        """A server that has gone is started again."""
+    async def _connect(self) -> "Connection":
+        """An open connection. A server that has gone is started again."""
         async with self._connecting:
-            if not self.links or self.links[-1].is_closed:
+            if not self.connections or self.connections[-1].is_closed:
+                # The SDK is slow to import, and must not block the loop.
                 module = await in_thread(import_module, "axon.toolbox.mcp.connection")
-                link = module.Link(self.settings, self.place, self._cwd, self._secrets)
-                self.links = [*(old for old in self.links if not old.owner.done()), link]
-        await (link := self.links[-1]).opened()
-        self.instructions = link.instructions
-        return link
+                closing = [old for old in self.connections if not old.owner.done()]
+                self.connections = [*closing, module.Connection(self.settings, self.place, self._cwd, self._secrets)]
+        connection = self.connections[-1]
+        await connection.wait_until_open()
+        self.instructions = connection.instructions
+        return connection
 
-    def _describe(self, listed: "Listed") -> Tool:
+    def _describe(self, listed: "ListedTool") -> Tool:
         tool = self._make(listed.name, "read-external" if listed.reads_only else "write-external")
         tool.parameters.describe(listed.description, listed.schema)
-        if lazy := self._by_name.get(listed.name):
+        if lazy := self._lazy_tools.get(listed.name):
             tool.body = lazy.body  # It may be a fake.
         return tool
 
@@ -143,16 +166,17 @@ class Server:
         async def call(**arguments: Any) -> Any:
             scope = current_scope.get()
             assert scope and scope.call_id
-            run, call_id = scope.run, scope.call_id
+            run = scope.run
+            call_id = scope.call_id
             # A model's code is included: it has no other way to read the text.
             for_model = run.kind == "turn" and scope.parent is run.scope
 
             def report(progress: Any) -> None:
                 run.emit(CallStdout(call_id, progress))
 
-            async def send(link: "Link") -> Any:
-                await link.listing()  # Otherwise the SDK lists the tools after the call, which could then fail.
-                return await link.call(name, arguments, report, for_model=for_model)
+            async def send(connection: "Connection") -> Any:
+                await connection.listing()  # Otherwise the SDK lists the tools after the call, which could then fail.
+                return await connection.call(name, arguments, report, for_model=for_model)
 
             return await self._request(send)
 
@@ -164,5 +188,4 @@ class Server:
                 raise ToolError(f"Bad call to {id}: {error}") from None
             return Assessment(tool.contract.effect, arguments=converted)
 
-        vars(call)["__axon_assess__"] = assess
-        return Tool(id, id, call, call, Contract(effect))
+        return Tool(id=id, name=id, function=call, body=call, contract=Contract(effect), assess=assess)
