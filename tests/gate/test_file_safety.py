@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from textwrap import dedent
 
 import pytest
 
@@ -128,7 +129,11 @@ for n in range(1, 30):
 def test_the_order_holds_when_the_first_call_parks_the_run(project, model, mode):
     if mode == "code":
         configure(project, 'mode = "code"\npolicy.ask = ["save"]')
-        code = "import asyncio\n(await asyncio.gather(save('data/a', 'model\\n'), read_file('data/a')))[1]"
+        code = dedent("""
+            import asyncio
+            _, text = await asyncio.gather(save("data/a", "model\\n"), read_file("data/a"))
+            text
+        """)
         model.replies(call("run_code", code=code), "Done.")
     else:
         configure(project, 'policy.ask = ["save"]')

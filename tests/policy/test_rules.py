@@ -1,4 +1,4 @@
-"""The gate's verdicts."""
+"""The rules about tools, the `decide` hook, and what a call that needs approval does to its script."""
 
 import pytest
 
@@ -182,25 +182,48 @@ async def test_a_rule_for_a_broken_file_stays_in_force(project):
     "script",
     [
         "await send('ann')",
-        "try:\n    await send('ann')\nexcept BaseException:\n    pass",
-        "try:\n    await send('ann')\nfinally:\n    await slow()",
-        "import asyncio\nawait asyncio.gather(send('ann'), return_exceptions=True)\nawait slow()",
-        "try:\n    await axon.scripts.request('inner')\nexcept Exception:\n    await slow()",
+        """
+        try:
+            await send("ann")
+        except BaseException:
+            pass
+        """,
+        """
+        try:
+            await send("ann")
+        finally:
+            await slow()
+        """,
+        """
+        import asyncio
+        await asyncio.gather(send("ann"), return_exceptions=True)
+        await slow()
+        """,
+        """
+        try:
+            await axon.scripts.request("inner")
+        except Exception:
+            await slow()
+        """,
     ],
+    ids=["uncaught", "except", "finally", "gather", "inner script"],
 )
 def test_a_call_that_needs_approval_stops_the_script_whatever_it_catches(project, script):
     project.script(script)
     project.script("await send('ann')", "inner")
     done = project.axon("run", "-s", "main", code=5)
-    assert 'kit.send {"to":"ann"}' in done.stderr and 'allow = ["kit.send"]' in done.stderr
-    assert not (project.root / "sent").exists() and not (project.root / "finished").exists()
+    assert 'kit.send {"to":"ann"}' in done.stderr
+    assert 'allow = ["kit.send"]' in done.stderr
+    assert not (project.root / "sent").exists()
+    assert not (project.root / "finished").exists()
 
 
 def test_calls_in_flight_finish_first_and_the_thread_goes_on(project, model):
     project.script("await axon.request('Go')")
     model.replies([call("slow"), call("relay")], "fine")
     project.axon("run", "-s", "main", "--thread", "t", code=5)
-    assert (project.root / "finished").exists() and not (project.root / "sent").exists()
+    assert (project.root / "finished").exists()
+    assert not (project.root / "sent").exists()
     assert project.axon("run", "-p", "Again", "--thread", "t").stdout == "fine\n"
 
 
@@ -246,10 +269,21 @@ async def test_no_way_of_calling_a_sibling_passes_the_gate_by(project, name):
 
 def test_tools_that_share_a_lock_do_not_hang_the_stop(project):
     project.tool(
-        "import asyncio\nlock = asyncio.Lock()\nasync def step():\n async with lock:\n  await slow()\n  await send()",
+        """
+        import asyncio
+        lock = asyncio.Lock()
+
+        async def step():
+            async with lock:
+                await slow()
+                await send()
+        """,
         "steps",
     )
-    project.script("import asyncio\nawait asyncio.gather(step(), step())")
+    project.script("""
+        import asyncio
+        await asyncio.gather(step(), step())
+    """)
     project.axon("run", "-s", "main", code=5)
 
 

@@ -13,10 +13,10 @@ import pytest
 import axon
 from axon.policy.sandbox import launch as sandbox
 from axon.policy.sandbox.mounts import Level, Mount
+from tests.support.commands import needs_git, shell
 from tests.support.processes import wait_until
+from tests.support.sandbox import sandboxed
 
-sandboxed = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
-needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 COMMIT = "git -c user.name=a -c user.email=a@b.c commit -qm first"
 PLANT = """mkdir -p src/tools; echo 'open("ran", "w")' > src/tools/x.py; echo 'model = "mock"' > axon.toml"""
 
@@ -32,10 +32,6 @@ def work(tmp_path):
 def repository(work):
     subprocess.run(f"git init -q; echo one > a; git add a; {COMMIT}", shell=True, cwd=work, check=True)
     return work
-
-
-async def shell(command, **options):
-    return await axon.tools.builtin.shell(command, **options)
 
 
 async def writers_of(path):
@@ -183,7 +179,7 @@ async def test_a_project_in_data_is_read_only_outside_its_own_data(project):
 
 @sandboxed
 async def test_a_folder_is_protected_as_soon_as_a_person_makes_it_a_project(project, work, monkeypatch):
-    monkeypatch.setattr("axon.capsule.mounts.SETTLING_NS", 0)  # So that the first survey is remembered.
+    monkeypatch.setattr("axon.policy.sandbox.mounts.SETTLING_NS", 0)  # So that the first survey is remembered.
     project.write(work / "bot/src/t.py", "")
     async with project.open(workdir=work):
         await shell("true")

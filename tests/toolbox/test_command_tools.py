@@ -16,6 +16,7 @@ ARGV = "import json, sys; print(json.dumps(sys.argv[1:]))"
 
 
 def commands(project, text, code=ARGV, name="kit"):
+    """Writes a file of commands, whose program is the Python `code`."""
     project.write("bin/program.py", code)
     return project.write(
         f"src/tools/{name}.toml",
@@ -51,11 +52,23 @@ async def test_arguments_become_words(project):
             *("show-all", "--max-count", "3", "--author", "Åse", "-e", "p", "-e", "q", "--color=never", "--dry-run"),
             *("--from", "1.5", "a b", "x", "$(id); *"),
         ]
+
+
+async def test_a_value_that_starts_with_a_dash_shares_its_flags_word(project):
+    commands(project, SHOW)
+    async with project.open():
+        show = axon.tools.kit.show_all
         assert (await show("r", author="--exec=x", grep=["-v"], from_=-2))[3:6] == [
             "--author=--exec=x",
             "-e-v",
             "--from=-2",
         ]
+
+
+async def test_a_bad_argument_is_refused(project):
+    commands(project, SHOW)
+    async with project.open():
+        show = axon.tools.kit.show_all
         for bad, said in [
             ({"revision": "--output=x"}, "take it for an option"),
             ({"revision": "r", "paths": ["a", "-b"]}, "take it for an option"),
@@ -98,8 +111,9 @@ async def test_positionals_keep_their_place(project):
 
 @given(st.text("-=a ", max_size=5), st.sampled_from(["-m", "--message", "-message", "--message="]))
 def test_no_value_becomes_an_option(value, flag):
-    words = to_words("t", {"m": Argument(flag=flag)}, {"m": value}, False, False)
-    assert words[0].startswith(flag) and "".join(words).endswith(value)
+    words = to_words("t", {"m": Argument(flag=flag)}, {"m": value})
+    assert words[0].startswith(flag)
+    assert "".join(words).endswith(value)
     assert not any(word.startswith("-") for word in words[1:])
 
 
@@ -130,8 +144,19 @@ async def test_failures_say_what_happened(project):
         if what == "hang": subprocess.run(["sleep", "7771"])
         print("so far"); print("it broke", file=sys.stderr); sys.exit(what != "json")
     """
-    tables = "[commands.fail]\n[commands.flood]\n[commands.grep]\nexit_codes = [0, 1]\n[commands.json]\noutput = 'json'"
-    commands(project, f"{tables}\n[commands.hang]\ntimeout = 1\n[commands.gone]\nprogram = 'no-such-program'", code)
+    tables = """\
+        [commands.fail]
+        [commands.flood]
+        [commands.grep]
+        exit_codes = [0, 1]
+        [commands.json]
+        output = "json"
+        [commands.hang]
+        timeout = 1
+        [commands.gone]
+        program = "no-such-program"
+    """
+    commands(project, tables, code)
     async with project.open():
         kit = axon.tools.kit
         assert await kit.grep() == "so far"
@@ -150,7 +175,13 @@ async def test_failures_say_what_happened(project):
 def test_a_command_gets_only_the_secrets_that_it_names(project, tmp_path):
     project.write(".env", "OPENAI_API_KEY=sk-provider\nGH_TOKEN=gh-secret\nCOPY=x-sk-provider\nCOLOR=blue")
     code = "import os; print(os.getcwd(), *map(os.environ.get, ['OPENAI_API_KEY', 'GH_TOKEN', 'COPY', 'COLOR']))"
-    commands(project, '[commands.a]\n[commands.b]\ncwd = "bin"\nenv = { GH_TOKEN = "${GH_TOKEN}" }', code)
+    tables = """
+        [commands.a]
+        [commands.b]
+        cwd = "bin"
+        env = { GH_TOKEN = "${GH_TOKEN}" }
+    """
+    commands(project, tables, code)
     assert project.axon("call", "kit.a", "--workdir", tmp_path).stdout == f"{tmp_path} None None None blue\n"
     assert project.axon("call", "kit.b").stdout == f"{project.root}/bin None gh-secret None blue\n"
     assert "gh-secret" not in str(project.sql("SELECT payload FROM entries"))

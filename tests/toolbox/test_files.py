@@ -27,6 +27,7 @@ async def tools(project, work):
 
 
 async def allowed(attempt):
+    """Whether the policy lets a call through."""
     try:
         await attempt
     except axon.PolicyDenied:
@@ -34,13 +35,16 @@ async def allowed(attempt):
     return True
 
 
-async def test_reading(tools, work):
+async def test_code_reads_exactly_the_lines_that_it_asks_for(tools, work):
     (work / "win.txt").write_bytes("\ufeffå\r\nb\r\n".encode())
     (work / "long.txt").write_text("x" * 10_000_000 + "\nend\n")
     assert await tools.read_file("win.txt", line_numbers=True) == "1\tå\n2\tb\n"
     assert await tools.read_file("a.txt", offset=2, limit=1) == "two\n"
     assert await tools.read_file("long.txt") == (work / "long.txt").read_text()
     assert await tools.read_file(str(work / "long.txt"), offset=2) == "end\n"
+
+
+async def test_code_gets_an_error_and_not_a_part_of_a_huge_file(tools, work):
     (work / "long.txt").write_text("x\n" * 6_000_000)
     with pytest.raises(axon.ToolError, match="Read it in parts"):
         await tools.read_file("long.txt")
@@ -55,7 +59,8 @@ async def test_only_a_model_gets_a_file_in_pieces(project, model, work):
     async with project.open(workdir=work):
         await axon.request("Go")
     part, long, old = model.said("tool")
-    assert part == "two\n[... cut: go on with offset=3 ...]" and "not UTF-8" in old
+    assert part == "two\n[... cut: go on with offset=3 ...]"
+    assert "not UTF-8" in old
     assert long[40_000:] == "\n[... cut in mid-line: go on with offset=2 ...]"
 
 
@@ -87,7 +92,8 @@ async def test_a_pattern_matches_line_by_line(tools, work, query, lines):
 
 async def test_a_patch_needs_a_read_that_the_model_has_seen_and_that_still_holds(project, model, work):
     project.settings('tools = ["builtin.*_file"]\nsub_agents_config.parallel = false')
-    read, patch = call("read_file", path="a.txt"), call("patch_file", path="a.txt", from_line=1, to_line=1, content="")
+    read = call("read_file", path="a.txt")
+    patch = call("patch_file", path="a.txt", from_line=1, to_line=1, content="")
 
     def after_an_outside_edit(_):
         (work / "a.txt").write_text("new\n")
@@ -121,7 +127,8 @@ async def test_an_image_reaches_the_model_as_an_image(project, model):
     project.write("data/a.png", PNG)
     model.replies(call("read_file", path="data/a.png"), "A picture.")
     await project.request()
-    assert model.said("tool") == ["a.png follows."] and model.said("user")[1][0]["type"] == "image_url"
+    assert model.said("tool") == ["a.png follows."]
+    assert model.said("user")[1][0]["type"] == "image_url"
 
 
 async def test_writes_keep_line_ends_bom_and_mode_and_are_atomic(tools, work):
@@ -163,7 +170,8 @@ async def test_a_second_patch_waits_for_a_read_and_parallel_edits_lose_nothing(p
     )
     async with project.open(workdir=work):
         await axon.request("Go")
-    assert "Read it again" in model.said("tool")[1] and (work / "a.txt").read_text() == "1\nTWO\nTHREE\n"
+    assert "Read it again" in model.said("tool")[1]
+    assert (work / "a.txt").read_text() == "1\nTWO\nTHREE\n"
 
 
 async def test_listing_and_searching_show_only_what_may_be_read(project, work, tmp_path):
@@ -205,7 +213,8 @@ async def test_the_default_rules_in_a_project(project):
             "data/.git",
         ):
             assert not await allowed(tools.write_file(path, "x")), path
-        assert await allowed(tools.read_file("axon.toml")) and await allowed(tools.write_file("data/x/y", "x"))
+        assert await allowed(tools.read_file("axon.toml"))
+        assert await allowed(tools.write_file("data/x/y", "x"))
 
 
 async def test_the_home_folder_grants_nothing(project, work, monkeypatch):
@@ -221,8 +230,10 @@ async def test_explicit_rules_replace_the_grant_and_inner_layers_narrow(project,
     async with project.open():
         tools = axon.tools.builtin
         assert await tools.list_files(recursive=True) == ["src/", "src/scripts/", "src/scripts/main.py"]
-        assert await allowed(tools.write_file("src/x.py", "")) and await allowed(tools.read_file(f"{work}/a.txt"))
-        assert not await allowed(tools.write_file(".env", "")) and not await allowed(tools.read_file("axon.toml"))
+        assert await allowed(tools.write_file("src/x.py", ""))
+        assert await allowed(tools.read_file(f"{work}/a.txt"))
+        assert not await allowed(tools.write_file(".env", ""))
+        assert not await allowed(tools.read_file("axon.toml"))
         model.replies([call("read_file", path="src/x.py"), call("read_file", path="axon.toml")], "ok")
         result = await axon.request("Go", policy={"fs": {"read": ["axon.toml"]}})
     assert [denial.layer for denial in payloads(result.entries, "capsule:denied")] == [

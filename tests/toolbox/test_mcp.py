@@ -49,34 +49,41 @@ def demo(request):
     if request.param == "stdio":
         yield table()
         return
-    with listening(request.param, port := free_port()):
+    port = free_port()
+    with listening(request.param, port):
         yield remote(request.param, port)
 
 
 @real
 async def test_scripts_and_models_use_a_server(project, model, demo):
     project.settings(demo)
-    project.script(
-        "async def main(): return await demo.echo(message='å'), "
-        "await demo['get-structured-content'](location='Chicago')"
-    )
+    project.script("""
+        async def main():
+            return await demo.echo(message="å"), await demo["get-structured-content"](location="Chicago")
+    """)
     calls = [call("demo__get-sum", a=2, b=3), call("demo__get-sum", a="x", b=3), call("demo__get-tiny-image")]
     model.replies([*calls, call("demo__trigger-long-running-operation", duration=0.2, steps=2)], "Done.")
     async with project.open():
         echoed, weather = (await axon.scripts.request("main")).output
         result = await axon.request("Go")
-    assert echoed == "Echo: å" and "temperature" in weather
+    assert echoed == "Echo: å"
+    assert "temperature" in weather
     assert model.offered["demo__get-sum"]["parameters"]["required"] == ["a", "b"]
     right, wrong, *_ = model.said("tool")
-    assert "is 5" in right and "a: 'x' is not of type 'number'" in wrong
-    assert model.said("user")[-1][0]["type"] == "image_url" and payloads(result.entries, "capsule:stdout")
+    assert "is 5" in right
+    assert "a: 'x' is not of type 'number'" in wrong
+    assert model.said("user")[-1][0]["type"] == "image_url"
+    assert payloads(result.entries, "capsule:stdout")
 
 
 @real
 def test_a_tool_that_writes_asks_and_a_replay_needs_no_server(project, tmp_path):
     (tmp_path / "files").mkdir()
     project.settings(table("disk", FILESYSTEM, tmp_path / "files"))
-    project.tool('@axon.tool(effect="write-external")\ndef send(): pass')
+    project.tool("""
+        @axon.tool(effect="write-external")
+        def send(): pass
+    """)
     file = tmp_path / "files/a"
     project.script(
         f"""
@@ -131,9 +138,14 @@ async def test_a_servers_own_error_leaves_it_running(project):
 
 def test_a_run_that_does_not_use_a_server_pays_nothing(project, model):
     project.settings("tools = []\n" + table("demo", "touch", "started"))
-    project.script("import sys\nawait axon.request('Go')\nprint('mcp' in sys.modules)")
+    project.script("""
+        import sys
+        await axon.request("Go")
+        print("mcp" in sys.modules)
+    """)
     model.replies("ok")
-    assert project.axon("run", "-s", "main").stdout == "False\n" and not (project.root / "started").exists()
+    assert project.axon("run", "-s", "main").stdout == "False\n"
+    assert not (project.root / "started").exists()
 
 
 @real
@@ -146,8 +158,10 @@ async def test_an_agents_own_server_and_the_rules_about_it(project, model, monke
     model.replies([call("my-tools__echo", message="a"), call("my-tools__get-env")], "Done.")
     await project.request(agent="a")
     denied, environment = model.said("tool")
-    assert list(model.offered) == ["my-tools__echo", "my-tools__get-env"] and "denied by axon.toml" in denied
-    assert json.loads(environment)["GIVEN"] == "[secret:MY_TOKEN]" and "OPENAI" not in environment
+    assert list(model.offered) == ["my-tools__echo", "my-tools__get-env"]
+    assert "denied by axon.toml" in denied
+    assert json.loads(environment)["GIVEN"] == "[secret:MY_TOKEN]"
+    assert "OPENAI" not in environment
     with pytest.raises(axon.ConfigError, match=r"Did you mean 'my-tools\.echo'"):
         await project.request(agent="a", policy={"deny": ["my-tools.ecko"]})
 
@@ -157,7 +171,8 @@ def test_headers_are_sent_and_a_failure_is_one_clear_message(project, site, tran
     project.write(".env", "MY_TOKEN=very-secret")
     project.settings(remote(transport, site.server_port) + 'headers = { Authorization = "Bearer ${MY_TOKEN}" }')
     said = project.axon("run", code=3).stderr
-    assert said.startswith("axon: The MCP server 'demo' (axon.toml:2) could not be reached") and "Traceback" not in said
+    assert said.startswith("axon: The MCP server 'demo' (axon.toml:2) could not be reached")
+    assert "Traceback" not in said
     assert site.authorization == "Bearer very-secret"
 
 
@@ -178,14 +193,16 @@ async def test_a_server_that_dies_in_a_call_fails_it_at_once_and_leaves_nothing(
         os.kill(int((project.root / "pid").read_text()), signal.SIGKILL)
         with pytest.raises(axon.ToolError, match="outcome is unknown"):
             await slow
-        assert await axon.tools.demo.echo(message="again") == "Echo: again" and running(marker)
+        assert await axon.tools.demo.echo(message="again") == "Echo: again"
+        assert running(marker)
     wait_until(lambda: not running(marker))
 
 
 @real
 @pytest.mark.parametrize("transport", ["sse", "streamable-http"])
 async def test_a_remote_server_that_dies_in_a_call_and_comes_back(project, transport):
-    project.settings(remote(transport, port := free_port()))
+    port = free_port()
+    project.settings(remote(transport, port))
     async with project.open():
         with listening(transport, port):
             await axon.tools.demo.echo(message="up")
@@ -222,10 +239,10 @@ async def test_of_many_tools_a_model_gets_a_search(project, model, mode):
     use = call("demo__get-sum", a=1, b=2) if mode == "tools" else call("run_code", code="await demo__get_sum(a=1, b=2)")
     model.replies(call("find_tools", query="sum of two numbers"), use, "Done.", "Later.")
     await project.request(thread="t")
-    assert (
-        "sum of" not in json.dumps(model.requests[0]["tools"])
-        and "kit (30)" in model.offered["find_tools"]["description"]
-    )
-    assert model.said("tool")[0].startswith('{"demo__get') and "is 3" in model.said("tool")[1]
+    assert "sum of" not in json.dumps(model.requests[0]["tools"])
+    assert "kit (30)" in model.offered["find_tools"]["description"]
+    assert model.said("tool")[0].startswith('{"demo__get')
+    assert "is 3" in model.said("tool")[1]
     await project.request(thread="t")
-    assert "sum of two" in json.dumps(model.offered) and "report_" not in json.dumps(model.offered)
+    assert "sum of two" in json.dumps(model.offered)
+    assert "report_" not in json.dumps(model.offered)

@@ -8,6 +8,8 @@ from axon.policy import network
 from axon.policy.rules import Layer
 from tests.support.provider import call
 
+OPEN_LOOPBACK = 'policy.network.private = ["127.0.0.1"]'
+
 
 async def test_loopback_is_refused_by_default_however_it_is_spelt(project, site):
     async with project.open():
@@ -17,17 +19,29 @@ async def test_loopback_is_refused_by_default_however_it_is_spelt(project, site)
     assert site.seen == []
 
 
-async def test_fetching(project, site, model):
-    project.settings('tools = ["url_fetch"]\npolicy.network.private = ["127.0.0.1"]')
+async def test_a_page_becomes_markdown(project, site):
+    project.settings(OPEN_LOOPBACK)
     async with project.open():
         fetch = axon.tools.builtin.url_fetch
         assert await fetch(f"{site.url}/hop") == f"# Blå\n\nSee [more]({site.url}/more).\n"
-        assert len(await fetch(f"{site.url}/long")) == 40_003
         assert await fetch(f"{site.url}/form") == "# Привет\n"
-        model.replies(call("url_fetch", url=f"{site.url}/long"), "Done.")
+
+
+async def test_only_a_model_gets_a_long_page_in_pieces(project, site, model):
+    project.settings(f'tools = ["url_fetch"]\n{OPEN_LOOPBACK}')
+    model.replies(call("url_fetch", url=f"{site.url}/long"), "Done.")
+    async with project.open():
+        fetch = axon.tools.builtin.url_fetch
+        assert len(await fetch(f"{site.url}/long")) == 40_003
         await axon.request("Go")
         assert model.said("tool")[0].endswith("3 more characters. Go on with offset=40000 ...]")
         assert await fetch(f"{site.url}/long", offset=40_000) == "end"
+
+
+async def test_what_cannot_be_fetched_is_refused_clearly(project, site):
+    project.settings(OPEN_LOOPBACK)
+    async with project.open():
+        fetch = axon.tools.builtin.url_fetch
         for path, said in (
             ("png", "not text"),
             ("none", "HTTP 404"),
@@ -46,8 +60,8 @@ async def test_a_redirect_is_held_to_the_allow_list(project, site):
     assert site.seen == ["/away"]
 
 
-async def test_searching(project, site, monkeypatch):
-    project.settings('policy.network.private = ["127.0.0.1"]')
+async def test_a_search_needs_a_key_and_sends_it(project, site, monkeypatch):
+    project.settings(OPEN_LOOPBACK)
     monkeypatch.setenv("TAVILY_BASE_URL", site.url)
     async with project.open():
         with pytest.raises(axon.ToolError, match="TAVILY_API_KEY"):
