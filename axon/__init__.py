@@ -1,4 +1,7 @@
-"""The handle. Scripts get this package as the global `axon`; any other module may import it."""
+"""Axon's public API, called the handle. Scripts get it as the global `axon`, and any other module may import it.
+
+Each name is imported at its first use, so that a command pays only for what it needs.
+"""
 
 import sys
 
@@ -28,6 +31,17 @@ if TYPE_CHECKING:
     from axon.core.errors import ScriptExit as ScriptExit
     from axon.core.errors import ToolError as ToolError
     from axon.core.errors import TurnLimitError as TurnLimitError
+    from axon.core.messages import Assistant as Assistant
+    from axon.core.messages import ToolDefinition as ToolDefinition
+    from axon.core.messages import ToolResult as ToolResult
+    from axon.core.messages import ToolResults as ToolResults
+    from axon.core.messages import User as User
+    from axon.engines.base import Engine as Engine
+    from axon.engines.base import Listener as Listener
+    from axon.engines.base import ModelRequest as ModelRequest
+    from axon.engines.base import ModelResponse as ModelResponse
+    from axon.engines.base import RawCall as RawCall
+    from axon.engines.providers import Endpoint as Endpoint
     from axon.runs.host import Verdict as Verdict
     from axon.runs.stream import Result as Result
     from axon.runs.stream import Stream as Stream
@@ -51,23 +65,38 @@ if TYPE_CHECKING:
     workdir: Path
     principal: str
 else:
-    _HOMES = {
-        name: f"axon.{module}"
-        for module, names in {
-            "runs.host": "Verdict",
-            "contracts.tool": "tool",
-            "core.entries": "Entry Usage",
-            "core.errors": "ApprovalRequired AxonError BudgetExceeded Cancelled ConfigError Conflict ContextOverflow "
-            "DeadlinePassed IncompleteReply InvalidOutput PolicyDenied ProviderError Rejected ScriptExit ToolError "
+    _EXPORTS = {
+        "axon.contracts.tool": ["tool"],
+        "axon.core.entries": ["Entry", "Usage"],
+        "axon.core.errors": [
+            "ApprovalRequired",
+            "AxonError",
+            "BudgetExceeded",
+            "Cancelled",
+            "ConfigError",
+            "Conflict",
+            "ContextOverflow",
+            "DeadlinePassed",
+            "IncompleteReply",
+            "InvalidOutput",
+            "PolicyDenied",
+            "ProviderError",
+            "Rejected",
+            "ScriptExit",
+            "ToolError",
             "TurnLimitError",
-            "runtime.api.wait": "Proposed propose wait",
-            "runtime.api.handle": "may_read prompt request scripts step stream tools ui",
-            "runtime.project": "Project",
-            "runs.stream": "Result Stream",
-            "server.http.helpers": "define_event_handler read_body send_stream",
-        }.items()
-        for name in names.split()
+        ],
+        "axon.core.messages": ["Assistant", "ToolDefinition", "ToolResult", "ToolResults", "User"],
+        "axon.engines.base": ["Engine", "Listener", "ModelRequest", "ModelResponse", "RawCall"],
+        "axon.engines.providers": ["Endpoint"],
+        "axon.runs.host": ["Verdict"],
+        "axon.runs.stream": ["Result", "Stream"],
+        "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools", "ui"],
+        "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
+        "axon.runtime.project": ["Project"],
+        "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],
     }
+    _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
     _CONTEXTUAL = ("root", "workdir", "principal")  # These depend on who asks, so they are never stored.
 
@@ -86,10 +115,11 @@ else:
 
         if name in _CONTEXTUAL:
             return getattr(import_module("axon.runtime.api.handle"), name)()
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'axon' has no attribute {name!r}", name=name)
-        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+        value = getattr(import_module(_MODULE_OF[name]), name)
+        globals()[name] = value  # The next use finds it without coming here.
         return value
 
     def __dir__():
-        return [*_HOMES, *_CONTEXTUAL]
+        return [*_MODULE_OF, *_CONTEXTUAL]

@@ -1,4 +1,4 @@
-"""What the protocols share in reading a stream: a reply that is complete is kept, whatever follows it."""
+"""The base class for reading a protocol's stream. A reply that is complete is kept, whatever follows it."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 from axon.core.errors import ProviderError
 from axon.engines.base import Listener, ModelResponse
-from axon.engines.errors import cut_short
+from axon.engines.errors import incomplete_stream
 
 USAGE_SECONDS = 3  # How long a complete reply waits for its usage.
 
@@ -14,12 +14,13 @@ USAGE_SECONDS = 3  # How long a complete reply waits for its usage.
 class Assembler(ABC):
     """Builds one reply from the events of its stream.
 
-    It is `whole` once the finish signal has come, and has `ended` once the protocol's last event has.
+    It is `complete` once the finish signal has come, and has `ended` once the protocol's last event has.
     """
 
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
-        self.whole = self.ended = False
+        self.complete = False
+        self.ended = False
         self._deadline: asyncio.Timeout | None = None
 
     @abstractmethod
@@ -28,25 +29,26 @@ class Assembler(ABC):
 
     @abstractmethod
     def _build(self) -> ModelResponse:
-        """The reply, once it is whole."""
+        """The reply, once it is complete."""
 
     async def assemble(self, feeding: Awaitable[None]) -> ModelResponse:
-        """The reply that `feeding` delivers. Once it is whole, no fault in the rest of the stream can lose it."""
+        """The reply that `feeding` delivers. Once it is complete, no error in the rest of the stream can lose it."""
         try:
             async with asyncio.timeout(None) as self._deadline:
                 await feeding
         except (ProviderError, TimeoutError):
-            if not self.whole:
+            if not self.complete:
                 raise
         return self.finish()
 
     def finish(self) -> ModelResponse:
-        """The reply. Raises `ProviderError` unless it is whole."""
-        if not self.whole:
-            raise cut_short()
+        """The reply. Raises `ProviderError` unless it is complete."""
+        if not self.complete:
+            raise incomplete_stream()
         return self._build()
 
-    def _mark_whole(self) -> None:
-        self.whole = True
+    def _mark_complete(self) -> None:
+        """Notes the finish signal. The rest of the stream gets a short while to bring the usage."""
+        self.complete = True
         if self._deadline:
             self._deadline.reschedule(asyncio.get_running_loop().time() + USAGE_SECONDS)

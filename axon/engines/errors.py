@@ -10,6 +10,7 @@ import msgspec
 
 from axon.core.errors import ContextOverflow, ProviderError, ProviderProblem, clip
 
+# The ways in which providers say that a request is too long for the model.
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum context length|(prompt|input) is too long"
     r"|exceed.{0,40}context (length|window|size|limit)|context (length|window|size).{0,40}exceed"
@@ -36,28 +37,54 @@ _STATUS_OF_TYPE = {
 
 
 def failure(body: bytes | str, status: int | None = None, headers: Mapping[str, str] | None = None) -> ProviderError:
-    text = (body.decode(errors="replace") if isinstance(body, bytes) else body)[:20_000]
-    detail = _detail(text)
+    """The error for a provider's error response, or for an error event in its stream, which has no `status`."""
+    text = body.decode(errors="replace") if isinstance(body, bytes) else body
+    text = text[:20_000]
+    detail = _error_object(text)
     if status is None:
-        code = str(detail.get("code"))
-        status = int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_TYPE.get(str(detail.get("type")))
-    said = clip(" ".join(str(detail.get("message") or text).split()), 1000) or "(no message)"
-    message = f"HTTP {status}: {said}" if status else said
-    if status == 413 or (status not in (401, 403, 429) and re.search(_OVERFLOW, text, re.IGNORECASE)):
+        status = _implied_status(detail)
+    message = clip(" ".join(str(detail.get("message") or text).split()), 1000) or "(no message)"
+    if status:
+        message = f"HTTP {status}: {message}"
+    if _is_overflow(text, status):
         return ContextOverflow(f"{message}\nThe thread is too long for it. Send less, or start a new thread.", status)
-    transient = status is None or status in (408, 409, 429) or status >= 500
-    delay = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', text)  # Google's way to say it.
-    wait = float(delay[1]) if delay else _retry_after(headers or {})
-    problem = next((name for name, words in _PROBLEMS.items() if re.search(words, text, re.IGNORECASE)), None)
-    transient = transient and problem != "quota_spent"
-    return ProviderError(message, status, transient=transient, retry_after=wait, problem=problem)
+    problem = _find_problem(text)
+    transient = _is_transient(status) and problem != "quota_spent"
+    retry_after = _retry_after(text, headers or {})
+    return ProviderError(message, status, transient=transient, retry_after=retry_after, problem=problem)
 
 
-def cut_short() -> ProviderError:
+def incomplete_stream() -> ProviderError:
+    """The error for a stream that ended with no finish signal."""
     return ProviderError("the stream ended before the reply did", transient=True)
 
 
-def _detail(text: str) -> dict[str, Any]:
+def _implied_status(detail: dict[str, Any]) -> int | None:
+    code = str(detail.get("code"))
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    return _STATUS_OF_TYPE.get(str(detail.get("type")))
+
+
+def _is_overflow(text: str, status: int | None) -> bool:
+    if status in (401, 403, 429):
+        return False
+    return status == 413 or re.search(_OVERFLOW, text, re.IGNORECASE) is not None
+
+
+def _is_transient(status: int | None) -> bool:
+    return status is None or status in (408, 409, 429) or status >= 500
+
+
+def _find_problem(text: str) -> ProviderProblem | None:
+    for problem, pattern in _PROBLEMS.items():
+        if re.search(pattern, text, re.IGNORECASE):
+            return problem
+    return None
+
+
+def _error_object(text: str) -> dict[str, Any]:
+    """The JSON object that describes the error, out of whatever wraps it."""
     try:
         data = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
@@ -69,7 +96,10 @@ def _detail(text: str) -> dict[str, Any]:
     return data if isinstance(data, dict) else {"message": data}
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(text: str, headers: Mapping[str, str]) -> float | None:
+    """The seconds that the provider asks to be left alone, if it says."""
+    if delay := re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', text):  # Google puts it in the body.
+        return float(delay[1])
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers[name]) * unit)

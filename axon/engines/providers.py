@@ -1,17 +1,18 @@
 """The providers that Axon speaks to directly, and their quirks, as data."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
 from axon.core.errors import ConfigError
 
-Api = Literal["chat", "messages", "responses"]
-
 
 class Provider(Struct, frozen=True):
+    """A provider's address, protocol and quirks."""
+
     base_url: str
-    api: Api = "chat"
+    # A key of `PROTOCOLS`.
+    protocol: str = "chat"
     # The variables that may hold the key, in order. With none, a key is optional.
     key_variables: tuple[str, ...] = ()
     url_variable: str | None = None
@@ -21,6 +22,7 @@ class Provider(Struct, frozen=True):
     price_prefix: str | None = None
     free: bool = False
     max_tokens_field: str = "max_tokens"
+    # Whether it takes a JSON Schema as the `response_format`.
     json_schema: bool = False
     # The `format` values that it accepts in a tool's schema. None accepts all.
     formats: tuple[str, ...] | None = None
@@ -32,7 +34,9 @@ class Provider(Struct, frozen=True):
     # The models, by how their names start, whose prompts it caches only when asked to.
     asks_for_cache: tuple[str, ...] = ()
     # A gateway may speak each maker's own protocol, by how the model's name starts.
-    apis: dict[str, Api] = {}
+    protocol_by_prefix: dict[str, str] = {}
+    # Whether a model's name (`responses/MODEL`) or its row in the price table may call for the Responses API.
+    responses_only_models: bool = False
 
 
 _GEMINI = Provider(
@@ -53,11 +57,12 @@ PROVIDERS = {
         url_variable="OPENAI_BASE_URL",
         price_prefix="",
         max_tokens_field="max_completion_tokens",
+        responses_only_models=True,
         json_schema=True,
     ),
     "anthropic": Provider(
         "https://api.anthropic.com",
-        "messages",
+        protocol="messages",
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         url_variable="ANTHROPIC_BASE_URL",
         price_prefix="",
@@ -79,7 +84,7 @@ PROVIDERS = {
     ),
     "minimax": Provider(
         "https://api.minimax.io/anthropic",
-        "messages",
+        protocol="messages",
         key_variables=("MINIMAX_API_KEY",),
         url_variable="MINIMAX_BASE_URL",
         price_prefix="minimax/",
@@ -89,7 +94,7 @@ PROVIDERS = {
         key_variables=("OPENCODE_API_KEY",),
         url_variable="OPENCODE_BASE_URL",
         url_suffix="/v1",
-        apis={"claude-": "messages", "gpt-": "responses"},
+        protocol_by_prefix={"claude-": "messages", "gpt-": "responses"},
     ),
     "gemini": _GEMINI,
     "google": _GEMINI,
@@ -97,22 +102,24 @@ PROVIDERS = {
 
 
 class Endpoint(Struct, frozen=True):
-    """One model at one address. `name` is the whole of `provider/model`."""
+    """One model at one address: what an engine is constructed with."""
 
-    name: str
-    model: str
+    name: str  # The whole of `provider/model`.
+    model: str  # The part after the provider.
     provider: Provider
-    base_url: str
+    base_url: str  # Empty if none is set.
     key: str | None = None
-    key_source: str | None = None
+    key_source: str | None = None  # The variable or setting that the key came from.
     region: str | None = None
     headers: dict[str, str] = {}
+    longest_reply: int | None = None  # In tokens, if the price table says.
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """The provider and the model, which may hold more slashes."""
+    """Splits a model's name into the provider and the model, which may hold more slashes."""
     provider, _, model = name.partition("/")
-    if name != "mock" and not (provider and model and name.isprintable() and name == name.strip()):
+    is_well_formed = provider and model and name.isprintable() and name == name.strip()
+    if name != "mock" and not is_well_formed:
         raise ConfigError(
             f"{name!r} is not a model's name. Write PROVIDER/MODEL, such as 'ollama/llama3.2', "
             "or use 'local/small' or 'mock'."

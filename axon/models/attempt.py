@@ -2,135 +2,157 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from math import ceil, inf
 from time import monotonic
-from typing import Protocol
 
 from msgspec.structs import replace
 
 from axon.core.entries import Usage
-from axon.core.errors import ProviderError
+from axon.core.errors import ConfigError, ProviderError
 from axon.core.settings import Retry
-from axon.engines.base import Engine, ModelRequest, ModelResponse
-from axon.models.prices import Price
+from axon.engines.base import Engine, Listener, ModelRequest, ModelResponse
+from axon.models.registry import Model
 
 BYTES_A_TOKEN = 4  # For whatever the provider has not counted.
-CHECK_EVERY_BYTES = 256  # How often a reply that is streaming is held against the budget.
+CHECK_EVERY_BYTES = 256  # How often a reply that is streaming is checked against the budget.
 
 # Takes what an attempt has used so far, and raises `BudgetExceeded` if that is too much.
 BudgetCheck = Callable[[Usage], None]
 
 
-class Audience(Protocol):
-    """Whoever is shown a reply as it comes."""
+class Attempt(Listener):
+    """One call of an engine, and the listener of its stream.
 
-    def text(self, piece: str) -> None: ...
-
-    def thinking(self, piece: str) -> None: ...
-
-
-class Attempt:
-    """The listener of one stream. It passes tokens on and counts them.
-
-    It ends the request when they stop, or pass the budget. A server's pings are not tokens.
+    It passes text and thinking on to another listener, and counts all output. It ends the request when tokens stop
+    coming, or pass the budget. A server's pings are not tokens.
     """
 
     def __init__(
-        self, retry: Retry, audience: Audience, price: Price, prompt_bytes: int, check_budget: BudgetCheck | None
+        self, model: Model, retry: Retry, listener: Listener, *, prompt_bytes: int, check_budget: BudgetCheck | None
     ) -> None:
-        self._audience, self._price, self._check_budget = audience, price, check_budget
-        self._first, self._idle = retry.first_token_timeout_ms / 1000, retry.idle_timeout_ms / 1000
-        self._began = monotonic()
-        self._heard = 0.0
+        self._model = model
+        self._listener = listener
+        self._accepted = False
+
+        self._first_token_seconds = retry.first_token_timeout_ms / 1000
+        self._idle_seconds = retry.idle_timeout_ms / 1000
+        self._started_at = monotonic()
+        self._last_token_at: float | None = None
+        self._timed_out = False
+
         self._prompt_tokens = prompt_bytes // BYTES_A_TOKEN + 1
-        self._written = 0  # Bytes of the reply so far.
-        self._next_check = CHECK_EVERY_BYTES if check_budget else inf
-        self._reported: Usage | None = None
-        self._written_when_reported = 0
-        self._accepted = self._timed_out = False
+        self._output_bytes = 0
+        self._reported: Usage | None = None  # The provider's last count.
+        self._reported_bytes = 0  # How much of the output that count covers.
+
+        self._check_budget = check_budget
+        self._next_check_bytes = CHECK_EVERY_BYTES if check_budget else inf
 
     def accepted(self) -> None:
         self._accepted = True
 
     def text(self, piece: str) -> None:
-        self._audience.text(piece)
-        self.unshown(piece)
+        self._listener.text(piece)
+        self.other_output(piece)
 
     def thinking(self, piece: str) -> None:
-        self._audience.thinking(piece)
-        self.unshown(piece)
+        self._listener.thinking(piece)
+        self.other_output(piece)
 
-    def unshown(self, piece: str) -> None:
-        self._heard = monotonic()
-        self._written += len(piece) if piece.isascii() else len(piece.encode(errors="replace"))
-        if self._written > self._next_check:
-            self._hold_against_budget()
+    def other_output(self, piece: str) -> None:
+        self._last_token_at = monotonic()
+        self._output_bytes += len(piece) if piece.isascii() else len(piece.encode(errors="replace"))
+        if self._output_bytes > self._next_check_bytes:
+            self._enforce_budget()
 
     def alive(self) -> None:
-        self._heard = monotonic()
+        self._last_token_at = monotonic()
 
-    def counted(self, usage: Usage) -> None:
+    def usage(self, usage: Usage) -> None:
         if usage.tokens or usage.cost_usd:
             self._reported = usage
-            self._written_when_reported = self._written if usage.output_tokens else 0
+            self._reported_bytes = self._output_bytes if usage.output_tokens else 0
 
     def finished(self) -> None:
         self._timer.cancel()
-        self._next_check = inf  # Cutting it off now would save nothing.
+        self._next_check_bytes = inf  # Ending the request now would save nothing.
 
-    async def run(self, engine: Engine, turn: ModelRequest) -> ModelResponse:
-        """The engine's reply, with its usage complete and priced."""
-        deadline = asyncio.timeout(None)
-        try:
-            async with deadline:
-                self._watch(lambda: deadline.reschedule(0))
-                try:
-                    reply = await engine.stream(turn, self)
-                finally:
-                    self._timer.cancel()
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            self._timed_out = True
-            seconds, key = (self._idle, "idle") if self._heard else (self._first, "first_token")
-            raise ProviderError(f"no token came for {seconds:g} s (retry.{key}_timeout_ms)", transient=True) from None
+    async def run(self, engine: Engine, request: ModelRequest) -> ModelResponse:
+        """The engine's response, with its usage complete and priced."""
+        response = await self._stream_until_deadline(engine, request)
+        if not isinstance(response, ModelResponse):
+            raise ConfigError(
+                f"The engine of {self._model.name} returned {type(response).__name__}. Return an axon.ModelResponse."
+            )
         self._accepted = True
-        if self._reported is None:
-            self.counted(reply.usage)
-        reply.usage = self.usage()
-        return reply
+        if response.usage != self._reported:
+            self.usage(response.usage)
+        return replace(response, usage=self.total_usage())
 
     def may_be_billed(self, error: BaseException) -> bool:
         """Whether the provider may have worked on an attempt that ended with `error`.
 
         It has not if it could not be reached, or if it gave an error status before any token.
         """
-        if self._written or self._reported or self._timed_out or isinstance(error, asyncio.CancelledError):
+        if self._output_bytes or self._reported or self._timed_out or isinstance(error, asyncio.CancelledError):
             return True
         return self._accepted and isinstance(error, ProviderError) and error.status is None
 
-    def usage(self, *, cached: bool = False) -> Usage:
+    def total_usage(self, *, assume_cached: bool = False) -> Usage:
         """The provider's last count, with an estimate of what that leaves out.
 
-        With `cached`, a prompt that the provider has not counted is priced as if it came from its cache.
+        With `assume_cached`, a prompt that the provider has not counted is priced as if it came from its cache.
         """
+        price = self._model.price
         usage = self._reported or Usage(cost_usd=None)
+        if usage.cost_usd == 0 and self._model.zero_cost_is_unknown:
+            usage = replace(usage, cost_usd=None)
         if not usage.input_tokens:
-            cache_read = self._prompt_tokens if cached else 0
+            cache_read = self._prompt_tokens if assume_cached else 0
             usage = replace(usage, input_tokens=self._prompt_tokens, cache_read_tokens=cache_read)
-        uncounted = Usage(output_tokens=ceil((self._written - self._written_when_reported) / BYTES_A_TOKEN))
-        usage += replace(uncounted, cost_usd=self._price.of(uncounted) or 0.0)
-        return usage if usage.cost_usd is not None else replace(usage, cost_usd=self._price.of(usage))
+        uncounted = Usage(output_tokens=ceil((self._output_bytes - self._reported_bytes) / BYTES_A_TOKEN))
+        usage += replace(uncounted, cost_usd=price.of(uncounted) or 0.0)
+        if usage.cost_usd is None:
+            usage = replace(usage, cost_usd=price.of(usage))
+        return usage
 
-    def _hold_against_budget(self) -> None:
+    def _enforce_budget(self) -> None:
         assert self._check_budget
-        self._next_check = self._written + CHECK_EVERY_BYTES
-        # A cached prompt costs a fraction, and a reply must not be cut off for dollars that were never spent.
-        self._check_budget(self.usage(cached=True))
+        self._next_check_bytes = self._output_bytes + CHECK_EVERY_BYTES
+        # A cached prompt costs a fraction, and a reply must not be ended for dollars that were never spent.
+        self._check_budget(self.total_usage(assume_cached=True))
 
-    def _watch(self, expire: Callable[[], None]) -> None:
-        """Looks at the clock now and then, which is far cheaper than moving a timer for each token."""
-        left = (self._heard + self._idle if self._heard else self._began + self._first) - monotonic()
-        then = partial(self._watch, expire) if left > 0 else expire
-        self._timer = asyncio.get_running_loop().call_later(min(left, self._idle), then)
+    async def _stream_until_deadline(self, engine: Engine, request: ModelRequest) -> ModelResponse:
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._watch(deadline)
+                try:
+                    return await engine.stream(request, self)
+                finally:
+                    self._timer.cancel()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            self._timed_out = True
+            raise self._timeout_error() from None
+
+    def _watch(self, deadline: asyncio.Timeout) -> None:
+        """Expires `deadline` once a token is overdue. Looking now and then is cheaper than a timer for each token."""
+        if self._last_token_at is None:
+            due_at = self._started_at + self._first_token_seconds
+        else:
+            due_at = self._last_token_at + self._idle_seconds
+        seconds_left = due_at - monotonic()
+        loop = asyncio.get_running_loop()
+        if seconds_left > 0:
+            self._timer = loop.call_later(min(seconds_left, self._idle_seconds), self._watch, deadline)
+        else:
+            self._timer = loop.call_later(0, deadline.reschedule, 0)
+
+    def _timeout_error(self) -> ProviderError:
+        if self._last_token_at is None:
+            message = f"no token came for {self._first_token_seconds:g} s (retry.first_token_timeout_ms)"
+        else:
+            message = f"no token came for {self._idle_seconds:g} s (retry.idle_timeout_ms)"
+        return ProviderError(message, transient=True)

@@ -1,140 +1,165 @@
 """The one retry layer: backoff and fallback models around a single model request, with each attempt charged."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from itertools import takewhile
-from typing import Protocol
 
 from axon.core.entries import FailedUsage, Retrying, Usage
 from axon.core.errors import ContextOverflow, ProviderError
 from axon.core.messages import Assistant, ToolResults, User
 from axon.core.settings import Retry
-from axon.engines.base import ModelRequest, ModelResponse
-from axon.models.attempt import Attempt, Audience, BudgetCheck
+from axon.engines.base import Listener, ModelRequest, ModelResponse
+from axon.models.attempt import Attempt, BudgetCheck
 from axon.models.registry import Model
 
 LONGEST_RETRY_AFTER = 60  # Seconds. A provider that asks for more, and more than max_delay_ms, is given up on.
+MAX_RECOVERIES = 2  # How often engines may adapt to an error, in one request.
 REMINDER = User("You have not replied since the tool results above. Carry on with the task, or give your final answer.")
 
 
-class Requester(Audience, Protocol):
-    """Whoever makes a request, pays for its attempts and records those that fail."""
+class Account(ABC):
+    """Pays for a request's attempts, and records those that fail."""
 
-    prompt_bytes: int
-
+    @abstractmethod
     def reserve(self, model: Model) -> AbstractAsyncContextManager[BudgetCheck | None]:
         """Holds room in the budget for one attempt. With no budget, there is no check to give."""
 
+    @abstractmethod
     def check_budget(self) -> None:
         """Raises `BudgetExceeded` if nothing is left for another attempt."""
 
+    @abstractmethod
     def spend(self, usage: Usage) -> None: ...
 
-    def lost(self, notice: FailedUsage) -> None: ...
+    @abstractmethod
+    def record(self, notice: FailedUsage | Retrying) -> None: ...
 
-    def retrying(self, notice: Retrying) -> None: ...
 
+class RetryLoop:
+    """The attempts at one request. A model that is given up on leaves `models`, which is the caller's own list."""
 
-async def complete(models: list[Model], turn: ModelRequest, retry: Retry, requester: Requester) -> ModelResponse:
-    """A priced reply from `models[0]`. A model that is given up on leaves the list."""
-    attempts = retries = adapted = 0
-    while True:
-        model = models[0]
-        try:
-            return await _try_once(model, turn, retry, requester)
-        except ProviderError as error:
-            attempts += 1
-            delay = _delay(retry, retries, error)
-            if delay is not None:
-                retries += 1
-            elif adapted < 2 and _adapt(model, turn, error):
-                delay, adapted = 0, adapted + 1
-            elif len(models) > 1 and _another_may_do(error):
-                del models[0]
-                delay = retries = 0
-            else:
-                error.model = model.name
-                error.args = (_final_words(model, error, retries),)
-                raise
-            requester.check_budget()
-            if error.problem == "empty_reply":
-                turn = _with_reminder(turn)
-            notice = Retrying(
-                attempt=attempts,
-                status=error.status,
-                delay_ms=round(delay * 1000),
-                model=models[0].name,
-                error=f"{model.name}: {error}",
-                failed_model=model.name,
+    def __init__(
+        self, models: list[Model], retry: Retry, *, account: Account, listener: Listener, prompt_bytes: int
+    ) -> None:
+        self._models = models
+        self._retry = retry
+        self._account = account
+        self._listener = listener
+        self._prompt_bytes = prompt_bytes
+        self._failures = 0
+        self._retries = 0  # Of the current model only.
+        self._recoveries = 0
+
+    async def complete(self, request: ModelRequest) -> ModelResponse:
+        """A priced response, from the model that is then first in the list."""
+        while True:
+            model = self._models[0]
+            try:
+                return await self._attempt(model, request)
+            except ProviderError as error:
+                self._failures += 1
+                delay = await self._plan_next_attempt(model, request, error)
+                if delay is None:
+                    error.model = model.name
+                    error.args = (_error_message(model, error, self._retries),)
+                    raise
+                self._account.check_budget()
+                if error.problem == "empty_reply":
+                    request = _with_reminder(request)
+                self._record_retry(model, error, delay)
+            await asyncio.sleep(delay)
+
+    async def _attempt(self, model: Model, request: ModelRequest) -> ModelResponse:
+        """One attempt, which is charged however it ends."""
+        engine = await model.engine()
+        async with self._account.reserve(model) as check_budget:
+            attempt = Attempt(
+                model, self._retry, self._listener, prompt_bytes=self._prompt_bytes, check_budget=check_budget
             )
-            requester.retrying(notice)
-        await asyncio.sleep(delay)
+            try:
+                response = await attempt.run(engine, request)
+                _check_not_empty(response, request)
+            except BaseException as error:
+                if attempt.may_be_billed(error):
+                    usage = attempt.total_usage()
+                    self._account.spend(usage)
+                    self._account.record(FailedUsage(model.name, usage))
+                raise
+            self._account.spend(response.usage)
+            return response
+
+    async def _plan_next_attempt(self, model: Model, request: ModelRequest, error: ProviderError) -> float | None:
+        """Retries, recovers or falls back, in that order. Returns the seconds to wait, or None to give up."""
+        delay = _retry_delay(self._retry, self._retries, error)
+        if delay is not None:
+            self._retries += 1
+            return delay
+        if self._recoveries < MAX_RECOVERIES and await model.recover(request, error):
+            self._recoveries += 1
+            return 0
+        if len(self._models) > 1 and _should_fall_back(error):
+            del self._models[0]
+            self._retries = 0
+            return 0
+        return None
+
+    def _record_retry(self, failed: Model, error: ProviderError, delay: float) -> None:
+        notice = Retrying(
+            attempt=self._failures,
+            status=error.status,
+            delay_ms=round(delay * 1000),
+            model=self._models[0].name,
+            error=f"{failed.name}: {error}",
+            failed_model=failed.name,
+        )
+        self._account.record(notice)
 
 
-async def _try_once(model: Model, turn: ModelRequest, retry: Retry, requester: Requester) -> ModelResponse:
-    """One attempt, which is charged however it ends."""
-    engine = await model.engine()
-    async with requester.reserve(model) as check_budget:
-        attempt = Attempt(retry, requester, model.price, requester.prompt_bytes, check_budget)
-        try:
-            reply = await attempt.run(engine, turn)
-            _check_not_empty(reply, turn)
-        except BaseException as error:
-            if attempt.may_be_billed(error):
-                usage = attempt.usage()
-                requester.spend(usage)
-                requester.lost(FailedUsage(model.name, usage))
-            raise
-        requester.spend(reply.usage)
-        return reply
-
-
-def _check_not_empty(reply: ModelResponse, turn: ModelRequest) -> None:
+def _check_not_empty(response: ModelResponse, request: ModelRequest) -> None:
     """Raises for a reply that ends the turn with neither text nor a call."""
-    if reply.stop != "end" or reply.calls or reply.text.strip():
+    if response.stop != "end" or response.calls or response.text.strip():
         return
-    for message in reversed(turn.messages):  # A reply that was paused may have said it all before the pause.
+    for message in reversed(request.messages):  # A reply that was paused may have said it all before the pause.
         if not isinstance(message, Assistant):
             break
         if message.text.strip():
             return
-    said = "its reply held thinking but no answer" if reply.thinking.strip() else "its reply was empty"
-    raise ProviderError(said, transient=True, problem="empty_reply")
+    reason = "its reply held thinking but no answer" if response.thinking.strip() else "its reply was empty"
+    raise ProviderError(reason, transient=True, problem="empty_reply")
 
 
-def _with_reminder(turn: ModelRequest) -> ModelRequest:
-    """A model that says nothing after tool results takes its turn to be over, and would do so again."""
-    unanswered = list(takewhile(lambda message: not isinstance(message, Assistant), reversed(turn.messages)))
+def _with_reminder(request: ModelRequest) -> ModelRequest:
+    """The request with a reminder to answer, if it ends in tool results.
+
+    A model that says nothing after tool results takes its turn to be over, and would do so again.
+    """
+    unanswered = list(takewhile(lambda message: not isinstance(message, Assistant), reversed(request.messages)))
     if REMINDER not in unanswered and any(isinstance(message, ToolResults) for message in unanswered):
-        return turn.followed_by(REMINDER)
-    return turn
+        return request.replace(messages=(*request.messages, REMINDER))
+    return request
 
 
-def _delay(retry: Retry, retries: int, error: ProviderError) -> float | None:
+def _retry_delay(retry: Retry, retries: int, error: ProviderError) -> float | None:
     """Seconds until the same model's next try, or None if it gets none."""
     if not error.transient or retries >= retry.max_retries:
         return None
-    if error.retry_after is not None:
-        return error.retry_after if error.retry_after <= max(retry.max_delay_ms / 1000, LONGEST_RETRY_AFTER) else None
-    return retry.delay(retries)
+    if error.retry_after is None:
+        return retry.delay(retries)
+    longest = max(retry.max_delay_ms / 1000, LONGEST_RETRY_AFTER)
+    return error.retry_after if error.retry_after <= longest else None
 
 
-def _adapt(model: Model, turn: ModelRequest, error: ProviderError) -> bool:
-    """Two refusals say how to ask again."""
-    if error.problem == "stale_reasoning":
-        return turn.forget_reasoning()
-    return error.problem == "needs_responses" and model.switch_to_responses()
+def _should_fall_back(error: ProviderError) -> bool:
+    if isinstance(error, ContextOverflow) or error.problem == "quota_spent":
+        return True
+    # A bad key or a bad request is the author's to fix, and a switch of model would hide it.
+    return error.status not in (400, 401, 403, 422)
 
 
-def _another_may_do(error: ProviderError) -> bool:
-    """A bad key or a bad request is the author's to fix, and a switch of model would hide it."""
-    return (
-        isinstance(error, ContextOverflow) or error.problem == "quota_spent" or error.status not in (400, 401, 403, 422)
-    )
-
-
-def _final_words(model: Model, error: ProviderError, retries: int) -> str:
-    message = f"{model.name} failed{f' {retries + 1} times' if retries else ''}: {error}"
+def _error_message(model: Model, error: ProviderError, retries: int) -> str:
+    times = f" {retries + 1} times" if retries else ""
+    message = f"{model.name} failed{times}: {error}"
     if error.status in (401, 403) and model.key_source:
         return f"{message}\nCheck the key in {model.key_source}."
     if error.status == 404:

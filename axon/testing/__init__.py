@@ -13,14 +13,19 @@ if TYPE_CHECKING:
     from axon.testing.model import call as call
     from axon.testing.project import ProjectCopy as ProjectCopy
 else:
-    _HOMES = {"Client": "client", "ProjectCopy": "project"}
-    _HOMES |= dict.fromkeys(("ScriptedHost", "approve", "reject"), "host") | dict.fromkeys(
-        ("ScriptedModel", "call"), "model"
-    )
+    _MODULE_OF = {
+        "Client": "client",
+        "ProjectCopy": "project",
+        "ScriptedHost": "host",
+        "ScriptedModel": "model",
+        "approve": "host",
+        "call": "model",
+        "reject": "host",
+    }
 
     def __getattr__(name):
         from importlib import import_module
 
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'axon.testing' has no attribute {name!r}", name=name)
-        return getattr(import_module(f"axon.testing.{_HOMES[name]}"), name)
+        return getattr(import_module(f"axon.testing.{_MODULE_OF[name]}"), name)

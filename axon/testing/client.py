@@ -16,7 +16,10 @@ from axon.server.http.auth import operator_token
 
 
 class Client(httpx2.AsyncClient):
-    """With the operator's token, unless it is given `headers`. Auth and middleware run, and plugins do not."""
+    """An HTTP client for the project's routes. Auth and middleware run, and plugins do not.
+
+    It sends the operator's token, unless it is given `headers`.
+    """
 
     def __init__(self, project: OpenProject, headers: dict[str, str] | None = None) -> None:
         app = build(project, dev=False)
@@ -28,11 +31,12 @@ class Client(httpx2.AsyncClient):
         async def in_own_task(scope: Scope, receive: Receive, send: Send) -> None:
             await asyncio.create_task(guarded(scope, receive, send))  # Its principal must not become the test's.
 
-        headers = {"Authorization": f"Bearer {operator_token(project)}"} if headers is None else headers
+        if headers is None:
+            headers = {"Authorization": f"Bearer {operator_token(project)}"}
         super().__init__(transport=httpx2.ASGITransport(in_own_task), base_url="http://localhost", headers=headers)
 
     async def entries(self, path: str, json: object = None) -> list[Entry]:
-        """All of a stream: the answer to a POST of `json`, or else to a GET."""
+        """Every entry of the stream that answers a POST of `json`, or else a GET."""
         __tracebackhide__ = True
         response = await self.request("GET" if json is None else "POST", path, json=json)
         if not response.headers.get("content-type", "").startswith("text/event-stream"):
@@ -43,5 +47,5 @@ class Client(httpx2.AsyncClient):
 def _decode(lines: Iterable[str]) -> Iterator[Entry]:
     for line in lines:
         if line.startswith("data: "):
-            data: Any = msgspec.json.decode(line[6:])
+            data: Any = msgspec.json.decode(line.removeprefix("data: "))
             yield cast(Entry, msgspec.convert(data, Event[str, PAYLOADS[data["type"]]]))  # type: ignore[valid-type]

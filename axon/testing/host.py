@@ -7,10 +7,12 @@ from axon.testing.strict import Strict
 
 
 def approve(reason: str | None = None) -> Verdict:
+    """An answer that approves a call."""
     return Verdict(True, "test", reason)
 
 
 def reject(reason: str | None = None) -> Verdict:
+    """An answer that rejects a call."""
     return Verdict(False, "test", reason)
 
 
@@ -22,7 +24,7 @@ class ScriptedHost(Strict):
         self.asked: list[Question | Approval] = []
 
     def answers(self, *answers: str | Verdict | type[TimeoutError] | None) -> None:
-        """In order: an option, `approve()`, `reject()`, `TimeoutError`, or None for nobody being there."""
+        """Queues answers: an option, `approve()`, `reject()`, `TimeoutError`, or None for nobody being there."""
         self.queue.extend(answers)
 
     async def ask(self, id: str, question: Question) -> str | None:

@@ -17,6 +17,8 @@ from axon.testing.strict import Strict
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call in a scripted reply."""
+
     name: str
     args: dict[str, Any]
 
@@ -36,8 +38,13 @@ class Request:
     contracts: str = ""  # A digest of their descriptions and schemas.
 
     @classmethod
-    def of(cls, turn: ModelRequest) -> "Request":
-        return cls(turn.system, tuple(turn.messages), tuple(each.name for each in turn.tools), _digest(turn.tools))
+    def of(cls, request: ModelRequest) -> "Request":
+        return cls(
+            system=request.system,
+            messages=tuple(request.messages),
+            tools=tuple(tool.name for tool in request.tools),
+            contracts=_digest(request.tools),
+        )
 
     @property
     def text(self) -> str:
@@ -48,22 +55,21 @@ class Request:
     def results(self) -> list[str]:
         """What the calls of the last reply gave."""
         last = next((message for message in reversed(self.messages) if not isinstance(message, User)), None)
-        return [outcome.text for outcome in last.items] if isinstance(last, ToolResults) else []
+        return [result.text for result in last.items] if isinstance(last, ToolResults) else []
 
     @property
     def lines(self) -> list[str]:
-        """All of it, without the ids that differ from one run to the next."""
+        """The whole request as text, without the ids that differ from one run to the next."""
         lines = [f"system: {self.system}", f"tools: {', '.join(self.tools)} ({self.contracts})"]
         for message in self.messages:
             if isinstance(message, User):
-                lines += [
-                    f"user: {message.text}",
-                    *(f"file: {file.name} ({_digest(file)})" for file in message.attachments),
-                ]
+                lines.append(f"user: {message.text}")
+                lines += [f"file: {file.name} ({_digest(file)})" for file in message.attachments]
             elif isinstance(message, Assistant):
-                lines += [f"model: {message.text}", *(f"call: {c.name} {as_text(c.args)}" for c in message.calls)]
+                lines.append(f"model: {message.text}")
+                lines += [f"call: {call.name} {as_text(call.args)}" for call in message.calls]
             else:
-                lines += [f"result: {outcome.text}" for outcome in message.items]
+                lines += [f"result: {result.text}" for result in message.items]
         return lines
 
 
@@ -79,32 +85,50 @@ class ScriptedModel(Strict):
         self.requests: list[Any] = []
 
     def replies(self, *replies: object) -> None:
-        """One for each request: text, a `call`, a list of those, data for `output=`, an exception to raise, or a
-        function from the request to any of them.
+        """Queues one reply for each request.
+
+        A reply is text, a `call`, a list of those, data for `output=`, an exception to raise, or a function from the
+        request to any of them.
         """
         self.queue.extend(replies)
 
-    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
-        self.requests.append(request := Request.of(turn))
-        completion = await self._complete(request)
-        for word in re.findall(r"\S+\s*|\s+", completion.text):
+    async def stream(self, request: ModelRequest, listener: Listener) -> ModelResponse:
+        response = await self._respond(self.note(request))
+        for word in re.findall(r"\S+\s*|\s+", response.text):
             listener.text(word)
             await asyncio.sleep(0)
-        for each in completion.calls:
-            listener.unshown(each.arguments)
-        return completion
+        for raw_call in response.calls:
+            listener.other_output(raw_call.arguments)
+        return response
 
-    async def _complete(self, request: Request) -> ModelResponse:
+    def note(self, request: ModelRequest) -> Request:
+        """Adds a request to `requests`, in the form that tests read."""
+        noted = Request.of(request)
+        self.requests.append(noted)
+        return noted
+
+    async def _respond(self, request: Request) -> ModelResponse:
         reply = self.next(f"request {len(self.requests)}, which ends with {clip(request.lines[-1])!r}")
         if callable(reply):
             try:
-                reply = await made if inspect.isawaitable(made := reply(request)) else made
+                reply = reply(request)
+                if inspect.isawaitable(reply):
+                    reply = await reply
             except AssertionError as error:
                 self.refuse(f"An assertion failed in the reply to request {len(self.requests)}: {error}")
         if isinstance(reply, BaseException):
             raise reply
-        parts = reply if isinstance(reply, list) and any(isinstance(part, Call) for part in reply) else [reply]
-        text = "".join(as_text(to_jsonable(part)) for part in parts if not isinstance(part, Call))
-        calls = [RawCall(part.name, as_text(part.args)) for part in parts if isinstance(part, Call)]
-        written = len(text) + sum(len(each.arguments) for each in calls)
-        return ModelResponse(text, calls=calls, usage=Usage(sum(map(len, request.lines)) // 4, written // 4 + 1))
+        return _to_response(reply, request)
+
+
+def _to_response(reply: object, request: Request) -> ModelResponse:
+    """A scripted reply as an engine returns it, with a token for every four characters."""
+    parts = [reply]
+    if isinstance(reply, list) and any(isinstance(part, Call) for part in reply):  # Any other list is data.
+        parts = reply
+    text = "".join(as_text(to_jsonable(part)) for part in parts if not isinstance(part, Call))
+    calls = [RawCall(part.name, as_text(part.args)) for part in parts if isinstance(part, Call)]
+    input_length = sum(len(line) for line in request.lines)
+    output_length = len(text) + sum(len(raw_call.arguments) for raw_call in calls)
+    usage = Usage(input_tokens=input_length // 4, output_tokens=output_length // 4 + 1)
+    return ModelResponse(text, calls=calls, usage=usage)

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from axon.testing.recording import Recording
 
 _PROJECT = pytest.StashKey["ProjectCopy"]()
-_SCRIPTS = pytest.StashKey[list[Any]]()
+# Whatever has `faults` and `verify()`, to be checked when the test ends.
+_TO_VERIFY = pytest.StashKey[list[Any]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,20 +33,33 @@ def project(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
     from axon.testing.model import ScriptedModel
     from axon.testing.project import ProjectCopy
 
-    config, folder = request.config, tmp_path_factory.mktemp("axon")
-    paths = [config.rootpath / named] if (named := config.getini("axon_project")) else request.path.parents
-    if not (path := next((at for at in paths if (at / "axon.toml").is_file()), None)):
-        pytest.fail(f"No axon.toml is above {request.path}. Set `axon_project` in pytest's settings.", pytrace=False)
+    config = request.config
+    folder = tmp_path_factory.mktemp("axon")
+    path = _find_project(request)
     is_live = config.getoption("axon_record") and "recording" in request.fixturenames
     with pytest.MonkeyPatch.context() as patch:
         for name in ("AXON_DATABASE_URL", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
-            patch.setenv(name, "")  # Empty, so that .env cannot set it either.
-        for kind in ("STATE", "DATA", *["CONFIG"] * (not is_live)):
-            patch.setenv(f"XDG_{kind}_HOME", str(folder / kind.lower()))
-        env, skip = ".env" if is_live else ".env.test", tuple(config.getini("axon_skip"))
-        copy = ProjectCopy(path.resolve(), folder / "copy", env=env, skip=skip, model=(model := ScriptedModel()))
-        request.node.stash[_PROJECT], request.node.stash[_SCRIPTS] = copy, [copy, model]
+            patch.setenv(name, "")  # It is set to nothing, so that .env cannot set it either.
+        patch.setenv("XDG_STATE_HOME", str(folder / "state"))
+        patch.setenv("XDG_DATA_HOME", str(folder / "data"))
+        if not is_live:  # A real model may need the user's own settings.
+            patch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
+        model = ScriptedModel()
+        env = ".env" if is_live else ".env.test"
+        copy = ProjectCopy(path, folder / "copy", env=env, skip=tuple(config.getini("axon_skip")), model=model)
+        request.node.stash[_PROJECT] = copy
+        request.node.stash[_TO_VERIFY] = [copy, model]
         yield copy
+
+
+def _find_project(request: pytest.FixtureRequest) -> Path:
+    """The folder that `axon_project` names, or else the nearest one above the test that has an axon.toml."""
+    named = request.config.getini("axon_project")
+    candidates = [request.config.rootpath / named] if named else list(request.path.parents)
+    for folder in candidates:
+        if (folder / "axon.toml").is_file():
+            return folder.resolve()
+    pytest.fail(f"No axon.toml is above {request.path}. Set `axon_project` in pytest's settings.", pytrace=False)
 
 
 @pytest.fixture
@@ -59,49 +73,57 @@ def host(request: pytest.FixtureRequest, project: "ProjectCopy") -> "ScriptedHos
     """A person at the host. Without it there is none, as under cron."""
     from axon.testing.host import ScriptedHost
 
-    project.host = scripted = ScriptedHost()
-    request.node.stash[_SCRIPTS].append(scripted)
+    scripted = ScriptedHost()
+    project.host = scripted
+    request.node.stash[_TO_VERIFY].append(scripted)
     return scripted
 
 
 @pytest.fixture
 def recording(request: pytest.FixtureRequest, project: "ProjectCopy") -> "Recording":
     """In place of `model`: the real model's replies, from `recordings/` beside the test."""
-    from axon.testing.recording import Recording
+    from axon.testing.recording import Recorder, Recording
 
-    if (name := re.sub(r"[^\w.-]+", "_", id := request.node.nodeid.partition("::")[2])[:100]) != id:
-        name += sha256(id.encode()).hexdigest()[:8]
+    test_name = request.node.nodeid.partition("::")[2]
+    name = re.sub(r"[^\w.-]+", "_", test_name)[:100]
+    if name != test_name:  # The digest keeps apart tests whose names differ only in what was replaced.
+        name += sha256(test_name.encode()).hexdigest()[:8]
     path = Path(request.path.parent, "recordings", request.path.stem, f"{name}.json")
     recorded = Recording(path, project.root, live=request.config.getoption("axon_record"))
     project.engine = None if recorded.live else recorded
-    project.around_engine = lambda engine: recorded.around(engine, project.secrets.redact)
-    request.node.stash[_SCRIPTS].append(recorded)
+    project.around_engine = lambda engine: Recorder(engine, recorded, project.secrets.redact)
+    request.node.stash[_TO_VERIFY].append(recorded)
     return recorded
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    """The project opens on whichever event loop runs the test: pytest-asyncio's, anyio's or the one below."""
+    """Runs a test inside its project, and verifies the scripted answers afterwards.
+
+    The project opens on whichever event loop runs the test: pytest-asyncio's, anyio's or the one below.
+    """
     __tracebackhide__ = True
     if _PROJECT not in item.stash or not isinstance(item, pytest.Function):
         return (yield)
     test = item.obj
     if inspect.iscoroutinefunction(test):
-        item.obj = _inside(item.stash[_PROJECT], test)
+        item.obj = _with_project_open(item.stash[_PROJECT], test)
     try:
         result = yield
     except Exception as error:
-        for fault in (fault for script in item.stash[_SCRIPTS] for fault in script.faults if fault != str(error)):
-            error.add_note(fault)
+        faults = [fault for scripted in item.stash[_TO_VERIFY] for fault in scripted.faults]
+        for fault in faults:
+            if fault != str(error):
+                error.add_note(fault)
         raise
     finally:
         item.obj = test
-    for script in item.stash[_SCRIPTS]:
-        script.verify()
+    for scripted in item.stash[_TO_VERIFY]:
+        scripted.verify()
     return result
 
 
-def _inside(project: "ProjectCopy", test: Callable[..., Any]) -> Callable[..., Any]:
+def _with_project_open(project: "ProjectCopy", test: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(test)
     async def opened(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
@@ -113,6 +135,7 @@ def _inside(project: "ProjectCopy", test: Callable[..., Any]) -> Callable[..., A
 
 @pytest.hookimpl
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    """Runs an async test that no other plugin has taken."""
     __tracebackhide__ = True
     if _PROJECT not in pyfuncitem.stash or not inspect.iscoroutinefunction(pyfuncitem.obj):
         return None

@@ -20,7 +20,7 @@ LARGEST_COPY = 200 << 20
 
 
 class ProjectCopy(Project):
-    """It is copied into `folder`, so that a test changes nothing real.
+    """A project that is copied into `folder`, so that a test changes nothing real.
 
     Args:
         env: The file that it gets as its `.env`.
@@ -30,31 +30,8 @@ class ProjectCopy(Project):
     def __init__(
         self, path: Path, folder: Path, *, env: str = ".env.test", skip: tuple[str, ...] = (), **options: Any
     ) -> None:
-        root, room = folder.resolve() / path.name, LARGEST_COPY
-
-        def left_out(at: str, names: list[str]) -> list[str]:
-            own = (".env*",) if at == str(path) else ()
-            return [
-                name
-                for name in names
-                if any(fnmatch(name, glob) for glob in (*own, *skip, "node_modules", "__pycache__"))
-                or (name.startswith(".") and not os.path.isfile(f"{at}/{name}"))
-                or os.path.exists(f"{at}/{name}/pyvenv.cfg")
-                or root.is_relative_to(f"{at}/{name}")
-            ]
-
-        def copy(source: str, target: str) -> None:
-            nonlocal room
-            if (room := room - os.path.getsize(source)) < 0:
-                raise ConfigError(
-                    f"{path} holds over {LARGEST_COPY >> 20} MiB, which each test would copy. "
-                    "Name what to leave out under `axon_skip` in pytest's settings."
-                )
-            if os.path.isfile(source):
-                shutil.copy2(source, target)
-
-        # Links are followed, or a test would write through them.
-        shutil.copytree(path, root, ignore=left_out, copy_function=copy, ignore_dangling_symlinks=True)
+        root = folder.resolve() / path.name
+        _copy_project(path, root, skip)
         if (path / env).exists():
             (root / ".env").symlink_to(path / env)
         super().__init__(root, **options)
@@ -66,6 +43,7 @@ class ProjectCopy(Project):
         self.secrets.scan(self._real_dotenv)  # A file may quote one of its secrets, and a recording must not.
 
     def verify(self) -> None:
+        """Raises `AssertionError` if an assertion failed in a fake."""
         __tracebackhide__ = True
         if self.faults:
             raise AssertionError("\n".join(self.faults))
@@ -94,8 +72,39 @@ class ProjectCopy(Project):
         return calls
 
     def client(self, headers: dict[str, str] | None = None) -> "Client":
+        """An HTTP client for the project's routes, as the operator or with `headers`."""
         from axon.testing.client import Client
 
         client = Client(self, headers)
         self._cleanup.push_async_callback(client.aclose)
         return client
+
+
+def _copy_project(source: Path, target: Path, skip: tuple[str, ...]) -> None:
+    globs = (*skip, "node_modules", "__pycache__")
+    copied_bytes = 0
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if is_left_out(Path(folder, name))]
+
+    def is_left_out(path: Path) -> bool:
+        is_dotenv = path.parent == source and path.name.startswith(".env")
+        is_hidden_folder = path.name.startswith(".") and not os.path.isfile(path)
+        is_virtual_environment = os.path.exists(path / "pyvenv.cfg")
+        is_skipped = any(fnmatch(path.name, glob) for glob in globs)
+        holds_the_copy = target.is_relative_to(path)
+        return is_dotenv or is_hidden_folder or is_virtual_environment or is_skipped or holds_the_copy
+
+    def copy_file(file: str, destination: str) -> None:
+        nonlocal copied_bytes
+        copied_bytes += os.path.getsize(file)
+        if copied_bytes > LARGEST_COPY:
+            raise ConfigError(
+                f"{source} holds over {LARGEST_COPY >> 20} MiB, which each test would copy. "
+                "Name what to leave out under `axon_skip` in pytest's settings."
+            )
+        if os.path.isfile(file):
+            shutil.copy2(file, destination)
+
+    # Links are followed, or a test would write through them.
+    shutil.copytree(source, target, ignore=left_out, copy_function=copy_file, ignore_dangling_symlinks=True)

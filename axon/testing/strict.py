@@ -11,17 +11,22 @@ class Unscripted(AxonError):
 
 
 class Strict:
+    """A queue of scripted answers. `faults` holds each misuse, so that it fails the test even if it was caught."""
+
     def __init__(self, noun: str, remedy: str) -> None:
         self.queue: deque[Any] = deque()
         self.faults: list[str] = []
-        self._noun, self._remedy = noun, remedy
+        self._noun = noun
+        self._remedy = remedy
 
     def next(self, asked: str) -> Any:
+        """Takes the next answer. `asked` says what it is for, in case none is left."""
         if not self.queue:
             self.refuse(f"No {self._noun} is left for {asked}. Add one with {self._remedy}.")
         return self.queue.popleft()
 
     def refuse(self, fault: str) -> NoReturn:
+        """Notes a misuse, and raises it."""
         self.faults.append(fault)
         raise Unscripted(fault)
 

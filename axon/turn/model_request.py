@@ -1,70 +1,119 @@
-"""One model request of a turn: inside the budget, with its deltas, and recorded."""
+"""One model request of a turn, from the middleware down to the retry layer.
+
+ask, request_unrecorded -> MIDDLEWARE -> RetryLoop -> Attempt -> Engine
+"""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from math import inf
 
-from axon.core import entries
-from axon.core.entries import AgentMessage, Reply, Thinking, Usage
+from axon.core.entries import AgentMessage, FailedUsage, Reply, Retrying, Thinking, Usage
 from axon.core.errors import BudgetExceeded
+from axon.core.messages import ToolResults
 from axon.core.secrets.masking import Redactor
 from axon.core.settings import Retry
-from axon.engines.base import ModelRequest, ModelResponse
+from axon.engines.base import Listener, ModelRequest, ModelResponse
 from axon.models.attempt import BudgetCheck
 from axon.models.registry import Model
-from axon.models.retry import complete
+from axon.models.retry import Account, RetryLoop
 from axon.runs.run import Run
 from axon.turn.replies import read_call
 
+CallNext = Callable[[ModelRequest], Awaitable[ModelResponse]]
+# Runs once around a request, with its retries and fallbacks inside. It may pass a changed copy to `call_next`.
+Middleware = Callable[[ModelRequest, CallNext], Awaitable[ModelResponse]]
 
-async def ask(run: Run, models: list[Model], turn: ModelRequest, retry: Retry, size: int) -> tuple[str, Reply]:
-    """Asks for the conversation's next reply. `size` is about how many bytes the whole prompt holds."""
-    deltas, began = _Deltas(run, turn, size), time.monotonic()
+
+def keep_run_busy(run: Run) -> Middleware:
+    """Middleware that counts a request as a side effect, and keeps the run from parking while it is in flight."""
+
+    async def middleware(request: ModelRequest, call_next: CallNext) -> ModelResponse:
+        run.scope.note_side_effect()
+        with run.tree.busy(object()):
+            return await call_next(request)
+
+    return middleware
+
+
+# What surrounds every model request, outermost first. Each is given the run, and returns its middleware.
+MIDDLEWARE: tuple[Callable[[Run], Middleware], ...] = (keep_run_busy,)
+
+
+async def ask(run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int) -> tuple[str, Reply]:
+    """Asks for the conversation's next reply, streams it and records it. `size` is about the prompt's bytes."""
+    deltas = _DeltaEmitter(run)
+    started_at = time.monotonic()
     try:
-        got = await _metered(run, models, turn, retry, deltas)
+        response = await _send(run, models, request, retry, size, deltas)
     except BudgetExceeded as error:
         error.text = deltas.text_so_far()
         raise
     deltas.flush()
-    calls = tuple(read_call(run.new_id(), call, got) for call in got.calls)
-    if got.thinking:
-        run.emit(Thinking(got.thinking), deltas.thinking_id)
-    if got.text or not calls:
-        run.emit(AgentMessage(got.text), deltas.message_id)
-    reply = Reply(models[0].name, got.stop, calls, got.usage, round((time.monotonic() - began) * 1000), got.extra)
+    calls = tuple(read_call(run.new_id(), call, response) for call in response.calls)
+    if response.thinking:
+        run.emit(Thinking(response.thinking), deltas.thinking_id)
+    if response.text or not calls:
+        run.emit(AgentMessage(response.text), deltas.message_id)
+    duration_ms = round((time.monotonic() - started_at) * 1000)
+    reply = Reply(models[0].name, response.stop, calls, response.usage, duration_ms, response.extra)
     run.emit(reply)
-    return got.text, reply
+    return response.text, reply
 
 
 async def request_unrecorded(
-    run: Run, models: list[Model], turn: ModelRequest, retry: Retry, size: int
+    run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int
 ) -> ModelResponse:
-    """A request that is no part of the conversation. The caller records it."""
-    return await _metered(run, models, turn, retry, _Requester(run, turn, size))
+    """Makes a request that is no part of the conversation, such as for a summary. The caller records it."""
+    return await _send(run, models, request, retry, size, deltas=None)
 
 
-async def _metered(
-    run: Run, models: list[Model], turn: ModelRequest, retry: Retry, requester: "_Requester"
+async def _send(
+    run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int, deltas: "_DeltaEmitter | None"
 ) -> ModelResponse:
-    run.scope.note_side_effect()
-    with run.tree.busy(requester):
-        return await complete(models, turn, retry, requester)
+    """Passes a request through the middleware, and then to the retry layer."""
+    # The caller's list is the live history, which a middleware must not be able to change.
+    original = request.replace(messages=tuple(request.messages))
+
+    async def complete(final: ModelRequest) -> ModelResponse:
+        prompt_bytes = size
+        if final is not original:
+            prompt_bytes = max(0, size + _text_length(final) - _text_length(original))
+        account = _RunAccount(run, deltas, prompt_bytes=prompt_bytes, max_tokens=final.params.max_tokens)
+        loop = RetryLoop(models, retry, account=account, listener=deltas or Listener(), prompt_bytes=prompt_bytes)
+        return await loop.complete(final)
+
+    handler: CallNext = complete
+    for make_middleware in reversed(MIDDLEWARE):
+        handler = partial(_call_middleware, make_middleware(run), handler)
+    return await handler(original)
 
 
-class _Requester:
-    """A run as the retry layer sees it: it pays for each attempt, and records those that fail."""
+def _call_middleware(middleware: Middleware, call_next: CallNext, request: ModelRequest) -> Awaitable[ModelResponse]:
+    return middleware(request, call_next)
 
-    def __init__(self, run: Run, turn: ModelRequest, prompt_bytes: int) -> None:
-        self.prompt_bytes = prompt_bytes
-        self._run, self._max_tokens = run, turn.params.max_tokens
+
+def _text_length(request: ModelRequest) -> int:
+    """The length of a request's text, to estimate how much a middleware has added or removed."""
+    length = len(request.system)
+    for message in request.messages:
+        if isinstance(message, ToolResults):
+            length += sum(len(result.text) for result in message.items)
+        else:
+            length += len(message.text)
+    return length
+
+
+class _RunAccount(Account):
+    """A run's budgets and log, as the retry layer uses them."""
+
+    def __init__(self, run: Run, deltas: "_DeltaEmitter | None", *, prompt_bytes: int, max_tokens: int) -> None:
+        self._run = run
+        self._deltas = deltas
+        self._prompt_bytes = prompt_bytes
+        self._max_tokens = max_tokens
         self._meters = [meter for meter in run.budgets if meter.caps_requests]
-
-    def text(self, piece: str) -> None:
-        pass
-
-    def thinking(self, piece: str) -> None:
-        pass
 
     @asynccontextmanager
     async def reserve(self, model: Model) -> AsyncIterator[BudgetCheck | None]:
@@ -72,23 +121,14 @@ class _Requester:
             yield None
             return
         async with AsyncExitStack() as stack:
-            most = self._at_most(model)
-            checks = [await stack.enter_async_context(meter.reserve(*most)) for meter in self._meters]
+            tokens, dollars = self._worst_case(model)
+            checks = [await stack.enter_async_context(meter.reserve(tokens, dollars)) for meter in self._meters]
 
             def check_all(usage: Usage) -> None:
                 for check in checks:
                     check(usage)
 
             yield check_all
-
-    def _at_most(self, model: Model) -> tuple[float, float]:
-        """The tokens and dollars that an attempt could use. With no known cap on its reply, that is all there is."""
-        longest_reply = self._max_tokens or model.longest_reply
-        if not longest_reply:
-            return inf, inf
-        prompt = self.prompt_bytes // 2
-        usage = Usage(prompt, longest_reply, cache_write_tokens=prompt)
-        return usage.tokens, model.price.of(usage) or 0
 
     def check_budget(self) -> None:
         for meter in self._meters:
@@ -97,20 +137,33 @@ class _Requester:
     def spend(self, usage: Usage) -> None:
         self._run.spend(usage)
 
-    def lost(self, notice: entries.FailedUsage) -> None:
+    def record(self, notice: FailedUsage | Retrying) -> None:
+        if self._deltas and isinstance(notice, Retrying):
+            self._deltas.discard_held()
         self._run.emit(notice)
 
-    def retrying(self, notice: entries.Retrying) -> None:
-        self._run.emit(notice)
+    def _worst_case(self, model: Model) -> tuple[float, float]:
+        """The most tokens and dollars that an attempt could use. With no known cap on its reply, there is no limit."""
+        longest_reply = self._max_tokens or model.longest_reply
+        if not longest_reply:
+            return inf, inf
+        prompt_tokens = self._prompt_bytes // 2
+        usage = Usage(input_tokens=prompt_tokens, output_tokens=longest_reply, cache_write_tokens=prompt_tokens)
+        return usage.tokens, model.price.of(usage) or 0
 
 
-class _Deltas(_Requester):
-    """A requester that streams the reply as deltas. They share the id of the entry that they add up to."""
+class _DeltaEmitter(Listener):
+    """A listener that emits a reply as deltas, with secrets redacted. Deltas share the id of the entry they add up to.
 
-    def __init__(self, run: Run, turn: ModelRequest, prompt_bytes: int) -> None:
-        super().__init__(run, turn, prompt_bytes)
-        self.thinking_id, self.message_id = run.new_id(), run.new_id()
-        self._thinking, self._message = Redactor(run.log.secrets), Redactor(run.log.secrets)
+    Text that may be the start of a secret is held back until what follows shows whether it is.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.thinking_id = run.new_id()
+        self.message_id = run.new_id()
+        self._thinking = Redactor(run.log.secrets)
+        self._message = Redactor(run.log.secrets)
 
     def text(self, piece: str) -> None:
         if self._thinking.held:
@@ -122,21 +175,21 @@ class _Deltas(_Requester):
         if shown := self._thinking.feed(piece):
             self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, shown)
 
-    def retrying(self, notice: entries.Retrying) -> None:
-        self._thinking.flush()  # What was held back of a broken attempt is dropped.
-        self._message.flush()
-        super().retrying(notice)
-
     def flush(self) -> None:
-        """Sends what was held back as the possible start of a secret, now that the reply is complete."""
+        """Emits what was held back, now that the reply is complete."""
         self._flush_thinking()
         if rest := self._message.flush():
             self._run.emit_delta("axon:agent:message:delta", self.message_id, rest)
 
-    def _flush_thinking(self) -> None:
-        if rest := self._thinking.flush():
-            self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, rest)
+    def discard_held(self) -> None:
+        """Drops what was held back of an attempt that failed."""
+        self._thinking.flush()
+        self._message.flush()
 
     def text_so_far(self) -> str:
         _, pieces = self._run.streaming.get(self.message_id, (None, []))
         return "".join(pieces)
+
+    def _flush_thinking(self) -> None:
+        if rest := self._thinking.flush():
+            self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, rest)

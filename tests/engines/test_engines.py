@@ -48,7 +48,8 @@ async def test_the_providers_delay_is_honoured(project, model):
     asked = [{"retry-after-ms": "20", "Retry-After": "9"}, {"Retry-After": "0.03"}, {"Retry-After": formatdate(0)}]
     model.replies(*(error(429, headers=headers) for headers in [*asked, {"Retry-After": "soon"}]), "ok")
     *honoured, own = delays(await project.request())
-    assert honoured == [20, 30, 0] and 6 <= own <= 8
+    assert honoured == [20, 30, 0]
+    assert 6 <= own <= 8
 
 
 @pytest.mark.parametrize(("backoff", "expected"), [("linear", [1, 2, 3, 3]), ("fixed", [1, 1, 1, 1])])
@@ -177,11 +178,12 @@ async def test_a_spent_account_falls_back(project, model):
     assert (await project.request("Hi")).text == "Hi"
 
 
-async def test_geminis_quirks(project, model):
+async def test_gemini_takes_a_pdf_as_an_image_and_words_delays_and_refusals_its_own_way(project, model):
     project.write(".env", f"GEMINI_API_KEY=gemini-key\nGEMINI_BASE_URL={model.url}")
     model.replies(error(429, details=[{"retryDelay": "0.04s"}]), "ok", sse(delta("content_filter: PROHIBITED_CONTENT")))
     result = await project.request(model="gemini/m", attachments=[project.write("a.pdf", "%PDF-1.4")])
-    assert delays(result) == [40] and model.said("user")[0][0]["image_url"]["url"].startswith("data:application/pdf")
+    assert delays(result) == [40]
+    assert model.said("user")[0][0]["image_url"]["url"].startswith("data:application/pdf")
     with pytest.raises(axon.IncompleteReply, match="refused"):
         await project.request(model="gemini/m")
 
@@ -250,9 +252,12 @@ def test_litellm_serves_other_providers_quietly(project, model):
     done = project.axon("run", "-s", "main")
     answer, unknown, keyless, refused = done.stdout.splitlines()
     assert (answer, done.stderr) == ("It is 3.", "")
-    assert unknown.startswith("ConfigError") and "unknown provider 'grok-ai'" in unknown
-    assert keyless.startswith("ConfigError") and "GROQ_API_KEY" in keyless
-    assert refused.startswith("ProviderError") and "no way" in refused
+    assert unknown.startswith("ConfigError")
+    assert "unknown provider 'grok-ai'" in unknown
+    assert keyless.startswith("ConfigError")
+    assert "GROQ_API_KEY" in keyless
+    assert refused.startswith("ProviderError")
+    assert "no way" in refused
     assert model.said("tool", 3) == ["3"]
 
 
@@ -273,8 +278,9 @@ def test_the_responses_api_goes_through_litellm(project, model, turned_away):
     asks = {"type": "function_call", "id": "i", "call_id": "call_Ab1", "name": "add", "arguments": arguments}
     says = {"type": "message", "id": "i", "role": "assistant", "content": [{"type": "output_text", "text": "3"}]}
     model.strict = False
+    if turned_away:
+        model.replies(error(400, "Function tools are not supported in /v1/chat/completions. Use /v1/responses."))
     model.replies(
-        *[error(400, "Function tools are not supported in /v1/chat/completions. Use /v1/responses.")] * turned_away,
         response(asks, {"type": "response.function_call_arguments.delta", "delta": arguments}),
         response(says, {"type": "response.output_text.delta", "delta": "3"}),
     )
@@ -283,5 +289,6 @@ def test_the_responses_api_goes_through_litellm(project, model, turned_away):
     report = project.json("run", "-p", "Go", "--model", "openai/gpt-5" if turned_away else "openai/responses/gpt-5")
     assert (report["output"], report["tool_calls"], report["input_tokens"]) == ("3", 1, 14)
     assert report["cost_usd"] > 0
-    assert model.paths == ["/v1/chat/completions"] * turned_away + ["/v1/responses"] * 2
+    refused = ["/v1/chat/completions"] if turned_away else []
+    assert model.paths == [*refused, "/v1/responses", "/v1/responses"]
     assert model.requests[-1]["input"][-1]["call_id"] == "call_Ab1"

@@ -232,7 +232,10 @@ async def test_a_paused_turn_is_sent_back(project, model):
 
 
 async def test_a_system_prompt_is_stable_within_a_thread_until_it_is_edited(project, model):
-    project.tool("import time\ndef now(): return time.time_ns()")
+    project.tool("""
+        import time
+        def now(): return time.time_ns()
+    """)
     project.write("src/boot.md", "{% include 'tone' %} It is {{ now() }}.")
     project.prompt("Be kind.", "tone")
     model.always = "ok"
@@ -256,15 +259,19 @@ async def test_only_the_options_that_are_set_are_sent(project, model, monkeypatc
         await project.request(model=name)
     openai, other, claude = model.requests[1:]
     assert (openai["max_completion_tokens"], other["max_tokens"], claude["max_tokens"]) == (9, 9, 9)
-    assert "max_tokens" not in openai and openai["seed"] == 1
+    assert "max_tokens" not in openai
+    assert openai["seed"] == 1
     assert openai["reasoning_effort"] == claude["output_config"]["effort"] == "low"
 
 
 async def test_awkward_tool_names_get_aliases_that_lead_back(project, model):
     long = "x" * 70
-    project.tool(
-        f"def {long}a(): return 'a'\ndef {long}b(): return 'b'\ndef größe(): return 'c'\ndef twin(): return 'd'"
-    )
+    project.tool(f"""
+        def {long}a(): return 'a'
+        def {long}b(): return 'b'
+        def größe(): return 'c'
+        def twin(): return 'd'
+    """)
     project.tool("def twin(): return 'e'", "other")
     model.replies(lambda body: [call(tool["function"]["name"]) for tool in body["tools"]], "done")
     await project.request()
@@ -274,7 +281,14 @@ async def test_awkward_tool_names_get_aliases_that_lead_back(project, model):
 
 async def test_aliases_that_collide_are_an_error(project):
     project.tool("def box__get(): ...")
-    project.tool("class Box:\n    def get(self): ...\nbox = Box()", "box")
+    project.tool(
+        """
+        class Box:
+            def get(self): ...
+        box = Box()
+        """,
+        "box",
+    )
     project.tool("def get(): ...", "kit__box")
     project.tool("def get(): ...", "zed")
     with pytest.raises(axon.ConfigError, match="would see both"):
@@ -301,7 +315,8 @@ async def test_schemas_are_adapted_and_the_original_validates(project, model):
     model.replies([call("size", node=deep), call("size", node={"children": [{"children": [7]}]})], '"x"')
     assert (await project.request(output=int | str)).output == "x"
     schema = model.offered["size"]["parameters"]
-    assert schema["type"] == "object" and "$ref" not in json.dumps(model.requests[0])
+    assert schema["type"] == "object"
+    assert "$ref" not in json.dumps(model.requests[0])
     assert [text[:15] for text in model.said("tool")] == ["3", "Error: Bad call"]
 
 

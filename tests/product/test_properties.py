@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import Mock
 
 import msgspec
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -19,8 +20,8 @@ from axon.contracts.parameters import Parameters
 from axon.contracts.tool import EFFECTS, Contract, Tool
 from axon.contracts.validator import ValidationError
 from axon.core.settings import Policy
-from axon.engines.base import ModelResponse
-from axon.engines.protocols.anthropic import MessagesAssembler
+from axon.engines.base import Listener, ModelResponse
+from axon.engines.protocols.anthropic_reply import MessagesAssembler
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
 from axon.engines.transport.sse import Framer
 from axon.policy import process as commands
@@ -59,7 +60,7 @@ arguments = st.dictionaries(
 
 @given(st.lists(arguments, max_size=4), st.sampled_from(["index", "zero", "none"]), st.booleans(), st.data())
 def test_calls_survive_any_split_of_their_arguments(calls, indexing, repeats_name, data):
-    assembler = ChatAssembler(Mock())
+    assembler = ChatAssembler(Listener())
     for number, args in enumerate(calls):
         index = {"index": number, "zero": 0, "none": None}[indexing]
         assembler.feed(json.dumps(piece("f", index=index, id=f"id{number}")).encode())
@@ -79,23 +80,66 @@ MESSAGES = messages_response(["Hi there", call("f", a=1)], 1).parts
 
 
 def damaged(node, draw):
-    """With one part, at any depth, replaced or added."""
+    """A JSON value with one part, at any depth, replaced or added."""
     if not (node and isinstance(node, dict | list)) or not draw(st.integers(0, 5)):
         return draw(scraps)
-    key = draw(st.sampled_from([*node, draw(st.sampled_from(WORDS))] if isinstance(node, dict) else range(len(node))))
-    node[key] = damaged(node[key] if isinstance(node, list) else node.get(key), draw)
+    if isinstance(node, dict):
+        key = draw(st.sampled_from([*node, draw(st.sampled_from(WORDS))]))
+        node[key] = damaged(node.get(key), draw)
+    else:
+        index = draw(st.sampled_from(range(len(node))))
+        node[index] = damaged(node[index], draw)
     return node
 
 
-@given(st.sampled_from([(ChatAssembler, CHAT), (MessagesAssembler, MESSAGES)]), st.data())
-def test_a_damaged_stream_gives_a_well_typed_reply_or_a_providers_error(protocol, data):
-    assembler, events = protocol[0](Mock()), [json.loads(frame[6:]) for frame in protocol[1]]
-    for at in data.draw(st.lists(st.integers(0, len(events) - 1), max_size=3)):
-        events[at] = damaged(events[at], data.draw)
-    with suppress(axon.ProviderError, msgspec.DecodeError):
-        for event in events:
-            assembler.feed(json.dumps(event).encode())
-        msgspec.json.decode(msgspec.json.encode(assembler.finish()), type=ModelResponse)
+EACH_PROTOCOL = pytest.mark.parametrize(
+    ("assembler", "frames"), [(ChatAssembler, CHAT), (MessagesAssembler, MESSAGES)], ids=["chat", "messages"]
+)
+
+
+def events_in(frames):
+    return [json.loads(frame.removeprefix(b"data: ")) for frame in frames]
+
+
+def assemble(assembler_class, events):
+    assembler = assembler_class(Listener())
+    for event in events:
+        assembler.feed(json.dumps(event).encode())
+    return assembler.finish()
+
+
+@EACH_PROTOCOL
+@given(data=st.data())
+def test_unknown_fields_never_change_a_reply(assembler, frames, data):
+    events = events_in(frames)
+    for event in events:
+        event["a_field_of_the_future"] = data.draw(scraps)
+    response = assemble(assembler, events)
+    assert response.text == "Hi there"
+    assert [(each.name, json.loads(each.arguments)) for each in response.calls] == [("f", {"a": 1})]
+    assert response.usage.tokens == 15
+
+
+@EACH_PROTOCOL
+def test_a_damaged_stream_gives_a_well_typed_reply_or_a_providers_error(assembler, frames):
+    outcomes = set()
+
+    @given(st.data())
+    def check(data):
+        events = events_in(frames)
+        for at in data.draw(st.lists(st.integers(0, len(events) - 1), min_size=1, max_size=3)):
+            events[at] = damaged(events[at], data.draw)
+        try:
+            response = assemble(assembler, events)
+        except (axon.ProviderError, msgspec.DecodeError):  # The transport turns the second into the first.
+            outcomes.add("error")
+            return
+        outcomes.add("reply")
+        # Decoding checks the type of every field.
+        assert msgspec.json.decode(msgspec.json.encode(response), type=ModelResponse) == response
+
+    check()
+    assert outcomes == {"reply", "error"}
 
 
 SYNTAX = [*"ab ;|&()'\"#\\\n{}!$`=<>*", " a ", " b ", "&&", "||", "$(", "<<<", ">/dev/null", "2>&1", "; }", "{ "]
@@ -120,7 +164,8 @@ def target(text: str = "", n: int = 0, on: bool = False, tag: list[str] = ()): .
 def test_flags_carry_any_value(text, n, on, tags):
     words = [f"--text={text}", "--n", str(n), "--on" if on else "--no-on", "-v", *(f"--tag={tag}" for tag in tags)]
     values, left = script_flags.take(words, Parameters(target), Path("/"))
-    assert (Parameters(target).validate(values), left) == ({"text": text, "n": n, "on": on, "tag": tags}, ["-v"])
+    assert Parameters(target).validate(values) == {"text": text, "n": n, "on": on, "tag": tags}
+    assert left == ["-v"]
 
 
 @given(

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 NAMED = {"small": "HuggingFaceTB/SmolLM2-360M-Instruct", "medium": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 CONTEXT_TOKENS = 8192
-FACTS = {"max_input_tokens": CONTEXT_TOKENS}
+MODEL_INFO = {"max_input_tokens": CONTEXT_TOKENS}
+INSTALL = f"{sys.executable} -m pip install 'axon-runtime[local]'"
 
 
 def check(model: str) -> None:
+    """Raises `ConfigError` if `local/MODEL` names nothing, or the packages that run it are missing."""
     if model not in NAMED and not model.lower().endswith(".gguf"):
         raise ConfigError(
             f"There is no model 'local/{model}'. {suggest(f'local/{model}', [f'local/{name}' for name in NAMED])} "
@@ -34,28 +36,32 @@ def check(model: str) -> None:
         raise ConfigError(f"local/{model} needs Axon's 'local' extra. Install it with:\n  {INSTALL}")
 
 
-INSTALL = f"{sys.executable} -m pip install 'axon-runtime[local]'"
-
-
 def installed() -> bool:
     return all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub")))
 
 
 async def start(name: str, model: str, http: "Http") -> ChatEngine:
+    """Starts a server for a model, after downloading it if need be, and returns its engine."""
     key = secrets.token_urlsafe()  # Or else any program or web page on this machine could use the server.
     server = await in_thread(_serve, model, key)
     provider = Provider(f"{server.listening_address}/v1", json_schema=True)
-    return _LocalEngine(server, Endpoint(name, model, provider, provider.base_url, key), http)
+    endpoint = Endpoint(name=name, model=model, provider=provider, base_url=provider.base_url, key=key)
+    return _LocalEngine(server, endpoint, http)
 
 
 class _LocalEngine(ChatEngine):
+    """A Chat Completions engine that keeps its own server alive."""
+
     def __init__(self, server: Any, endpoint: Endpoint, http: "Http") -> None:
         super().__init__(endpoint, http)
         self._server = server  # It runs for as long as something refers to it.
 
 
 def _on_hub(model: str) -> bool:
-    return model.count("/") >= 2 and not model.startswith(("/", ".", "~")) and not Path(model.split("/")[0]).exists()
+    """Whether a name is OWNER/REPOSITORY/FILE on Hugging Face, and not a path on this machine."""
+    if model.count("/") < 2 or model.startswith(("/", ".", "~")):
+        return False
+    return not Path(model.split("/")[0]).exists()
 
 
 def _serve(model: str, key: str) -> Any:
@@ -70,12 +76,20 @@ def _serve(model: str, key: str) -> Any:
         params.chat_template = Path(__file__).with_name("smollm.jinja").read_text()
         params.sampling.temp = 0
         params.n_predict = 1024
+    elif _on_hub(model):
+        path = weights.hub_file(model)
     else:
-        path = weights.hub_file(model) if _on_hub(model) else Path(model).expanduser()
+        path = Path(model).expanduser()
     params.model.path = str(path)
-    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
-    params.n_ctx, params.n_parallel = CONTEXT_TOKENS, 1
-    params.use_jinja, params.ui, params.warmup, params.verbosity = True, False, False, -1
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [key]
+    params.n_ctx = CONTEXT_TOKENS
+    params.n_parallel = 1
+    params.use_jinja = True
+    params.ui = False
+    params.warmup = False
+    params.verbosity = -1
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     # Its threads spin while they wait for each other, so one that shares a core with Python stalls them all.
     params.cpuparams.n_threads = max(1, min(cores - 1, 8))

@@ -14,26 +14,27 @@ from axon.core.errors import ProviderError, clip
 
 
 def hub_file(name: str) -> Path:
+    """The cached copy of OWNER/REPOSITORY/FILE on Hugging Face."""
     owner, repository, file = name.split("/", 2)
     path = _cache() / name
     if not path.exists():
-        with _workshop(path) as scratch:
+        with _locked_tempdir(path) as scratch:
             if not path.exists():
                 _download(f"{owner}/{repository}", file, scratch).replace(path)
     return path
 
 
 def converted(repository: str) -> Path:
+    """The cached GGUF conversion of a SmolLM2 repository."""
     path = _cache() / f"{repository}-Q8_0.gguf"
     if not path.exists():
-        with _workshop(path) as scratch:
+        with _locked_tempdir(path) as scratch:
             if not path.exists():
-                config, tokenizer, weights = (_download(repository, name, scratch) for name in _SOURCES)
+                config = _download(repository, "config.json", scratch)
+                tokenizer = _download(repository, "tokenizer.json", scratch)
+                weights = _download(repository, "model.safetensors", scratch)
                 _convert(config, tokenizer, weights, scratch / "model.gguf").replace(path)
     return path
-
-
-_SOURCES = ("config.json", "tokenizer.json", "model.safetensors")
 
 
 def _cache() -> Path:
@@ -41,7 +42,7 @@ def _cache() -> Path:
 
 
 @contextmanager
-def _workshop(path: Path) -> Iterator[Path]:
+def _locked_tempdir(path: Path) -> Iterator[Path]:
     """A folder beside `path` for one process at a time. It stays after a failure, so downloads are kept."""
     from filelock import FileLock
 
@@ -71,7 +72,7 @@ def _download(repository: str, file: str, folder: Path) -> Path:
 
 
 def _convert(config_file: Path, tokenizer_file: Path, weights_file: Path, target: Path) -> Path:
-    """SmolLM2 is a Llama with bfloat16 weights and tied embeddings. Its matrices become 8-bit."""
+    """Writes SmolLM2, which is a Llama with bfloat16 weights and tied embeddings, as GGUF with 8-bit matrices."""
     import gguf
     import numpy as np
     from tqdm import tqdm
@@ -79,14 +80,16 @@ def _convert(config_file: Path, tokenizer_file: Path, weights_file: Path, target
     config = json.loads(config_file.read_bytes())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer = gguf.GGUFWriter(target, "llama")
-    _describe(writer, config, json.loads(tokenizer_file.read_bytes()))
+    _write_metadata(writer, config, json.loads(tokenizer_file.read_bytes()))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     raw = np.memmap(weights_file, mode="r")
+    # A safetensors file holds the length of its JSON header, the header, and then the tensors.
     start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     tensors = json.loads(raw[8:start].tobytes())
     tensors.pop("__metadata__", None)
     for name, tensor in tqdm(tensors.items(), "Converting", unit="tensor", disable=None, leave=False):
         first, last = tensor["data_offsets"]
+        # A bfloat16 is the upper half of a float32.
         halves = raw[start + first : start + last].view(np.uint16)
         values: Any = (halves.astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbouring rows, not the two halves.
@@ -103,7 +106,7 @@ def _convert(config_file: Path, tokenizer_file: Path, weights_file: Path, target
     return target
 
 
-def _describe(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
+def _write_metadata(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
     import gguf
 
     writer.add_block_count(config["num_hidden_layers"])
@@ -120,8 +123,9 @@ def _describe(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any]) ->
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens])
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

@@ -7,21 +7,26 @@ from typing import Any
 
 import msgspec
 
-from axon.core.errors import AxonError, ConfigError, suggest
+from axon.core.errors import AxonError, ConfigError, ProviderError, suggest
 from axon.core.json import to_json
 from axon.engines.base import Listener, ModelRequest, ModelResponse
 from axon.engines.errors import failure
 from axon.engines.protocols.openai_chat import request_body
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
 from axon.engines.providers import PROVIDERS, Endpoint
+from axon.engines.transcript import drop_stale_reasoning
 
+# The files that litellm fetches from the web, unless it is told to use its own copies.
 _BUNDLED = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 # These find credentials in profiles, files and roles too, which litellm's own check does not look at.
 _AMBIENT_CREDENTIALS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
 
 
-class BridgeEngine:
-    """Making one imports litellm, which takes seconds: do it off the event loop."""
+class LiteLLMEngine:
+    """The engine that calls a model through litellm.
+
+    Constructing one imports litellm, which takes seconds, so do that off the event loop.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         # Or else it fetches files from the web, and loads whatever .env lies around.
@@ -31,7 +36,14 @@ class BridgeEngine:
         import litellm
 
         litellm.suppress_debug_info = True
-        self._litellm, self._endpoint = litellm, endpoint
+        self._litellm = litellm
+        self._endpoint = endpoint
+        self._check_provider()
+
+    def _check_provider(self) -> None:
+        """Raises `ConfigError` if litellm does not know the provider, or lacks its credentials."""
+        litellm = self._litellm
+        endpoint = self._endpoint
         provider = endpoint.model.partition("/")[0]
         known = [name.value for name in litellm.LlmProviders]
         try:
@@ -45,21 +57,25 @@ class BridgeEngine:
             if missing := litellm.validate_environment(endpoint.model)["missing_keys"]:
                 raise ConfigError(f"{endpoint.name} needs {', '.join(missing)}. Set it in .env or the environment.")
 
-    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
+    async def stream(self, request: ModelRequest, listener: Listener) -> ModelResponse:
         assembler = ChatAssembler(listener)
-        return await assembler.assemble(self._request(turn, assembler))
+        return await assembler.assemble(self._send(request, assembler))
 
-    async def _request(self, turn: ModelRequest, assembler: ChatAssembler) -> None:
+    async def recover(self, request: ModelRequest, error: ProviderError) -> bool:
+        return drop_stale_reasoning(request, error)
+
+    async def _send(self, request: ModelRequest, assembler: ChatAssembler) -> None:
         endpoint = self._endpoint
         options: dict[str, Any] = {"api_key": endpoint.key, "api_base": endpoint.base_url or None}
-        options |= {"aws_region_name": endpoint.region} if endpoint.region else {}
-        options |= msgspec.json.decode(request_body(endpoint, turn))
+        if endpoint.region:
+            options["aws_region_name"] = endpoint.region
+        options |= msgspec.json.decode(request_body(endpoint, request))
         try:
-            # Ours is the one retry layer.
+            # Axon does its own retrying.
             chunks = await self._litellm.acompletion(**options, max_retries=0, num_retries=0)
             assembler.listener.accepted()
             async with aclosing(chunks):
-                await _Relay(chunks, assembler).run()
+                await _StreamReader(chunks, assembler).run()
         except AxonError:
             raise
         except Exception as error:
@@ -67,15 +83,16 @@ class BridgeEngine:
             raise failure(str(error), getattr(error, "status_code", None), headers) from None
 
 
-class _Relay:
+class _StreamReader:
     """Feeds an assembler from a litellm stream, as the provider sent it.
 
     litellm holds back the usage, and a finish signal that comes with output, until the stream has closed properly.
-    For a stream that was cut, it makes both up.
+    For a stream that broke off, it makes both up.
     """
 
     def __init__(self, stream: Any, assembler: ChatAssembler) -> None:
-        self._stream, self._assembler = stream, assembler
+        self._stream = stream
+        self._assembler = assembler
         self._chunks_seen = 0
 
     async def run(self) -> None:
@@ -96,7 +113,8 @@ class _Relay:
 
     def _feed(self, chunk: Any) -> None:
         data = chunk.model_dump(exclude_none=True, warnings=False)
-        if (reason := self._stream.received_finish_reason) and data.get("choices"):
+        reason = self._stream.received_finish_reason
+        if reason and data.get("choices"):
             from litellm.litellm_core_utils.core_helpers import map_finish_reason
 
             data["choices"][0].setdefault("finish_reason", map_finish_reason(reason))

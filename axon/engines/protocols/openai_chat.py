@@ -1,50 +1,61 @@
 """The Chat Completions protocol: its requests."""
 
 from base64 import b64encode
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
 from axon.core.entries import Attachment
+from axon.core.errors import ProviderError
 from axon.core.json import as_text, to_json
-from axon.core.messages import Assistant, Message, ToolDefinition, User
-from axon.engines.base import Listener, ModelRequest, ModelResponse, Transcript
+from axon.core.messages import Assistant, Message, ToolDefinition, ToolResults, User
+from axon.engines.base import Listener, ModelRequest, ModelResponse
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
 from axon.engines.providers import Endpoint, Provider
+from axon.engines.transcript import Transcript, drop_stale_reasoning, encode_messages
 
 if TYPE_CHECKING:
     from axon.engines.transport.http import Http
 
 
 class ChatEngine:
+    """The engine for OpenAI, and for the many servers that speak its protocol."""
+
     def __init__(self, endpoint: Endpoint, http: "Http") -> None:
-        self._endpoint, self._http = endpoint, http
+        self._endpoint = endpoint
+        self._http = http
+        self._url = f"{endpoint.base_url}/chat/completions"
         self._headers = {"Content-Type": "application/json", **endpoint.headers}
         if endpoint.key:
             self._headers["Authorization"] = f"Bearer {endpoint.key}"
 
-    async def stream(self, turn: ModelRequest, listener: Listener) -> ModelResponse:
-        url, body = f"{self._endpoint.base_url}/chat/completions", request_body(self._endpoint, turn)
-        return await self._http.stream(url, self._headers, body, ChatAssembler(listener))
+    async def stream(self, request: ModelRequest, listener: Listener) -> ModelResponse:
+        body = request_body(self._endpoint, request)
+        return await self._http.stream(self._url, self._headers, body, ChatAssembler(listener))
+
+    async def recover(self, request: ModelRequest, error: ProviderError) -> bool:
+        return drop_stale_reasoning(request, error)  # A router passes Claude's refusal on.
 
 
-def request_body(endpoint: Endpoint, turn: ModelRequest) -> bytes:
-    provider, params = endpoint.provider, turn.params
-    parts = Transcript.of(turn, endpoint.name, lambda m, t: _encode(m, t, provider)).parts
-    if turn.system:
-        parts = [_system(turn.system), *parts]
+def request_body(endpoint: Endpoint, request: ModelRequest) -> bytes:
+    """The JSON body of a streaming request."""
+    provider = endpoint.provider
+    params = request.params
+    messages = encode_messages(request, endpoint.name, partial(_encode_message, provider))
+    if request.system:
+        messages.insert(0, _encode_system(request.system))
     body: dict[str, Any] = {
         "model": endpoint.model,
-        "messages": [Raw(b",".join(parts))],
+        "messages": [Raw(b",".join(messages))],
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    if turn.schema and provider.json_schema and turn.schema.get("type") == "object":
-        shape = {"name": "output", "schema": turn.schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": shape}
-    elif turn.tools:
-        body["tools"] = _tools(turn.tools, provider.formats)
+    if request.schema and provider.json_schema and request.schema.get("type") == "object":
+        output = {"name": "output", "schema": request.schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": output}
+    elif request.tools:
+        body["tools"] = _encode_tools(tuple(request.tools), provider.formats)
     if params.temperature is not None:
         body["temperature"] = params.temperature
     if params.max_tokens:
@@ -57,48 +68,73 @@ def request_body(endpoint: Endpoint, turn: ModelRequest) -> bytes:
 
 
 @lru_cache(32)
-def _system(text: str) -> bytes:
+def _encode_system(text: str) -> bytes:
     return to_json({"role": "system", "content": text})
 
 
 @lru_cache(32)
-def _tools(offers: tuple[ToolDefinition, ...], formats: tuple[str, ...] | None) -> Raw:
-    def adapt(node: Any) -> Any:
-        if isinstance(node, dict) and formats is not None:
-            odd = isinstance(node.get("format"), str) and node["format"] not in formats
-            return {key: adapt(value) for key, value in node.items() if not (odd and key == "format")}
-        return [adapt(item) for item in node] if isinstance(node, list) else node
-
-    functions = [{"name": o.name, "description": o.description, "parameters": adapt(o.schema)} for o in offers]
-    return Raw(to_json([{"type": "function", "function": function} for function in functions]))
+def _encode_tools(tools: tuple[ToolDefinition, ...], formats: tuple[str, ...] | None) -> Raw:
+    encoded = []
+    for tool in tools:
+        schema = tool.schema if formats is None else _keep_formats(tool.schema, formats)
+        function = {"name": tool.name, "description": tool.description, "parameters": schema}
+        encoded.append({"type": "function", "function": function})
+    return Raw(to_json(encoded))
 
 
-def _encode(message: Message, transcript: Transcript, provider: Provider) -> bytes:
-    ids = transcript.wire_ids
+def _keep_formats(node: Any, formats: tuple[str, ...]) -> Any:
+    """A copy of a JSON Schema without any `format` that is not one of `formats`."""
+    if isinstance(node, list):
+        return [_keep_formats(item, formats) for item in node]
+    if not isinstance(node, dict):
+        return node
+    copy = {key: _keep_formats(value, formats) for key, value in node.items()}
+    if isinstance(copy.get("format"), str) and copy["format"] not in formats:
+        del copy["format"]
+    return copy
+
+
+def _encode_message(provider: Provider, message: Message, transcript: Transcript) -> bytes:
     if isinstance(message, User):
-        parts = [_attach(attachment, provider) for attachment in message.attachments]
-        if parts and message.text:
-            parts.append({"type": "text", "text": message.text})
-        return to_json({"role": "user", "content": parts or message.text})
-    if not isinstance(message, Assistant):
-        answers = [{"role": "tool", "tool_call_id": ids[o.call_id], "content": o.text} for o in message.items]
-        return to_json(answers)[1:-1]
-    own = transcript.is_own(message)
+        return _encode_user(message, provider)
+    if isinstance(message, Assistant):
+        return _encode_assistant(message, transcript, provider)
+    return _encode_results(message, transcript)
+
+
+def _encode_user(message: User, provider: Provider) -> bytes:
+    parts = [_attachment_part(attachment, provider) for attachment in message.attachments]
+    if parts and message.text:
+        parts.append({"type": "text", "text": message.text})
+    return to_json({"role": "user", "content": parts or message.text})
+
+
+def _encode_assistant(message: Assistant, transcript: Transcript, provider: Provider) -> bytes:
+    is_own = transcript.is_own(message)
     encoded: dict[str, Any] = {"role": "assistant"}
     if message.text.strip():
         encoded["content"] = message.text
     elif not message.calls:
         return b""
-    if message.calls:
-        encoded["tool_calls"] = [
-            {"id": ids[c.call_id], "type": "function", "function": {"name": c.name, "arguments": as_text(c.args)}}
-            | ((c.extra if own else provider.unsigned_call) or {})
-            for c in message.calls
-        ]
-    return to_json(encoded | (message.extra or {}).get("chat", {}) if own else encoded)
+    for call in message.calls:
+        function = {"name": call.name, "arguments": as_text(call.args)}
+        signature = call.extra if is_own else provider.unsigned_call
+        encoded_call = {"id": transcript.wire_id(call.call_id), "type": "function", "function": function}
+        encoded.setdefault("tool_calls", []).append(encoded_call | (signature or {}))
+    if is_own and message.extra:
+        encoded |= message.extra.get("chat", {})
+    return to_json(encoded)
 
 
-def _attach(attachment: Attachment, provider: Provider) -> dict[str, Any]:
+def _encode_results(message: ToolResults, transcript: Transcript) -> bytes:
+    """One message for each result, with commas between them."""
+    return b",".join(
+        to_json({"role": "tool", "tool_call_id": transcript.wire_id(result.call_id), "content": result.text})
+        for result in message.items
+    )
+
+
+def _attachment_part(attachment: Attachment, provider: Provider) -> dict[str, Any]:
     if attachment.media_type in provider.unreadable:  # A refusal would come again in each later turn of the thread.
         return {"type": "text", "text": f"[{attachment.name} is left out: you cannot read {attachment.media_type}.]"}
     url = f"data:{attachment.media_type};base64,{b64encode(attachment.data).decode()}"

@@ -22,6 +22,8 @@ _ERROR_BYTES = 1 << 16
 
 
 class Http:
+    """The HTTP client that a project's engines share. It keeps connections open between requests."""
+
     def __init__(self) -> None:
         # Deadlines belong to the retry layer. `trust_env` would read the proxy settings for every request.
         self._session = aiohttp.ClientSession(
@@ -47,9 +49,9 @@ class Http:
                 target, data=data, headers=headers, proxy=proxy, allow_redirects=False
             ) as response:
                 if response.status != 200:
-                    raise failure(await _head(response), response.status, response.headers)
+                    raise failure(await _read_error_body(response), response.status, response.headers)
                 assembler.listener.accepted()
-                await _read(response, assembler)
+                await _read_events(response, assembler)
         except (aiohttp.ClientError, OSError) as error:
             reason = f"no reply from {target.origin()}: {error or type(error).__name__}"
             transient = not isinstance(error, aiohttp.ClientSSLError)
@@ -57,41 +59,63 @@ class Http:
 
 
 def _route(url: str) -> tuple[URL, str | None]:
+    """The parsed URL, and the proxy to reach it through, if any."""
     target = URL(url)
     host = target.host or ""
-    direct = host in LOOPBACK or proxy_bypass(host)
-    return target, None if direct else getproxies().get(target.scheme)
+    if host in LOOPBACK or proxy_bypass(host):
+        return target, None
+    return target, getproxies().get(target.scheme)
 
 
-async def _head(response: aiohttp.ClientResponse) -> bytes:
+async def _read_error_body(response: aiohttp.ClientResponse) -> bytes:
     body = b""
-    while len(body) < _ERROR_BYTES and (data := await response.content.readany()):
+    while len(body) < _ERROR_BYTES:
+        data = await response.content.readany()
+        if not data:
+            break
         body += data
     return body
 
 
-async def _read(response: aiohttp.ClientResponse, assembler: Assembler) -> None:
-    content, framer = response.content, Framer()
-    opening, size, events = b"", 0, 0
+async def _read_events(response: aiohttp.ClientResponse, assembler: Assembler) -> None:
+    """Feeds the assembler until the protocol's last event, or the end of the body."""
+    content = response.content
+    framer = Framer()
+    size = 0
+    has_events = False
+    opening = b""  # The start of the body, in case it is an error and not an event stream.
     while not assembler.ended:
         data = await content.readany()
         size += len(data)
         if size > LARGEST_REPLY:
             raise ProviderError(f"it sent a reply of over {LARGEST_REPLY >> 20} MiB")
-        for event in framer.feed(data or b"\n\n"):
-            events += 1
-            try:
-                assembler.feed(event)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                shown = clip(event[:400].decode(errors="replace"))
-                raise ProviderError(f"it sent an unreadable event ({error}): {shown}", transient=True) from None
-        if not events and len(opening) < _ERROR_BYTES:
+        events = framer.feed(data or b"\n\n")  # The end of the body ends its last event too.
+        if events:
+            has_events = True
+            _feed(assembler, events)
+        elif not has_events and len(opening) < _ERROR_BYTES:
             opening += data
         if not data:
-            if not events and opening.lstrip()[:1] in (b"{", b"[", b"<"):
-                said = failure(opening)
-                raise type(said)(f"it did not answer with an event stream: {said}", said.status, problem=said.problem)
+            if not has_events:
+                _reject_document(opening)
             return
     if not content.is_eof():  # The connection can be used again only if the body is read to its end.
         with suppress(TimeoutError):
             await asyncio.wait_for(content.wait_eof(), 0.1)
+
+
+def _feed(assembler: Assembler, events: list[bytes]) -> None:
+    for event in events:
+        try:
+            assembler.feed(event)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            shown = clip(event[:400].decode(errors="replace"))
+            raise ProviderError(f"it sent an unreadable event ({error}): {shown}", transient=True) from None
+
+
+def _reject_document(body: bytes) -> None:
+    """Raises if a body with no events is JSON or HTML, which is how some servers send an error with status 200."""
+    if body.lstrip().startswith((b"{", b"[", b"<")):
+        error = failure(body)
+        message = f"it did not answer with an event stream: {error}"
+        raise type(error)(message, error.status, problem=error.problem)
