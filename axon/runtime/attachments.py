@@ -1,4 +1,4 @@
-"""Images and PDFs to send with a message."""
+"""Attachments: images and PDFs to send with a message."""
 
 import os
 from pathlib import Path
@@ -7,26 +7,33 @@ from axon.core.entries import Attachment
 from axon.core.errors import InputError, clip
 from axon.core.media import media_type
 
-LARGEST = 20 << 20
+MAX_BYTES = 20 << 20
 Source = str | os.PathLike[str] | bytes
 
 
 def attach(source: Source) -> Attachment:
-    """Its bytes go in the log, so the thread reads the same after the file has changed."""
-    name, data = "", b""
+    """An attachment, from a path or bytes. The bytes go in the log, so a later change to the file does not matter."""
     if isinstance(source, bytes):
+        name = ""
         data = source
     else:
-        try:
-            with Path(source).open("rb") as file:
-                name, data = Path(source).name, file.read(LARGEST + 1)
-        except (OSError, TypeError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            raise InputError(f"Cannot attach {clip(repr(source))}: {reason}. Give a file's path, or bytes.") from None
-    if len(data) > LARGEST:
-        raise InputError(f"Cannot attach {name or 'these bytes'}: the limit is {LARGEST >> 20} MiB. Make it smaller.")
-    if kind := media_type(data):
-        return Attachment(name or f"attachment.{kind.partition('/')[2]}", kind, data)
-    raise InputError(
-        f"Cannot attach {name or 'these bytes'}: only PNG, JPEG, GIF, WebP and PDF work. Put text in the prompt."
-    )
+        data = _read(source)
+        name = Path(source).name
+    subject = name or "these bytes"
+    if len(data) > MAX_BYTES:
+        raise InputError(f"Cannot attach {subject}: the limit is {MAX_BYTES >> 20} MiB. Make it smaller.")
+    kind = media_type(data)
+    if not kind:
+        raise InputError(f"Cannot attach {subject}: only PNG, JPEG, GIF, WebP and PDF work. Put text in the prompt.")
+    extension = kind.partition("/")[2]
+    return Attachment(name or f"attachment.{extension}", kind, data)
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
+    """A file's bytes, up to one more than the limit."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except (OSError, TypeError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"Cannot attach {clip(repr(path))}: {reason}. Give a file's path, or bytes.") from None

@@ -1,9 +1,9 @@
-"""From the options of a request to a turn that is ready to start."""
+"""Turns a request and its options into a turn that is ready to start."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -29,10 +29,12 @@ from axon.turn.agent import LoadedAgent
 from axon.turn.loop import TurnLoop
 
 Text = str | Sequence[str]
-DEFAULT_DEPTH = 3
+DEFAULT_DEPTH = 3  # Levels of sub-agents.
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments of `axon.request` and `axon.stream`, apart from `output`."""
+
     thread: str | None
     fresh: bool
     from_user: bool
@@ -46,54 +48,44 @@ class Options(TypedDict, total=False):
 def prepare_turn(
     project: OpenProject, prompt: Text, output: Any, options: Options, launch: LaunchOptions | None = None
 ) -> TurnLoop:
-    """Everything that can be wrong with a request is found here, before it starts."""
-    for key in options.keys() - Options.__optional_keys__:
-        raise ConfigError(f"A request has no option {key!r}. {suggest(key, [*Options.__optional_keys__, 'output'])}")
-    if options.get("fresh") and (thread := options.get("thread")) is not None:
-        raise ConfigError(f"A request cannot be both fresh and in the thread {thread!r}. Drop one of the two.")
-    if isinstance(output, dict | list | str):
-        raise ConfigError(f"output= takes a type, such as a dataclass, and not {clip(repr(output), 60)}.")
-    shape = None if output is None else validator_for(output)
+    """A new turn. Everything that can be wrong with the request is found here, before it starts."""
+    _check_options(options)
+    validator = _output_validator(output)
     launch = launch or project.current_launch()
-    message = _message(prompt, options.get("attachments") or (), shape)
-    return _loop(project, launch, _attributed(message, options.get("from_user"), launch), shape, options)
-
-
-def _attributed(message: UserMessage, from_user: bool | None, launch: LaunchOptions) -> UserMessage:
-    """Marks what the principal wrote. Files count as its own only if the request says so."""
-    if from_user is None:
-        return replace(message, from_user=is_own(message.content, launch, current_identity.get().sender))
-    if not isinstance(from_user, bool):
-        raise ConfigError(f"from_user= takes True or False, and not {clip(repr(from_user), 60)}.")
-    return replace(message, from_user=from_user, files_from_user=from_user)
+    message = _user_message(prompt, options.get("attachments") or (), validator)
+    message = _with_author(message, options.get("from_user"), launch)
+    return _checked_turn(project, launch, message, validator, options)
 
 
 def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOptions) -> RunSpec:
-    """The type of its `output=` went with the process that asked, so any JSON will do now."""
+    """A turn that an earlier process began or queued, rebuilt from its entries."""
     assert saved.start
-    if not (message := saved.messages[0] if saved.messages else saved.queued and saved.queued.message):
-        raise Conflict("That turn was stopped before its message was stored. Send the message again.")
-    options = dict(saved.start.args or {})
+    message = _stored_message(saved)
+    options = dict(saved.start.args or {}, agent=saved.start.name)
     params = options.pop("params", None)
-    options["agent"] = saved.start.name
-    if workspace := options.pop("site", None):
+    workspace = options.pop("site", None)
+    if workspace:
         launch = replace(launch, workdir=project.relocate_path(workspace[0], saved.start.launch))
-    loop = _loop(project, launch, message, validator_for(Any) if message.schema else None, options)  # type: ignore[arg-type]
-    return (replace(loop, params=msgspec.convert(params, Params)) if params else loop).spec()
+    # The type of its `output=` went with the process that asked, so any JSON will do now.
+    validator = validator_for(Any) if message.schema else None
+    turn = _checked_turn(project, launch, message, validator, cast(Options, options))
+    if params:
+        turn.params = msgspec.convert(params, Params)
+    return turn.spec()
 
 
-def _loop(
-    project: OpenProject, launch: LaunchOptions, message: UserMessage, shape: Validator | None, options: Options
+def _checked_turn(
+    project: OpenProject, launch: LaunchOptions, message: UserMessage, output: Validator | None, options: Options
 ) -> TurnLoop:
     agent = project.agents.get(options.get("agent"), launch)
     models = models_of(project, agent, options.get("model") or launch.model)
     for file in message.attachments:
         if file.media_type in models[0].unreadable:
             raise InputError(f"{models[0].name} cannot read {file.name}. Attach it as PNG or JPEG, or send its text.")
-    loop = build(project, agent, launch, models, message, shape, options)
-    for member in agent.team[1:]:
-        _sub_agent(project, launch, loop, member, message, 0)
-    return loop
+    turn = build(project, agent, launch, models, message, output, options)
+    for sub_agent in agent.reachable_agents[1:]:  # Each is built only so that its mistakes are found now.
+        _sub_agent_turn(project, launch, turn, sub_agent, message, max_depth=0)
+    return turn
 
 
 def build(
@@ -102,71 +94,141 @@ def build(
     launch: LaunchOptions,
     models: list[Model],
     message: UserMessage,
-    shape: Validator | None,
+    output: Validator | None,
     options: Options,
-    levels: int = MAX_DEPTH,
+    max_depth: int = MAX_DEPTH,
 ) -> TurnLoop:
-    """`levels` is how many more levels of sub-agents those above it allow."""
+    """A turn of a given agent and models. `max_depth` is how many levels of sub-agents those above it allow."""
     if agent.toolset.tools or agent.servers or agent.sub_agents:
         project.gate.judge.load_hook()
-    layers = agent.layers
-    if (narrowing := options.get("policy")) is not None:
-        policy = parse(narrowing, Policy, lambda _: "policy=")
-        project.agents.check(policy, lambda _: "policy=")
-        layers += (Layer("the request's policy", policy),)
-    scope = current_scope.get()
-    budgets = [
-        project.settings.budget,
-        agent.settings.budget,
-        *(m.limits for m in (scope.run.budgets if scope else ())),
-    ]
-    for model in models:
-        if not model.price.known and any(budget.max_cost_usd for budget in budgets):
-            raise ConfigError(
-                f"max_cost_usd cannot hold, because the price of {model.name} is unknown. Give it in axon.toml, in "
-                f'dollars for a million tokens:\n  [prices]\n  "{model.name}" = {{ input = 1.0, output = 5.0 }}'
-            )
-    named = options.get("skill")
-    skill = find_skill(named, [Path(launch.cwd), agent.home, agent.home / "src"], "--skill") if named else agent.skill
-    above = (
-        scope.run.workspace
-        if scope
-        else Workspace(launch.workdir or str(project.root if project.exists else launch.cwd))
+    layers = _policy_layers(project, agent, options.get("policy"))
+    _check_prices(project, agent, models)
+    skill = _skill(agent, launch, options.get("skill"))
+    turn = TurnLoop(
+        services=project.turn_services,
+        agent=agent,
+        models=models,
+        message=message,
+        output=output,
+        params=agent.settings.params,
+        layers=layers,
+        options=dict(options),
+        workspace=agent.workspace(_caller_workspace(project, launch), pinned=bool(launch.workdir), skill=skill),
+        skill=skill,
     )
-    workspace = agent.workspace(above, pinned=bool(launch.workdir), skill=skill)
-    facts = agent.settings.params, layers, dict(options), workspace, skill
-    loop = TurnLoop(project.turn_services, agent, models, message, shape, *facts, None, agent.settings.memory.enabled)
-    if agent.sub_agents and (levels := min(levels, agent.settings.sub_agents_config.max_depth or DEFAULT_DEPTH)):
-        loop.prepare_sub_agent = lambda other, task: _sub_agent(
-            project, launch, loop, other, _message(task, (), None), levels - 1
-        ).spec()
-    return loop
+    depth = min(max_depth, agent.settings.sub_agents_config.max_depth or DEFAULT_DEPTH)
+
+    def prepare_sub_agent(sub_agent: LoadedAgent, task: str) -> RunSpec:
+        return _sub_agent_turn(project, launch, turn, sub_agent, _user_message(task), depth - 1).spec()
+
+    if agent.sub_agents and depth:
+        turn.prepare_sub_agent = prepare_sub_agent
+    return turn
 
 
-def _sub_agent(
-    project: OpenProject, launch: LaunchOptions, caller: TurnLoop, agent: LoadedAgent, message: UserMessage, levels: int
+def _sub_agent_turn(
+    project: OpenProject,
+    launch: LaunchOptions,
+    caller: TurnLoop,
+    agent: LoadedAgent,
+    message: UserMessage,
+    max_depth: int,
 ) -> TurnLoop:
-    """It keeps a model of its own, and a workdir of its own, whatever the command line says."""
-    settings = agent.settings
-    chosen = launch.model if settings.model in (None, project.settings.model) else None
-    models = models_of(project, agent, chosen) if settings.model else list(caller.models)
-    return build(project, agent, replace(launch, workdir=None), models, message, None, {}, levels)
+    """A sub-agent's turn. It keeps a model of its own, and a workdir of its own, whatever the command line says."""
+    if not agent.settings.model:
+        models = list(caller.models)
+    elif agent.settings.model == project.settings.model:
+        models = models_of(project, agent, launch.model)
+    else:
+        models = models_of(project, agent, None)
+    launch = replace(launch, workdir=None)
+    return build(project, agent, launch, models, message, output=None, options={}, max_depth=max_depth)
 
 
-def _message(prompt: Text, sources: Sequence[Source], shape: Validator | None) -> UserMessage:
+# The options
+
+
+def _check_options(options: Options) -> None:
+    known = Options.__optional_keys__
+    for key in options:
+        if key not in known:
+            raise ConfigError(f"A request has no option {key!r}. {suggest(key, [*known, 'output'])}")
+    thread = options.get("thread")
+    if options.get("fresh") and thread is not None:
+        raise ConfigError(f"A request cannot be both fresh and in the thread {thread!r}. Drop one of the two.")
+
+
+def _output_validator(output: Any) -> Validator | None:
+    if isinstance(output, dict | list | str):
+        raise ConfigError(f"output= takes a type, such as a dataclass, and not {clip(repr(output), 60)}.")
+    return None if output is None else validator_for(output)
+
+
+def _policy_layers(project: OpenProject, agent: LoadedAgent, requested: Mapping[str, Any] | None) -> tuple[Layer, ...]:
+    """The agent's rules, and then those of the request's `policy=`."""
+    if requested is None:
+        return agent.layers
+    policy = parse(requested, Policy, lambda _: "policy=")
+    project.agents.check(policy, lambda _: "policy=")
+    return (*agent.layers, Layer("the request's policy", policy))
+
+
+def _skill(agent: LoadedAgent, launch: LaunchOptions, requested: str | None) -> Path | None:
+    if not requested:
+        return agent.skill
+    return find_skill(requested, [Path(launch.cwd), agent.home, agent.home / "src"], "--skill")
+
+
+def _caller_workspace(project: OpenProject, launch: LaunchOptions) -> Workspace:
+    if scope := current_scope.get():
+        return scope.run.workspace
+    default_workdir = str(project.root) if project.exists else launch.cwd
+    return Workspace(launch.workdir or default_workdir)
+
+
+# The message
+
+
+def _user_message(prompt: Text, sources: Sequence[Source] = (), output: Validator | None = None) -> UserMessage:
+    text = _prompt_text(prompt)
+    is_one_source = isinstance(sources, str | bytes | PathLike)
+    attachments = (attach(cast(Source, sources)),) if is_one_source else tuple(map(attach, sources))
+    if not text.strip() and not attachments:
+        raise InputError("The prompt is empty. Give the model some text.")
+    return UserMessage(text, attachments, schema=output.schema if output else None)
+
+
+def _prompt_text(prompt: Text) -> str:
     parts = prompt if isinstance(prompt, list | tuple) else [prompt]
     for part in parts:
         if not isinstance(part, str):
             remedy = "Add `await` before axon.prompt(...)." if hasattr(part, "__await__") else "Pass text."
             raise InputError(f"A prompt is text or a list of texts, not {clip(repr(part), 80)}. {remedy}")
-    text = "\n\n".join(part for part in map(str, parts) if part)
-    attachments = tuple(map(attach, [sources] if isinstance(sources, str | bytes | PathLike) else sources))
-    if not text.strip() and not attachments:
-        raise InputError("The prompt is empty. Give the model some text.")
-    return UserMessage(text, attachments, shape.schema if shape else None)
+    return "\n\n".join(part for part in map(str, parts) if part)
+
+
+def _with_author(message: UserMessage, from_user: bool | None, launch: LaunchOptions) -> UserMessage:
+    """Marks what the principal wrote. Files count as its own only if the request says so."""
+    if from_user is None:
+        return replace(message, from_user=is_own(message.content, launch, current_identity.get().sender))
+    if not isinstance(from_user, bool):
+        raise ConfigError(f"from_user= takes True or False, and not {clip(repr(from_user), 60)}.")
+    return replace(message, from_user=from_user, files_from_user=from_user)
+
+
+def _stored_message(saved: SavedRun) -> UserMessage:
+    if saved.messages:
+        return saved.messages[0]
+    if saved.queued and saved.queued.message:
+        return saved.queued.message
+    raise Conflict("That turn was stopped before its message was stored. Send the message again.")
+
+
+# The models
 
 
 def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> list[Model]:
+    """The model to ask, and then its fallbacks. One that is `chosen` for this request has none."""
     if project.engine:
         return [Model.of("scripted", project.engine)]
     if chosen:
@@ -179,5 +241,19 @@ def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> l
         try:
             models.append(project.models.get(name))
         except ConfigError as error:
-            raise ConfigError(f"{agent.where(('fallback_models' if models else 'model',))}: {error}") from None
+            setting = "fallback_models" if models else "model"
+            raise ConfigError(f"{agent.where((setting,))}: {error}") from None
     return models
+
+
+def _check_prices(project: OpenProject, agent: LoadedAgent, models: list[Model]) -> None:
+    """Raises if a limit on cost applies, and a model's price is unknown."""
+    budgets = [project.settings.budget, agent.settings.budget]
+    if scope := current_scope.get():
+        budgets += [tracker.limits for tracker in scope.run.budgets]
+    for model in models:
+        if not model.price.known and any(budget.max_cost_usd for budget in budgets):
+            raise ConfigError(
+                f"max_cost_usd cannot hold, because the price of {model.name} is unknown. Give it in axon.toml, in "
+                f'dollars for a million tokens:\n  [prices]\n  "{model.name}" = {{ input = 1.0, output = 5.0 }}'
+            )

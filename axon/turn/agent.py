@@ -1,4 +1,4 @@
-"""Agents: saved request settings, and the rules, tools and places that they come to."""
+"""Agents. An agent is a saved set of request settings, which is loaded here into rules, tools and folders."""
 
 import glob
 import os
@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from axon.catalog import agents
-from axon.catalog import policy as rules
+from axon.catalog import agents as agent_files
 from axon.catalog.config import Where, expand_path, read_settings
 from axon.catalog.modules import Modules
+from axon.catalog.policy import check as check_policy
 from axon.catalog.prompts import Prompts
 from axon.catalog.skills import Skill, Skills, is_skill_file
 from axon.catalog.tools import Tools
@@ -21,6 +21,7 @@ from axon.core.errors import ConfigError
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Agent, Budget, Network, Policy, Settings
 from axon.core.tracebacks import shorten
+from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.toolbox.mcp.server import Server
@@ -30,53 +31,79 @@ DEFAULT = "default"
 
 
 class LoadedAgent:
-    """An agent, ready for a turn. The default one has no `path`."""
+    """An agent, ready for a turn. The default one has no `path`, and `of` is the registry that it belongs to."""
 
     def __init__(
         self, name: str, path: Path | None, settings: Agent, where: Where, launch: LaunchOptions, of: "Agents"
     ) -> None:
-        self.name, self.path, self.settings, self.where, self.launch, self.of = name, path, settings, where, launch, of
+        self.name = name
+        self.path = path
+        self.settings = settings
+        self.where = where
+        self.launch = launch
+        self.of = of
+        # The default agent's servers and budget are the project's, and apply without it.
         self.own_servers = of.make_servers(settings, where, launch) if path else {}
-        self.layers: tuple[Layer, ...] = (Layer(shorten(path), settings.policy),) if path else ()
-        if not path and not of.root:  # So that a request's own policy is never the outermost.
-            self.layers = (Layer("the default policy", settings.policy),)
-        if settings.allowed_hosts:
-            hosts = Network(allow=tuple(map(glob.escape, settings.allowed_hosts)))
-            self.layers += (Layer(f"allowed_hosts of the agent {name!r}", Policy(network=hosts)),)
-        self.budget = (settings.budget if path else Budget()).tightened(Budget(max_seconds=settings.timeout))
+        own_budget = settings.budget if path else Budget()
+        self.budget = own_budget.tightened(Budget(max_seconds=settings.timeout))
+        self.layers = tuple(self._policy_layers())
+
+    def _policy_layers(self) -> Iterator[Layer]:
+        if self.path:
+            yield Layer(shorten(self.path), self.settings.policy)
+        elif not self.of.root:  # Without this, a request's own policy would be the outermost.
+            yield Layer("the default policy", self.settings.policy)
+        if self.settings.allowed_hosts:
+            hosts = Network(allow=tuple(map(glob.escape, self.settings.allowed_hosts)))
+            yield Layer(f"allowed_hosts of the agent {self.name!r}", Policy(network=hosts))
+
+    def context_window(self, model: Model) -> int:
+        """The tokens that its requests to a model may hold, or 0 if that is unknown."""
+        return self.settings.context_window or model.window
 
     @cached_property
     def toolset(self) -> Toolset:
-        """Without what only a turn can add: MCP tools, and `call_agent`."""
-        catalog = self.of.tools
+        """Its tools, without those that only a turn can add: MCP tools, and `call_agent`."""
         chosen: dict[str, Tool] = {}
         for rule in self.settings.tools:
-            found = catalog.offered(rule)
-            elsewhere = rule.partition(".")[0] in self.of.modules.disabled() or any(
-                rule in wanted for wanted in self.servers.values()
-            )
-            if not found and rule != "*" and not elsewhere:
-                raise ConfigError(
-                    f"{self.where(('tools',))}: {rule!r} in tools matches no tool. {catalog.suggest(rule)}"
-                )
-            chosen |= {t.id: t for t in found if self.launch.any_lifecycle or t.contract.lifecycle == "active"}
+            for tool in self._tools_matching(rule):
+                if self.launch.any_lifecycle or tool.contract.lifecycle == "active":
+                    chosen[tool.id] = tool
         if self.skills:
             chosen["builtin.load_skill"] = self.of.skills.tool(self.skills)
-        return Toolset(list(chosen.values()), self.settings.mode == "code")
+        return Toolset(list(chosen.values()), in_code=self.settings.mode == "code")
+
+    def _tools_matching(self, rule: str) -> list[Tool]:
+        catalog = self.of.tools
+        found = list(catalog.offered(rule))
+        names_disabled_module = rule.partition(".")[0] in self.of.modules.disabled()
+        names_server = any(rule in rules for rules in self.servers.values())
+        if found or rule == "*" or names_disabled_module or names_server:
+            return found
+        raise ConfigError(f"{self.where(('tools',))}: {rule!r} in tools matches no tool. {catalog.suggest(rule)}")
 
     @cached_property
     def servers(self) -> dict[Server, list[str]]:
         """The MCP servers that it offers tools of, with the rules that choose them."""
         found = {}
         for name, server in (self.of.tools.servers | self.own_servers).items():
-            wanted = [rule for rule in self.settings.tools if fnmatchcase(name, rule.partition(".")[0])]
-            if wanted or name in self.own_servers:
-                found[server] = wanted or ["*"]
+            rules = [rule for rule in self.settings.tools if fnmatchcase(name, rule.partition(".")[0])]
+            if rules or name in self.own_servers:
+                found[server] = rules or ["*"]
         return found
 
     @cached_property
     def skills(self) -> list[Skill]:
+        """The skills that its model may load."""
         return self.of.skills.offered(self.settings.skills)
+
+    @cached_property
+    def skill(self) -> Path | None:
+        """The file of the skill that is always in its system prompt."""
+        if not self.settings.skill:
+            return None
+        nearby = [self.path.parents[1], self.path.parent] if self.path else [self.home / "src"]
+        return agent_files.find_skill(self.settings.skill, [self.home, *nearby], f"{self.where(('skill',))}: skill")
 
     @cached_property
     def sub_agents(self) -> dict[str, "LoadedAgent"]:
@@ -86,48 +113,59 @@ class LoadedAgent:
             raise ConfigError(f"{self.where(('sub_agents',))}: {error}") from None
 
     @cached_property
-    def team(self) -> list["LoadedAgent"]:
-        """It, and every agent that it could lead to."""
-        team = [self]
-        for member in team:
-            team += [each for each in member.sub_agents.values() if each not in team]
-        return team
+    def reachable_agents(self) -> list["LoadedAgent"]:
+        """This agent, and then its sub-agents at any depth."""
+        found = [self]
+        for agent in found:  # The list grows as it is walked.
+            found += [each for each in agent.sub_agents.values() if each not in found]
+        return found
 
     @property
     def home(self) -> Path:
         """The settings folder that its own paths start from."""
         root = self.of.root
-        inside_project = root and (self.path is None or self.path.is_relative_to(root / "src"))
-        return root if root and inside_project else self.path.parents[1] if self.path else Path(self.launch.cwd)
-
-    @cached_property
-    def skill(self) -> Path | None:
-        if not self.settings.skill:
-            return None
-        bases = [self.home, *([self.path.parents[1], self.path.parent] if self.path else [self.home / "src"])]
-        return agents.find_skill(self.settings.skill, bases, f"{self.where(('skill',))}: skill")
+        if self.path is None:
+            return root or Path(self.launch.cwd)
+        if root and self.path.is_relative_to(root / "src"):
+            return root
+        return self.path.parents[1]
 
     def workspace(self, above: Workspace, *, pinned: bool, skill: Path | None) -> Workspace:
         """Where it works. `above` is where its caller does, and with `pinned` that workdir stands."""
-        workdir, artifacts = above.workdir, above.artifacts
+        workdir = above.workdir
         if self.settings.workdir and not pinned:
-            text = expand_path(self.settings.workdir, place := f"{self.where(('workdir',))}: workdir")
-            base = self.of.root if self.of.root and text.split("/")[0] not in (".", "..") else self.launch.cwd
-            if "\0" in text or not os.path.isdir(workdir := os.path.realpath(os.path.join(base, text))):
-                raise ConfigError(f"{place} leads to {workdir!r}, which is not a folder. Make it, or pass --workdir.")
+            workdir = self._resolve_workdir(self.settings.workdir)
+        artifacts = above.artifacts
         if self.settings.artifacts.dir and not artifacts:
-            place = f"{self.where(('artifacts', 'dir'))}: artifacts.dir"
-            if not self.settings.artifacts.enabled:
-                raise ConfigError(f"{place} does nothing by itself. Add enabled = true, or remove it.")
-            artifacts = os.path.realpath(os.path.join(workdir, expand_path(self.settings.artifacts.dir, place)))
-        files = [skill, *(member.skill for member in self.team)]
+            artifacts = self._resolve_artifacts(self.settings.artifacts.dir, workdir)
+        return Workspace(workdir, artifacts, self._skill_folders(skill))
+
+    def _resolve_workdir(self, setting: str) -> str:
+        place = f"{self.where(('workdir',))}: workdir"
+        path = expand_path(setting, place)
+        starts_from_cwd = path.split("/")[0] in (".", "..")
+        base = self.of.root if self.of.root and not starts_from_cwd else self.launch.cwd
+        workdir = path if "\0" in path else os.path.realpath(os.path.join(base, path))
+        if not os.path.isdir(workdir):
+            raise ConfigError(f"{place} leads to {workdir!r}, which is not a folder. Make it, or pass --workdir.")
+        return workdir
+
+    def _resolve_artifacts(self, setting: str, workdir: str) -> str:
+        place = f"{self.where(('artifacts', 'dir'))}: artifacts.dir"
+        if not self.settings.artifacts.enabled:
+            raise ConfigError(f"{place} does nothing by itself. Add enabled = true, or remove it.")
+        return os.path.realpath(os.path.join(workdir, expand_path(setting, place)))
+
+    def _skill_folders(self, skill: Path | None) -> tuple[str, ...]:
+        """The folders of every skill that it or a sub-agent may use."""
+        files = [skill, *(agent.skill for agent in self.reachable_agents)]
         folders = [file.parent for file in files if file and is_skill_file(file.name)]
-        folders += [each.folder.resolve() for member in self.team for each in member.skills]
-        return Workspace(workdir, artifacts, tuple(map(str, folders)))
+        folders += [each.folder.resolve() for agent in self.reachable_agents for each in agent.skills]
+        return tuple(map(str, folders))
 
 
 class Agents:
-    """`root` is None without a project."""
+    """The registry of agents, which loads each when it is first asked for. `root` is None without a project."""
 
     def __init__(
         self,
@@ -141,57 +179,69 @@ class Agents:
         modules: Modules,
         secrets: Secrets,
     ) -> None:
-        self.root, self.tools, self.prompts, self.skills, self.modules = root, tools, prompts, skills, modules
-        self._default, self._where, self._setup, self._secrets = default, where, launch, secrets
+        self.root = root
+        self.tools = tools
+        self.prompts = prompts
+        self.skills = skills
+        self.modules = modules
         self.boot = root / "src" / "boot.md" if root else None
-        self.servers: list[Server] = []
-        self._profiles = dict[tuple[object, ...], LoadedAgent]()
+        self.servers: list[Server] = []  # The project's MCP servers, and those of every agent loaded so far.
+        self._default = default
+        self._where = where
+        self._launch = launch
+        self._secrets = secrets
+        self._loaded: dict[tuple[object, ...], LoadedAgent] = {}
         if default.system_prompt is not None and self.boot and self.boot.exists():
             raise ConfigError(f"{where(('system_prompt',))}: src/boot.md is a system prompt too. Keep one of the two.")
         tools.servers = self.make_servers(default, where, launch)
 
     def names(self) -> list[str]:
-        return [*dict.fromkeys([DEFAULT, *agents.names(self._setup.agents)])]
+        """Every agent's name, with the default one first."""
+        return list(dict.fromkeys([DEFAULT, *agent_files.names(self._launch.agents)]))
 
     def get(self, name: str | None, launch: LaunchOptions | None = None) -> LoadedAgent:
-        name, launch = DEFAULT if name is None else name, launch or self._setup
-        key = name, launch.any_lifecycle, launch.cwd, launch.agents, self.modules.disabled()
-        if key not in self._profiles:
-            self._profiles[key] = self._load(name, launch)
-        return self._profiles[key]
+        name = DEFAULT if name is None else name
+        launch = launch or self._launch
+        key = (name, launch.any_lifecycle, launch.cwd, launch.agents, self.modules.disabled())
+        if key not in self._loaded:
+            self._loaded[key] = self._load(name, launch)
+        return self._loaded[key]
 
     def make_servers(self, settings: Agent, where: Where, launch: LaunchOptions) -> dict[str, Server]:
-        made: dict[str, Server] = {}
-        for number, each in enumerate(settings.mcp_servers, 1):
-            place = where(("mcp_servers",) * number)
-            if each.name in made or self.tools.is_taken(each.name):
+        """The MCP servers that the settings declare, by name. None is connected yet."""
+        servers: dict[str, Server] = {}
+        for number, declared in enumerate(settings.mcp_servers, 1):
+            place = where(("mcp_servers",) * number)  # Repeating the key finds its nth table in the file.
+            if declared.name in servers or self.tools.is_taken(declared.name):
                 raise ConfigError(
-                    f"{place}: {each.name!r} names a tool or another MCP server already. Rename this one."
+                    f"{place}: {declared.name!r} names a tool or another MCP server already. Rename this one."
                 )
-            self.servers.append(
-                made.setdefault(each.name, Server(each, place, str(self.root or launch.cwd), self._secrets))
-            )
-        return made
+            server = Server(declared, place, str(self.root or launch.cwd), self._secrets)
+            servers[declared.name] = server
+            self.servers.append(server)
+        return servers
 
     def check(self, policy: Policy, where: Where) -> None:
-        rules.check(policy, self.tools, where, self._server_names)
+        """Raises if a policy's rules do not fit the project's tools and MCP servers."""
+        check_policy(policy, self.tools, where, self._server_names)
 
     def _server_names(self) -> Iterator[str]:
+        """The name of every MCP server, including those of agents that are not loaded."""
         yield from (server.name for server in self.servers)
-        for name in agents.names(self._setup.agents):
+        for name in agent_files.names(self._launch.agents):
             with suppress(ConfigError):
-                settings, _ = read_settings(agents.find(name, self._setup.agents), Agent)
+                settings, _ = read_settings(agent_files.find(name, self._launch.agents), Agent)
                 yield from (server.name for server in settings.mcp_servers)
 
     def _load(self, name: str, launch: LaunchOptions) -> LoadedAgent:
         if name == DEFAULT:
             if self.root and (self.root / "src/agents/default.toml").exists():
                 raise ConfigError("src/agents/default.toml: the default agent is axon.toml. Rename this file.")
-            return LoadedAgent(name, None, self._default, self._where, launch, self)
-        path = agents.find(name, launch.agents)
+            return LoadedAgent(name=name, path=None, settings=self._default, where=self._where, launch=launch, of=self)
+        path = agent_files.find(name, launch.agents)
         settings, where = read_settings(path, Agent, self._default)
-        profile = LoadedAgent(
-            name if path.stem == DEFAULT else name.removesuffix(".toml"), path, settings, where, launch, self
-        )
+        if path.stem != DEFAULT:  # Such a file keeps its ending, so that it is not taken for the default agent.
+            name = name.removesuffix(".toml")
+        agent = LoadedAgent(name=name, path=path, settings=settings, where=where, launch=launch, of=self)
         self.check(settings.policy, where)
-        return profile
+        return agent

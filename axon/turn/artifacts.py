@@ -1,4 +1,4 @@
-"""The second folder that an agent and its sub-agents may write in."""
+"""The artifacts folder: a second folder that an agent and its sub-agents may write in."""
 
 import os
 from collections.abc import Iterator
@@ -10,12 +10,12 @@ from axon.core.entries import Artifact, Artifacts
 from axon.core.errors import ConfigError
 from axon.runs.run import Run
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 
 
 @contextmanager
-def folder(run: Run, *, keep_empty: bool) -> Iterator[None]:
-    """Makes it, and records what it holds at the end."""
+def artifacts_folder(run: Run, *, keep_empty: bool) -> Iterator[None]:
+    """Makes the run's artifacts folder, and records what it holds at the end."""
     root = Path(run.workspace.artifacts)
     if verdict := run.file_policy.check_write(f"{root}/file"):
         raise ConfigError(f"Artifacts cannot go in {root}: {verdict.rule}. Set artifacts.dir to a writable folder.")
@@ -26,15 +26,16 @@ def folder(run: Run, *, keep_empty: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        run.emit(Artifacts(tuple(islice(_files(root), MOST_LISTED))))
-        with suppress(OSError):
-            if not keep_empty:
+        run.emit(Artifacts(tuple(islice(_list_files(root), MAX_LISTED))))
+        if not keep_empty:
+            with suppress(OSError):  # It fails if the folder holds anything.
                 root.rmdir()
 
 
-def _files(root: Path) -> Iterator[Artifact]:
-    for at, folders, names in os.walk(root):
-        folders.sort()
+def _list_files(root: Path) -> Iterator[Artifact]:
+    for folder, subfolders, names in os.walk(root):
+        subfolders.sort()
         for name in sorted(names):
+            path = os.path.join(folder, name)
             with suppress(OSError):
-                yield Artifact(path := os.path.join(at, name), os.lstat(path).st_size)
+                yield Artifact(path, os.lstat(path).st_size)

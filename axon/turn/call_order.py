@@ -22,14 +22,17 @@ class Claim(NamedTuple):
 
 def claims_of(tool: Tool, touched: Iterable[tuple[str, str]], workdir: str) -> list[Claim]:
     """What a call claims, given the kind of access that it has to each path."""
-    touched, contract = list(touched), tool.contract
+    contract = tool.contract
+    accesses = list(touched)
     declared = set(contract.access.values())
     if declared & {"command", "python"} and "list" not in declared:  # It runs a program, and does not say where.
-        touched.append(("list", workdir))
-    # A folder is written by a tool that writes, as a command's `cwd` is. Some file systems ignore case.
-    return [
-        Claim(path.casefold(), writes=contract.writes if kind == "list" else kind != "read") for kind, path in touched
-    ]
+        accesses.append(("list", workdir))
+    claims = []
+    for kind, path in accesses:
+        # A folder is written by a tool that writes, as a command's `cwd` is.
+        writes = contract.writes if kind == "list" else kind != "read"
+        claims.append(Claim(path.casefold(), writes))  # Some file systems ignore case.
+    return claims
 
 
 class CallOrder:

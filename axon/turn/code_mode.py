@@ -7,7 +7,7 @@ takes the same path, as the clock and the seed are the turn's, and results are h
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sized
+from collections.abc import Awaitable, Callable, Iterable, Sized
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any
@@ -16,177 +16,256 @@ import pydantic_monty as monty
 
 from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
-from axon.core import entries
+from axon.core.entries import CallInput, CallResult
 from axon.core.errors import AxonError, BudgetExceeded, ToolError
+from axon.core.ids import now_ms
 from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.settings import Code
 from axon.runs.run import Run
 
-MOST_CALLS = 10_000  # In one piece of code.
-CALLS_AT_ONCE = 16
-MOST_PRINTED = 200_000
-LARGEST_VALUE = 10 << 20
-_GONE = "The interpreter was stopped, and its variables are gone."
+MAX_CALLS = 10_000  # In one piece of code.
+MAX_CONCURRENT_CALLS = 16
+MAX_PRINTED_CHARACTERS = 200_000
+MAX_VALUE_BYTES = 10 << 20
 
 # Makes one call: the tool, its arguments, its id, and the id of the code that made it.
-Caller = Callable[[Tool, dict[str, Any], str, str], Awaitable[Any]]
+CallTool = Callable[[Tool, dict[str, Any], str, str], Awaitable[Any]]
 
 
 class Interpreter:
-    """One turn's. Its variables last as long as it does."""
+    """One turn's Python interpreter. Its variables last from one `run_code` call to the next."""
 
-    def __init__(self, run: Run, tools: dict[str, Tool], limits: Code, call: Caller, cleanup: AsyncExitStack) -> None:
-        self._run, self._tools, self._limits, self._call = run, tools, limits, call
-        self._held = AsyncExitStack()
-        cleanup.push_async_callback(self._held.aclose)
+    def __init__(
+        self, run: Run, tools: dict[str, Tool], limits: Code, call_tool: CallTool, cleanup: AsyncExitStack
+    ) -> None:
+        self.run = run
+        self.tools = tools
+        self.budget_error: BudgetExceeded | None = None  # Set if the latest code spent the run's budget.
+        self._limits = limits
+        self._call_tool = call_tool
+        self._call_slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+        self._clock_ms = run.saved.code[0].clock_ms if run.saved.code else now_ms()
+        self._code_to_replay = deque(run.saved.code)
         self._session: monty.AsyncMontySession | None = None
-        self._clock_ms = run.saved.code[0].clock_ms if run.saved.code else time.time_ns() // 10**6
-        self._earlier = list(run.saved.code)
-        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._session_cleanup = AsyncExitStack()
+        cleanup.push_async_callback(self._session_cleanup.aclose)
 
-    async def answer(self, call_id: str, code: str) -> None:
-        """Runs the code of one `run_code` call, and records that call."""
-        run, began = self._run, time.monotonic()
-        if call_id not in run.saved.records:
-            run.emit(entries.Call(call_id, "run_code", "run_code", {"code": code}, "none", "model"))
-            run.emit(entries.CallInput(call_id, code, self._clock_ms))
-        while self._earlier and (step := self._earlier.pop(0)).call_id != call_id:
-            outcome = run.saved.records[step.call_id].outcome
-            if isinstance(outcome, entries.CallResult) and outcome.interpreter_reset:
-                self._session = None
-            else:
-                await _Step(self, step.call_id, finished=True).run(step.code)
-        ok, text = await (current := _Step(self, call_id, finished=False)).run(code)
-        took = round((time.monotonic() - began) * 1000)
-        run.emit(
-            entries.CallResult(
-                call_id, ok, text if ok else None, None if ok else text, took, interpreter_reset=current.was_reset
-            )
+    async def execute(self, call_id: str, code: str) -> CallResult:
+        """Runs the code of one `run_code` call, and gives that call's result."""
+        began = time.monotonic()
+        self.budget_error = None
+        if call_id not in self.run.saved.records:
+            self.run.emit(CallInput(call_id, code, self._clock_ms))
+        await self._replay_until(call_id)
+        snippet = _Snippet(self, call_id, is_replay=False)
+        ok, text = await snippet.execute(code)
+        self.budget_error = snippet.budget_error
+        return CallResult(
+            call_id=call_id,
+            ok=ok,
+            data=text if ok else None,
+            error=None if ok else text,
+            duration_ms=round((time.monotonic() - began) * 1000),
+            interpreter_reset=snippet.did_reset,
         )
-        if current.over_budget:
-            raise current.over_budget
+
+    async def _replay_until(self, call_id: str) -> None:
+        """Rebuilds the variables of a resumed turn, by running the code that came before this call."""
+        while self._code_to_replay:
+            earlier = self._code_to_replay.popleft()
+            if earlier.call_id == call_id:
+                return
+            outcome = self.run.saved.records[earlier.call_id].outcome
+            if isinstance(outcome, CallResult) and outcome.interpreter_reset:
+                self.reset()
+            else:
+                await _Snippet(self, earlier.call_id, is_replay=True).execute(earlier.code)
 
     async def session(self) -> monty.AsyncMontySession:
+        """The session that holds the variables. It is started at first use, and again after a reset."""
         if self._session is None:
-            await self._held.aclose()
-            pool = await self._held.enter_async_context(monty.AsyncMonty(max_processes=1))
-            limits: Any = {"max_feed_duration_secs": self._limits.seconds, "max_memory": self._limits.memory_mb << 20}
-            clock = datetime.fromtimestamp(self._clock_ms / 1000, UTC)
-            world: Any = {"datetime": clock, "sleep": "zero", "random_start": {"seed": self._run.id}}
-            checkout = pool.checkout(limits=limits | {"max_suspensions": 10**9}, os_policy=world)
-            self._session = await self._held.enter_async_context(checkout)
+            await self._session_cleanup.aclose()
+            pool = await self._session_cleanup.enter_async_context(monty.AsyncMonty(max_processes=1))
+            limits: Any = {
+                "max_feed_duration_secs": self._limits.seconds,
+                "max_memory": self._limits.memory_mb << 20,
+                "max_suspensions": 10**9,
+            }
+            os_policy: Any = {
+                "datetime": datetime.fromtimestamp(self._clock_ms / 1000, UTC),
+                "sleep": "zero",
+                "random_start": {"seed": self.run.id},
+            }
+            checkout = pool.checkout(limits=limits, os_policy=os_policy)
+            self._session = await self._session_cleanup.enter_async_context(checkout)
         return self._session
 
+    def reset(self) -> None:
+        """Drops the variables."""
+        self._session = None
 
-class _Step:
-    """One piece of code. One that has `finished` before is run only for its variables, and makes no new call."""
+    async def call_tool(self, tool: Tool, given: dict[str, Any], call_id: str, within: str) -> Any:
+        async with self._call_slots:  # First come, first served, so the calls reach the gate in their order.
+            return await self._call_tool(tool, given, call_id, within)
 
-    def __init__(self, interpreter: Interpreter, call_id: str, finished: bool) -> None:
-        self._of, self._run, self._call_id, self._finished = interpreter, interpreter._run, call_id, finished
-        self._calls: dict[int, asyncio.Task[Any]] = {}
+
+class _Snippet:
+    """One piece of code as it runs. A replay is run only for its variables, and makes no new call."""
+
+    def __init__(self, interpreter: Interpreter, call_id: str, *, is_replay: bool) -> None:
+        self.did_reset = False
+        self.budget_error: BudgetExceeded | None = None
+        self._interpreter = interpreter
+        self._run = interpreter.run
+        self._call_id = call_id
+        self._is_replay = is_replay
+        self._group = asyncio.TaskGroup()
+        self._calls: dict[int, asyncio.Task[Any]] = {}  # By the interpreter's number for each.
         self._awaited: set[int] = set()
+        self._unknown_requests = 0
         self._printed: list[str] = []
-        self._room, self._asks = MOST_PRINTED, 0
-        self.was_reset = False
-        self.over_budget: BudgetExceeded | None = None
+        self._print_room = MAX_PRINTED_CHARACTERS
 
-    async def run(self, code: str) -> tuple[bool, str]:
-        async with asyncio.TaskGroup() as self._group:  # A call that was started is seen through, awaited or not.
+    async def execute(self, code: str) -> tuple[bool, str]:
+        """Whether the code succeeded, and what the model is told: its prints, and then its last value or error."""
+        async with self._group:  # A call that was started is seen through, awaited or not.
             ok, ending = await self._interpret(code)
-        for id, task in self._calls.items():
-            if id not in self._awaited and (failure := task.result().get("exception")):
+        for number, task in self._calls.items():
+            failure = task.result().get("exception")
+            if failure and number not in self._awaited:
                 ending += f"\nA call that was never awaited failed: {failure}"
-        if self._room < 0:
-            self._printed.append(f"\n[... cut: it printed over {MOST_PRINTED:,} characters ...]\n")
-        return ok, "".join([*self._printed, ending]).rstrip() or "It printed nothing."
+        printed = "".join(self._printed)
+        if self._print_room < 0:
+            printed += f"\n[... cut: it printed over {MAX_PRINTED_CHARACTERS:,} characters ...]\n"
+        return ok, (printed + ending).rstrip() or "It printed nothing."
 
     async def _interpret(self, code: str) -> tuple[bool, str]:
         try:
-            session = await self._work(self._of.session())
-            at = await self._work(session.feed_start(code, print_callback=self._print))
-            while not isinstance(at, monty.MontyComplete):
-                at = await self._resume(at)
+            value = await self._run_to_end(code)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            said = error.display()
-            if not isinstance(error.exception(), TimeoutError):
-                return False, said  # Only where the clock stopped it would a resume not get the same variables.
+            if isinstance(error.exception(), TimeoutError):  # A replay would be stopped at another line.
+                return False, self._reset(error.display())
+            return False, error.display()
         except (monty.MontyError, ToolError) as error:
-            said = str(error)
-        else:
-            try:
-                return True, "" if at.output is None else as_text(_plain(at.output))
-            except ValueError as error:
-                return False, f"Its last value cannot be shown: {error}"
-        self._of._session = None
-        self.was_reset = True
-        return False, f"{said} {_GONE}"
+            return False, self._reset(str(error))
+        try:
+            return True, "" if value is None else as_text(_to_bounded_json(value))
+        except ValueError as error:
+            return False, f"Its last value cannot be shown: {error}"
 
-    async def _work(self, step: Awaitable[Any]) -> Any:
+    def _reset(self, reason: str) -> str:
+        """Drops variables that a replay could not rebuild, and gives the error for the model."""
+        self._interpreter.reset()
+        self.did_reset = True
+        return f"{reason} The interpreter was stopped, and its variables are gone."
+
+    async def _run_to_end(self, code: str) -> Any:
+        session = await self._while_busy(self._interpreter.session())
+        snapshot = await self._while_busy(session.feed_start(code, print_callback=self._print))
+        while not isinstance(snapshot, monty.MontyComplete):
+            snapshot = await self._resume(snapshot)
+        return snapshot.output
+
+    async def _while_busy(self, step: Awaitable[Any]) -> Any:
+        """Keeps the run from parking while the interpreter works."""
         with self._run.tree.busy(self):
             return await step
 
-    async def _resume(self, at: Any) -> Any:
-        tools = self._of._tools
-        if isinstance(at, monty.AsyncFutureSnapshot):
-            self._awaited.add(first := min(at.pending_call_ids, default=-1))
-            if first not in self._calls:
-                raise ToolError("It awaited a call of an earlier piece of code.")
-            return await self._work(at.resume({first: await asyncio.shield(self._calls[first])}))
-        if isinstance(at, monty.AsyncNameLookupSnapshot) and at.variable_name in tools:
-            return await self._work(at.resume(value=_named(at.variable_name)))
-        if isinstance(at, monty.AsyncFunctionSnapshot) and not at.is_os_function and at.function_name in tools:
-            if len(self._calls) >= MOST_CALLS or self.over_budget:
-                raise ToolError(str(self.over_budget or f"It made over {MOST_CALLS:,} calls."))
-            id = f"{self._call_id}-{len(self._calls) + 1}"
-            self._calls[at.call_id] = self._group.create_task(
-                self._call(tools[at.function_name], at.args, at.kwargs, id)
-            )
-            return await self._work(at.resume({"future": ...}))
-        self._asks += 1
-        if self._asks > MOST_CALLS:
-            raise ToolError("It kept asking for what is not there.")
-        return await self._work(at.resume_auto())
+    async def _resume(self, snapshot: Any) -> Any:
+        """Gives the suspended code what it has asked for, and runs it until it is next suspended."""
+        tools = self._interpreter.tools
+        if isinstance(snapshot, monty.AsyncFutureSnapshot):
+            step = snapshot.resume(await self._oldest_result(snapshot.pending_call_ids))
+        elif isinstance(snapshot, monty.AsyncNameLookupSnapshot) and snapshot.variable_name in tools:
+            step = snapshot.resume(value=_placeholder_function(snapshot.variable_name))
+        elif (
+            isinstance(snapshot, monty.AsyncFunctionSnapshot)
+            and not snapshot.is_os_function
+            and snapshot.function_name in tools
+        ):
+            self._start_call(tools[snapshot.function_name], snapshot)
+            step = snapshot.resume({"future": ...})
+        else:
+            self._unknown_requests += 1
+            if self._unknown_requests > MAX_CALLS:
+                raise ToolError("It kept asking for what is not there.")
+            step = snapshot.resume_auto()
+        return await self._while_busy(step)
 
-    async def _call(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], id: str) -> dict[str, Any]:
-        run = self._run
+    async def _oldest_result(self, pending: Iterable[int]) -> dict[int, Any]:
+        oldest = min(pending, default=-1)
+        self._awaited.add(oldest)
+        if oldest not in self._calls:
+            raise ToolError("It awaited a call of an earlier piece of code.")
+        return {oldest: await asyncio.shield(self._calls[oldest])}
+
+    def _start_call(self, tool: Tool, snapshot: monty.AsyncFunctionSnapshot) -> None:
+        if self.budget_error:
+            raise ToolError(str(self.budget_error))
+        if len(self._calls) >= MAX_CALLS:
+            raise ToolError(f"It made over {MAX_CALLS:,} calls.")
+        call_id = f"{self._call_id}-{len(self._calls) + 1}"
+        call = self._call(tool, snapshot.args, snapshot.kwargs, call_id)
+        self._calls[snapshot.call_id] = self._group.create_task(call)
+
+    async def _call(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str) -> dict[str, Any]:
+        """The call's return value or exception, in the form that the interpreter takes."""
+        redact = self._run.log.secrets.redact
         try:
             if any(isinstance(value, bytes) for value in (*args, *kwargs.values())):
                 raise ValidationError(f"{tool.name} takes JSON values, and not bytes. Decode them.")
-            given = _plain(tool.parameters.name(args, kwargs))
-            record = run.saved.records.get(id)
-            if (record and (record.name, record.args) != (f"call {tool.id}", given)) or (self._finished and not record):
+            given = _to_bounded_json(tool.parameters.name(args, kwargs))
+            if self._has_diverged(tool, given, call_id):
                 raise ToolError("Not run: on its resume, this code took another path than before.")
-            async with self._of._slots:  # First come, first served, so the calls reach the gate in their order.
-                value = await self._of._call(tool, given, id, self._call_id)
+            value = await self._interpreter.call_tool(tool, given, call_id, self._call_id)
         except (AxonError, ValueError) as error:
-            if isinstance(error, BudgetExceeded) and any(meter.is_out for meter in run.budgets):
-                self.over_budget = error
-            return {"exception": RuntimeError(run.log.secrets.redact(str(error)))}
+            if isinstance(error, BudgetExceeded) and any(budget.is_out for budget in self._run.budgets):
+                self.budget_error = error
+            return {"exception": RuntimeError(redact(str(error)))}
         # Code could spell a secret out in a way that the log would not know it by.
-        return {"return_value": map_text(to_jsonable(value), run.log.secrets.redact)}
+        return {"return_value": map_text(to_jsonable(value), redact)}
+
+    def _has_diverged(self, tool: Tool, given: dict[str, Any], call_id: str) -> bool:
+        """Whether the code made another call, or none, at this point in an earlier process."""
+        record = self._run.saved.records.get(call_id)
+        if record is None:
+            return self._is_replay
+        return record.name != f"call {tool.id}" or record.args != given
 
     def _print(self, stream: str, text: str) -> None:
-        if self._room > 0:
-            self._printed.append(text[: self._room])
-        self._room -= len(text)
+        if self._print_room > 0:
+            self._printed.append(text[: self._print_room])
+        self._print_room -= len(text)
 
 
-def _plain(value: Any) -> Any:
-    """A list that holds one text many times is small in the interpreter, and would be huge as JSON."""
-    room, parts = LARGEST_VALUE, [value]
-    while parts:
-        part = parts.pop()
-        room -= 1 + (len(part) if isinstance(part, Sized) else part.bit_length() // 3 if isinstance(part, int) else 0)
-        if room < 0:
-            raise ValueError(f"it is over {LARGEST_VALUE >> 20} MiB. Pass less at a time.")
-        if isinstance(part, list | tuple | set | frozenset | deque | dict):
-            parts += [*part, *part.values()] if isinstance(part, dict) else part
-        else:
-            parts += getattr(part, "__dict__", {}).values()
+def _to_bounded_json(value: Any) -> Any:
+    """A value as JSON data. It is measured first: a list that holds one text many times is small until then."""
+    size = 0
+    unmeasured = [value]
+    while unmeasured:
+        part = unmeasured.pop()
+        size += 1 + _own_size(part)
+        if size > MAX_VALUE_BYTES:
+            raise ValueError(f"it is over {MAX_VALUE_BYTES >> 20} MiB. Pass less at a time.")
+        unmeasured += _members(part)
     return to_jsonable(value)
 
 
-def _named(name: str) -> Callable[..., None]:
+def _own_size(value: Any) -> int:
+    if isinstance(value, Sized):
+        return len(value)
+    return value.bit_length() // 3 if isinstance(value, int) else 0
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return value
+    return list(getattr(value, "__dict__", {}).values())
+
+
+def _placeholder_function(name: str) -> Callable[..., None]:
     """A tool as a value. The interpreter keeps only its name, and calls back with that."""
 
     def function() -> None: ...

@@ -12,100 +12,121 @@ from axon.core.errors import ConfigError
 from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.store import memories
 from axon.turn.agent import LoadedAgent
-from axon.turn.memory_stores import FileMemory, PostgresMemory
+from axon.turn.memory_stores import FileMemory, MemoryStore, PostgresMemory
 from axon.turn.services import TurnServices
 
-LONGEST_PART = 1000  # Characters of a task, and of a result.
-MOST_RECALLED = 100_000
-_HEAD = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
+MAX_PART_CHARACTERS = 1000  # Of a task, and of a result.
+MOST_RECALLED = 100_000  # Characters of memory in one prompt.
+_ENTRY_START = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
-def memory_for(services: TurnServices, agent: LoadedAgent, principal: str) -> FileMemory | None:
+# Whose memory is where
+
+
+def store_for(services: TurnServices, agent: LoadedAgent, principal: str) -> MemoryStore | None:
     """A principal's memory. Anonymous callers have none, since they cannot be told apart."""
     if principal == ANONYMOUS:
         return None
     if principal == OPERATOR:
-        return _operator_slate(services, agent)
-    name = f"{sha256(principal.encode(errors='surrogatepass')).hexdigest()[:32]}.md"
-    return _slate(services, _others(agent, services.state) / name)
+        return _operator_store(services, agent)
+    digest = sha256(principal.encode(errors="surrogatepass")).hexdigest()[:32]
+    return _store_at(services, _principals_folder(services, agent) / f"{digest}.md")
 
 
-def _operator_slate(services: TurnServices, agent: LoadedAgent) -> FileMemory:
-    """Only this one can lie outside the state folder, where another principal's model might read it."""
-    if written := agent.settings.memory.path:
-        return FileMemory(agent.home / expand_path(written, f"{agent.where(('memory', 'path'))}: memory.path"))
-    return _slate(services, services.state / "memory" / f"{_name(agent)}.md")
-
-
-def slates(services: TurnServices, agent: LoadedAgent) -> list[FileMemory]:
-    """The operator's first."""
-    paths = set((folder := _others(agent, services.state)).glob("*.md"))
+def slates(services: TurnServices, agent: LoadedAgent) -> list[MemoryStore]:
+    """Every principal's memory of an agent, with the operator's first."""
+    folder = _principals_folder(services, agent)
+    paths = set(folder.glob("*.md"))
     if log := services.shared_log():
         stored = (services.state / name for name in memories.names(log))
         paths |= {path for path in stored if path.parent == folder}
-    return [_operator_slate(services, agent), *(_slate(services, path) for path in sorted(paths))]
+    return [_operator_store(services, agent), *(_store_at(services, path) for path in sorted(paths))]
 
 
-def _slate(services: TurnServices, path: Path) -> FileMemory:
-    log = services.shared_log()
-    return PostgresMemory(path, str(path.relative_to(services.state)), log) if log else FileMemory(path)
+def _operator_store(services: TurnServices, agent: LoadedAgent) -> MemoryStore:
+    """Only this one can lie outside the state folder, where another principal's model might read it."""
+    if setting := agent.settings.memory.path:
+        place = f"{agent.where(('memory', 'path'))}: memory.path"
+        return FileMemory(agent.home / expand_path(setting, place))
+    return _store_at(services, services.state / "memory" / f"{_file_stem(agent)}.md")
 
 
-def _others(agent: LoadedAgent, state: Path) -> Path:
-    return state / "memory" / f"{_name(agent)}.principals"
+def _store_at(services: TurnServices, path: Path) -> MemoryStore:
+    if log := services.shared_log():
+        return PostgresMemory(path, str(path.relative_to(services.state)), log)
+    return FileMemory(path)
 
 
-def _name(agent: LoadedAgent) -> str:
-    """With no project, the state folder is shared by the agents of every repository."""
+def _principals_folder(services: TurnServices, agent: LoadedAgent) -> Path:
+    return services.state / "memory" / f"{_file_stem(agent)}.principals"
+
+
+def _file_stem(agent: LoadedAgent) -> str:
     name = quote(agent.name, safe="")
     if agent.of.root or not agent.path or agent.path.is_relative_to(user_folder("CONFIG")):
         return name
-    return f"{name}.{sha256(os.fsencode(agent.path.parent.resolve())).hexdigest()[:12]}"
+    # With no project, the state folder is shared by the agents of every repository.
+    folder_digest = sha256(os.fsencode(agent.path.parent.resolve())).hexdigest()[:12]
+    return f"{name}.{folder_digest}"
 
 
-async def read(store: FileMemory) -> tuple[str, list[str]]:
-    """Whatever a person has written above the entries, and the entries."""
-    return ("", []) if store.is_blank() else await store.use(lambda: _read(store))
+# Entries
 
 
-def recall(entries: list[str], last_n: int, most: int = MOST_RECALLED) -> list[str]:
-    """The newest that fit in `most` characters."""
+async def read(store: MemoryStore) -> tuple[str, list[str]]:
+    """The preface, which is whatever a person has written above the entries, and the entries."""
+    if store.is_blank():
+        return "", []
+    return await store.with_lock(lambda: _parse(store.read()))
+
+
+def recall(entries: list[str], last_n: int, max_characters: int = MOST_RECALLED) -> list[str]:
+    """The newest entries that fit, oldest first. A `last_n` of 0 sets no limit on their number."""
     chosen: list[str] = []
+    size = 0
     for entry in reversed(entries[-last_n:]):
-        if (most := most - len(entry)) < 0:
+        size += len(entry)
+        if size > max_characters:
             break
         chosen.append(entry)
     return chosen[::-1]
 
 
-async def append(store: FileMemory, task: str, result: str, *, unless_there: bool) -> None:
-    result = re.sub(r"^(?=## )", " ", "\n".join(_cut(result).splitlines()), flags=re.MULTILINE)
-    body = f"**Task:** {' '.join(_cut(task).split())}\n**Result:** {result}\n\n"
+async def append(store: MemoryStore, task: str, result: str, *, skip_duplicate: bool) -> None:
+    """Adds an entry. A resumed turn may have added it already, and so asks to `skip_duplicate`."""
+    task = " ".join(_shorten(task).split())
+    result = "\n".join(_shorten(result).splitlines())
+    result = re.sub(r"^(?=## )", " ", result, flags=re.MULTILINE)  # A heading must not read as a new entry.
+    body = f"**Task:** {task}\n**Result:** {result}\n\n"
 
     def add() -> None:
-        if not (unless_there and any(entry.endswith(body) for entry in _read(store)[1][-100:])):
-            store.add(time.strftime("## %Y-%m-%dT%H:%M:%SZ\n", time.gmtime()) + body)
+        if skip_duplicate:
+            _, entries = _parse(store.read())
+            if any(entry.endswith(body) for entry in entries[-100:]):
+                return
+        heading = time.strftime("## %Y-%m-%dT%H:%M:%SZ\n", time.gmtime())
+        store.append(heading + body)
 
-    await store.use(add)
+    await store.with_lock(add)
 
 
-async def drop(store: FileMemory, oldest: list[str]) -> None:
+async def drop(store: MemoryStore, oldest: list[str]) -> None:
     """Removes those entries from the start. What has been added since they were read stays."""
 
     def remove() -> None:
-        top, entries = _read(store)
+        preface, entries = _parse(store.read())
         if entries[: len(oldest)] != oldest:
             raise ConfigError(f"{store.name} was changed meanwhile, so nothing was removed. Try again.")
-        store.write(top + "".join(entries[len(oldest) :]))
+        store.write(preface + "".join(entries[len(oldest) :]))
 
-    await store.use(remove)
-
-
-def _read(store: FileMemory) -> tuple[str, list[str]]:
-    top, *entries = _HEAD.split(store.read())
-    return top, entries
+    await store.with_lock(remove)
 
 
-def _cut(text: str) -> str:
+def _parse(text: str) -> tuple[str, list[str]]:
+    preface, *entries = _ENTRY_START.split(text)
+    return preface, entries
+
+
+def _shorten(text: str) -> str:
     text = text.strip() or "(none)"
-    return text if len(text) <= LONGEST_PART else f"{text[:LONGEST_PART]}..."
+    return text if len(text) <= MAX_PART_CHARACTERS else f"{text[:MAX_PART_CHARACTERS]}..."

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from axon.core.errors import ConfigError
 from axon.core.to_thread import in_thread
@@ -16,73 +16,109 @@ from axon.store.log import Log
 T = TypeVar("T")
 
 
-class FileMemory:
-    """A file. Its text is read and written only inside `use`."""
+class MemoryStore(Protocol):
+    """One memory's text. `read`, `append` and `write` are called only inside `with_lock`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+    name: str
 
-    async def use(self, work: Callable[[], T]) -> T:
-        def locked() -> T:
-            with self._locked():
-                return work()
-
-        return await in_thread(locked)
+    async def with_lock(self, work: Callable[[], T]) -> T:
+        """Calls `work` while no other process can use the text."""
 
     def is_blank(self) -> bool:
-        """Raises, before a request is paid for, if it could not be written."""
-        nearest = next(at for at in (self.path, *self.path.parents) if os.path.exists(at))
-        if nearest.is_dir() == (nearest == self.path) or not os.access(nearest, os.W_OK):
+        """Whether there is surely nothing to read. It raises if the memory could not be written later."""
+
+    def read(self) -> str: ...
+
+    def append(self, text: str) -> None: ...
+
+    def write(self, text: str) -> None: ...
+
+
+class FileMemory:
+    """A memory in a file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path)
+
+    async def with_lock(self, work: Callable[[], T]) -> T:
+        def locked_work() -> T:
+            with self._explaining_errors(), self._folder_lock():
+                return work()
+
+        return await in_thread(locked_work)
+
+    def is_blank(self) -> bool:
+        nearest = next(path for path in (self.path, *self.path.parents) if os.path.exists(path))
+        exists = nearest == self.path
+        is_right_kind = not nearest.is_dir() if exists else nearest.is_dir()
+        if not is_right_kind or not os.access(nearest, os.W_OK):
             raise ConfigError(f"Cannot keep the memory in {self.path}, because of {nearest}. Check memory.path.")
-        return nearest != self.path
+        return not exists
 
     def read(self) -> str:
         return self.path.read_text("utf-8-sig") if self.path.exists() else ""
 
-    def add(self, text: str) -> None:
+    def append(self, text: str) -> None:
         with open(self.path, "ab+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            unended = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write(("\n\n" * bool(unended) + text).encode(errors="replace"))
+            size = file.tell()
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # A person has left the last line open.
+                text = f"\n\n{text}"
+            file.write(text.encode(errors="replace"))
 
     def write(self, text: str) -> None:
-        spare = (path := self.path.resolve()).with_name(f".{path.name}.new")
-        with open(spare, "w", encoding="utf-8") as file:
-            shutil.copymode(path, spare)
+        """Replaces the file at once, so that a crash leaves the old text or the new."""
+        path = self.path.resolve()
+        temporary = path.with_name(f".{path.name}.new")
+        with open(temporary, "w", encoding="utf-8") as file:
+            shutil.copymode(path, temporary)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        spare.replace(path)
+        temporary.replace(path)
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _folder_lock(self) -> Iterator[None]:
         """The lock is on the folder, since the file is replaced, and other projects may share it."""
+        folder = self.path.resolve().parent
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            (folder := self.path.resolve().parent).mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                yield
-            finally:
-                os.close(descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise ConfigError(f"Cannot use the memory in {self.path}: {error.strerror}. Check memory.path.") from None
         except UnicodeDecodeError:
             raise ConfigError(f"The memory in {self.path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-class PostgresMemory(FileMemory):
-    """A row. It starts as a copy of the file, so that nothing is forgotten in the move to Postgres."""
+class PostgresMemory:
+    """A memory in a row. It starts as a copy of the file at `path`, so that a move to Postgres forgets nothing."""
 
     def __init__(self, path: Path, name: str, log: Log) -> None:
-        self.path, self.name, self._log = path, name, log
+        self.name = name
+        self._file = FileMemory(path)
+        self._log = log
 
-    async def use(self, work: Callable[[], T]) -> T:
-        is_new = memories.read(self._log, self.name) is None
-        first = await super().use(super().read) if is_new and self.path.exists() else ""
+    async def with_lock(self, work: Callable[[], T]) -> T:
+        initial_text = await self._initial_text()
         with self._log.transaction(f"memory {self.name}"):
-            ended = first and f"{first.rstrip()}\n\n"
-            memories.create(self._log, self.name, ended)
+            memories.create(self._log, self.name, initial_text)
             return work()
+
+    async def _initial_text(self) -> str:
+        has_row = memories.read(self._log, self.name) is not None
+        if has_row or not self._file.path.exists():
+            return ""
+        text = await self._file.with_lock(self._file.read)
+        return f"{text.rstrip()}\n\n" if text else ""
 
     def is_blank(self) -> bool:
         return False
@@ -90,7 +126,7 @@ class PostgresMemory(FileMemory):
     def read(self) -> str:
         return memories.read(self._log, self.name) or ""
 
-    def add(self, text: str) -> None:
+    def append(self, text: str) -> None:
         memories.append(self._log, self.name, text)
 
     def write(self, text: str) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from axon.contracts.tool import Contract, Tool
-from axon.core import entries
+from axon.core.entries import Complete, End, Error
 from axon.core.errors import AxonError, BudgetExceeded, Cancelled, StoreError, ToolError
 from axon.core.settings import Budget
 from axon.runs.run import Run
@@ -17,39 +17,65 @@ from axon.turn.agent import LoadedAgent
 from axon.turn.services import TurnServices
 
 
-def tool(services: TurnServices, caller: LoadedAgent, prepare_turn: Callable[[LoadedAgent, str], RunSpec]) -> Tool:
-    limit = Budget(max_seconds=caller.settings.sub_agents_config.timeout)
+def call_agent_tool(
+    services: TurnServices, caller: LoadedAgent, prepare_turn: Callable[[LoadedAgent, str], RunSpec]
+) -> Tool:
+    """The tool that lets `caller` hand a task to one of its sub-agents."""
+    time_limit = Budget(max_seconds=caller.settings.sub_agents_config.timeout)
 
     async def call_agent(agent: str, task: str, context: str = "") -> str:
         scope = current_scope.get()
         assert scope and scope.call_id
-        id, end = _earlier(scope.run, scope.call_id)
-        if isinstance(end, entries.Complete):
+        earlier_id, end = _earlier_turn(scope.run, scope.call_id)
+        if isinstance(end, Complete):
             return str(end.output)
         if end and not end.cut:
-            raise ToolError(f"The agent {agent!r} failed: {getattr(end, 'error', end.status)}")
+            reason = end.error if isinstance(end, Error) else end.status
+            raise ToolError(f"The agent {agent!r} failed: {reason}")
+        prompt = f"{task}\n\nContext:\n{context}" if context.strip() else task
         try:
-            spec = prepare_turn(caller.sub_agents[agent], f"{task}\n\nContext:\n{context}" if context.strip() else task)
-            run = services.start(replace(spec, budget=spec.budget.tightened(limit), resumes=id))
+            spec = prepare_turn(caller.sub_agents[agent], prompt)
+            run = services.start(replace(spec, budget=spec.budget.tightened(time_limit), resumes=earlier_id))
             return (await drain(run)).text
         except AxonError as error:
-            shared = isinstance(error, BudgetExceeded) and any(meter.is_out for meter in scope.run.budgets)
-            if shared or isinstance(error, StoreError) or (isinstance(error, Cancelled) and scope.run.tree.is_ending):
+            if _ends_caller_too(error, scope.run):
                 raise
             raise ToolError(f"The agent {agent!r} failed: {error}") from None
 
-    lines = [f"\n- {name}: {each.settings.description}".rstrip(": ") for name, each in caller.sub_agents.items()]
-    call_agent.__doc__ = (
-        f"Hand a task to another agent, and get its answer. It sees only what you pass.{''.join(lines)}"
-    )
+    # A tool's description and schema are read from its function.
+    call_agent.__doc__ = _description(caller)
     call_agent.__annotations__["agent"] = Literal[tuple(caller.sub_agents)]
-    # All that it does is done by the sub-agent's own calls, each of which passes the gate.
-    return Tool("builtin.call_agent", "call_agent", call_agent, call_agent, Contract("none"), reentrant=True)
+    return Tool(
+        id="builtin.call_agent",
+        name="call_agent",
+        function=call_agent,
+        body=call_agent,
+        contract=Contract("none"),  # All that it does is done by the sub-agent's calls, each of which passes the gate.
+        reentrant=True,
+    )
 
 
-def _earlier(run: Run, call_id: str) -> tuple[str | None, entries.End | None]:
-    """The turn that this call started in an earlier process, and how that ended."""
-    for id in run.saved.records if call_id in run.saved.had_side_effect else ():
-        if (saved := run.tree.saved_runs.get(id)) and saved.start and saved.start.within == call_id:
-            return id, saved.end
+def _description(caller: LoadedAgent) -> str:
+    lines = ["Hand a task to another agent, and get its answer. It sees only what you pass."]
+    for name, agent in caller.sub_agents.items():
+        lines.append(f"- {name}: {agent.settings.description}".rstrip(": "))
+    return "\n".join(lines)
+
+
+def _earlier_turn(run: Run, call_id: str) -> tuple[str | None, End | None]:
+    """The id of the turn that this call started in an earlier process, if it did, and how that turn ended."""
+    if call_id in run.saved.had_side_effect:
+        for record_id in run.saved.records:
+            saved = run.tree.saved_runs.get(record_id)
+            if saved and saved.start and saved.start.within == call_id:
+                return record_id, saved.end
     return None, None
+
+
+def _ends_caller_too(error: AxonError, caller: Run) -> bool:
+    """Whether a sub-agent's error is more than a failed call, which the caller's model could work around."""
+    if isinstance(error, BudgetExceeded):
+        return any(budget.is_out for budget in caller.budgets)
+    if isinstance(error, Cancelled):
+        return caller.tree.is_ending
+    return isinstance(error, StoreError)

@@ -1,28 +1,23 @@
 """The system prompt: the persona, the MCP servers' instructions, the skill, the context files, and then memory."""
 
-import os
-import re
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from axon.catalog.config import expand_path
 from axon.catalog.files import read_text
 from axon.catalog.prompts import Prompt
 from axon.catalog.skills import summary
 from axon.core.entries import Instructions
-from axon.core.errors import ConfigError, clip
 from axon.core.to_thread import in_thread
-from axon.policy.files import FilePolicy, Glob, Workspace, alternatives
+from axon.policy.files import FilePolicy, Workspace
 from axon.turn.agent import LoadedAgent
-from axon.turn.context.history import cut
+from axon.turn.context.sizes import truncate
 
 if TYPE_CHECKING:
-    from axon.turn.memory_stores import FileMemory
+    from axon.turn.memory_stores import MemoryStore
 
-LARGEST_FILES = 1 << 20
-LONGEST_SERVER_INSTRUCTIONS = 20_000
+MAX_SERVER_INSTRUCTIONS = 20_000  # Characters, for each server.
 
 
 async def instructions(
@@ -30,117 +25,96 @@ async def instructions(
     file_policy: Callable[[], FilePolicy],
     workspace: Workspace,
     skill: Path | None,
-    kept: "FileMemory | None",
+    memory_store: "MemoryStore | None",
     window: int,
-    known: Instructions | None,
+    previous: Instructions | None,
 ) -> Instructions:
-    """`kept` is where the memory is. With no `known`, nothing is rendered, since a template may call tools.
+    """An agent's system prompt, with notes on what was left out of it.
 
-    A thread's system prompt is made again only after an edit: caches and signatures need it stable.
+    `previous` is the thread's, and stays until its sources are edited: caches and signatures need it stable.
+    A dry run passes None, and gets src/boot.md unrendered, since a template may call tools.
     """
     notes: list[str] = []
-    parts, boot, prompts = [summary(agent.skills)], _boot(agent), agent.of.prompts
-    parts += _server_instructions(agent, notes)
+    boot = _boot_prompt(agent)
+    sections = await _fixed_sections(agent, file_policy, workspace, skill, notes)
+    source = _source_digest(agent, boot, sections, memory_store)
+    if source and previous and previous.source == source:
+        return previous
+    persona = agent.settings.system_prompt or ""
+    if boot:
+        persona = await agent.of.prompts.render(boot, {}) if previous else boot.body
+    if memory_store:
+        sections.append(await _memory_section(agent, memory_store, window, notes))
+    content = "\n\n".join(part for part in (persona.strip(), *sections) if part)
+    return Instructions(content, source, tuple(notes))
+
+
+def _boot_prompt(agent: LoadedAgent) -> Prompt | None:
+    """src/boot.md, which is the persona of the default agent only."""
+    path = agent.of.boot
+    if agent.path or not path or not path.exists():
+        return None
+    return agent.of.prompts.at(path)
+
+
+def _source_digest(
+    agent: LoadedAgent, boot: Prompt | None, sections: list[str], memory_store: "MemoryStore | None"
+) -> str:
+    """A digest of what the prompt is made from. Without a template or a memory, it is stable anyway, and has none."""
+    if not boot and not memory_store:
+        return ""
+    persona = agent.of.prompts.digest(boot) if boot else agent.settings.system_prompt or ""
+    memory_name = memory_store.name if memory_store else None
+    return sha256(repr((persona, sections, memory_name)).encode()).hexdigest()[:32]
+
+
+async def _fixed_sections(
+    agent: LoadedAgent,
+    file_policy: Callable[[], FilePolicy],
+    workspace: Workspace,
+    skill: Path | None,
+    notes: list[str],
+) -> list[str]:
+    """The sections that change only when someone edits their sources."""
+    sections = [summary(agent.skills), *_server_sections(agent, notes)]
     if skill:
-        parts.append(f"## Skill\n\nThis is {skill}.\n\n{read_text(skill).strip()}")
+        sections.append(f"## Skill\n\nThis is {skill}.\n\n{read_text(skill).strip()}")
     if agent.settings.files:
-        parts.append(await in_thread(_files, agent, file_policy(), notes))
+        from axon.turn.context.files import context_files_section
+
+        place = agent.where(("files",))
+        sections.append(await in_thread(context_files_section, agent.settings.files, place, file_policy(), notes))
     if workspace.artifacts:
-        parts.append(
+        sections.append(
             f"## Artifacts\n\nFiles that you hand over, or share with other agents, go in {workspace.artifacts}"
         )
-    persona = prompts.digest(boot) if boot else agent.settings.system_prompt or ""
-    source = sha256(repr((persona, parts, kept and kept.name)).encode()).hexdigest()[:32] if boot or kept else ""
-    if source and known and known.source == source:
-        return known
-    if boot:
-        persona = await prompts.render(boot, {}) if known else boot.body
-    if kept:
-        parts.append(await _memory(agent, kept, window, notes))
-    return Instructions("\n\n".join(filter(None, [persona.strip(), *parts])), source, tuple(notes))
+    return sections
 
 
-def _boot(agent: LoadedAgent) -> Prompt | None:
-    path = agent.of.boot
-    return agent.of.prompts.at(path) if path and not agent.path and path.exists() else None
-
-
-def _server_instructions(agent: LoadedAgent, notes: list[str]) -> Iterator[str]:
+def _server_sections(agent: LoadedAgent, notes: list[str]) -> Iterator[str]:
     """A section for each of the agent's MCP servers that has instructions. The turn has connected to them by now."""
-    most = LONGEST_SERVER_INSTRUCTIONS
+    limit = MAX_SERVER_INSTRUCTIONS
     for server in agent.servers:
-        if len(server.instructions) > most:
-            notes.append(f"The instructions of the MCP server {server.name!r} were cut to {most:,} characters.")
+        if len(server.instructions) > limit:
+            notes.append(f"The instructions of the MCP server {server.name!r} were cut to {limit:,} characters.")
         if server.instructions:
-            said = cut(server.instructions, most)
-            yield f"## The MCP server {server.name}\n\nIt says this about its tools:\n\n{said}"
+            text = truncate(server.instructions, limit)
+            yield f"## The MCP server {server.name}\n\nIt says this about its tools:\n\n{text}"
 
 
-def _files(agent: LoadedAgent, file_policy: FilePolicy, notes: list[str]) -> str:
-    place, found = agent.where(("files",)), set[str]()
-    for text in agent.settings.files:
-        written = expand_path(text, f"{place}: files")
-        if not (matched := {path for each in alternatives(written) for path in _matches(each, file_policy)}):
-            notes.append(f"{place}: {text!r} in files matches nothing that may be read from {file_policy.workdir}.")
-        found |= matched
-    blocks, left_out, room = [], [], LARGEST_FILES
-    for path in sorted(found):
-        if (content := _text(path, room + 1)) is None:
-            left_out.append(file_policy.show(path))
-            continue
-        if (room := room - len(content)) < 0:
-            raise ConfigError(
-                f"{place}: files come to over {LARGEST_FILES:,} characters, at {file_policy.show(path)}. "
-                "Narrow the patterns, or give the agent read_file."
-            )
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("```+", content))])
-        blocks.append(f"### {file_policy.show(path)}\n{fence}\n{content.rstrip()}\n{fence}")
-    if left_out:
-        notes.append(f"{place}: left out of files, as not readable UTF-8 text: {clip(', '.join(left_out), 300)}")
-    return "\n\n".join(["## Context files", *blocks]) if blocks else ""
-
-
-def _matches(text: str, file_policy: FilePolicy) -> Iterator[str]:
-    """Real paths, all of which the file rules let the run read."""
-    from axon.toolbox.builtin.search import files_under
-
-    glob = Glob(text, file_policy.workdir)
-    if "\0" not in text and os.path.isfile(file := file_policy.resolve(text)):  # Even if it is app/[id]/page.tsx.
-        yield from (
-            []
-            if file_policy.check_read(file) or file_policy.check_denied(os.path.join(file_policy.workdir, text))
-            else [file]
-        )
-    elif os.path.isdir(glob.base) and not file_policy.check_list(glob.base):
-        deep = glob.is_plain or "**" in text or "/" in text[re.split(r"[*?\[]", text)[0].rfind("/") + 1 :]
-        pattern = re.compile(glob.pattern, re.DOTALL)
-        for path in filter(pattern.match, files_under(glob.base, file_policy, deep)):
-            if os.path.isfile(real := os.path.realpath(path)) and not (
-                file_policy.check_denied(path) or file_policy.check_read(real)
-            ):
-                yield real
-
-
-def _text(path: str, most: int) -> str | None:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            return None if "\0" in (text := file.read(most)) else text
-    except (OSError, UnicodeDecodeError):
-        return None
-
-
-async def _memory(agent: LoadedAgent, store: "FileMemory", window: int, notes: list[str]) -> str:
-    """It takes about a quarter of the window at most, or it would one day crowd out the task."""
+async def _memory_section(agent: LoadedAgent, store: "MemoryStore", window: int, notes: list[str]) -> str:
     from axon.turn import memory
 
-    settings, (top, entries) = agent.settings.memory, await memory.read(store)
-    most = min(window or memory.MOST_RECALLED, memory.MOST_RECALLED)
-    chosen = memory.recall(entries, settings.last_n, most)
-    if len(top) > most:
-        notes.append(f"The text above the memory's first entry was cut to {most:,} characters. Shorten it.")
-    if len(chosen) < len(entries[-settings.last_n :]):
-        notes.append(f"Only the newest {len(chosen)} memories fit in the prompt. Set memory.last_n.")
+    settings = agent.settings.memory
+    preface, entries = await memory.read(store)
+    # One character for each token is about a quarter of the window. With more, it would one day crowd out the task.
+    limit = min(window or memory.MOST_RECALLED, memory.MOST_RECALLED)
+    recalled = memory.recall(entries, settings.last_n, limit)
+    if len(preface) > limit:
+        notes.append(f"The text above the memory's first entry was cut to {limit:,} characters. Shorten it.")
+    if len(recalled) < len(entries[-settings.last_n :]):
+        notes.append(f"Only the newest {len(recalled)} memories fit in the prompt. Set memory.last_n.")
     if settings.max_entries and len(entries) > max(settings.max_entries, settings.last_n):
         notes.append(f"The memory has {len(entries)} entries, over max_entries. Run: axon gc {agent.name}")
-    text = (cut(top, most) + "".join(chosen)).strip()
+    text = (truncate(preface, limit) + "".join(recalled)).strip()
     return f"## Memory\n\nYour earlier tasks and their results:\n\n{text}" if text else ""

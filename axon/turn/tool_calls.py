@@ -20,6 +20,7 @@ from axon.runs.run import Run
 from axon.turn.call_order import CallOrder, claims_of
 from axon.turn.context import agents_md
 from axon.turn.context.history import History
+from axon.turn.context.signatures import RUN_CODE
 from axon.turn.context.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -32,91 +33,123 @@ class ToolCallRunner:
     def __init__(
         self, run: Run, gate: Gate, settings: Agent, toolset: Toolset, history: History, cleanup: AsyncExitStack
     ) -> None:
-        self._run, self._gate, self._history, self._cleanup = run, gate, history, cleanup
-        self._settings, self._toolset = settings, toolset
+        self._run = run
+        self._gate = replace(gate, files=FileGuard(run, toolset.chosen)) if toolset.touches_files else gate
+        self._settings = settings
+        self._toolset = toolset
+        self._history = history
+        self._cleanup = cleanup
         self._order = CallOrder()
-        if toolset.touches_files:
-            self._gate = replace(gate, files=FileGuard(run, toolset.chosen))
 
     async def answer(self, calls: Sequence[ModelCall], text: str) -> None:
-        """A reply that passed the budget ends the turn, as does a call past it. `text` is what the reply said."""
-        run, records = self._run, self._run.saved.records
-        resumed = any(call.call_id in records for call in calls)
-        calls = [call for call in calls if call.call_id not in records or not records[call.call_id].outcome]
+        """Answers the calls of a reply that said `text`. It raises if the reply or a call has spent the budget."""
+        records = self._run.saved.records
+        is_resumed = any(call.call_id in records for call in calls)
+        pending = [call for call in calls if call.call_id not in records or not records[call.call_id].outcome]
+        self._check_budget(pending, text)
+        if self._toolset.touches_files and not is_resumed:
+            pending = self._hold_for_agents_md(pending)
+        for budget_error in await self._answer_all(pending):
+            if budget_error:
+                raise budget_error
+
+    def _check_budget(self, calls: list[ModelCall], text: str) -> None:
         try:
-            for meter in run.budgets:
-                meter.check(text=text)
+            for budget in self._run.budgets:
+                budget.check(text=text)
         except BudgetExceeded as error:
             self._refuse(calls, f"Not run: {error}")
             raise
-        if self._toolset.touches_files and not resumed:
-            calls = self._after_guidance(calls)
-        if len(calls) < 2 or self._toolset.in_code or not self._settings.sub_agents_config.parallel:
-            refusals = [await self._one(call) for call in calls]
-        else:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._one(call)) for call in calls]
-            refusals = [task.result() for task in tasks]
-        for refusal in filter(None, refusals):
-            raise refusal
 
-    def _refuse(self, calls: Sequence[ModelCall], reason: str) -> list[ModelCall]:
-        for call in calls:
-            self._gate.refuse(self._run, call, reason)
-        return []
-
-    def _after_guidance(self, calls: list[ModelCall]) -> list[ModelCall]:
-        """The calls that may go ahead now. None may, if one of them brings new instructions into scope."""
+    def _hold_for_agents_md(self, calls: list[ModelCall]) -> list[ModelCall]:
+        """The calls that may go ahead now. The others are refused, so that the model first reads an AGENTS.md."""
         tools = {} if self._toolset.in_code else self._toolset.tools
-        touches = [(c, agents_md.touched(self._run, tools[c.name], c.args)) for c in calls if c.name in tools]
+        accesses = [
+            (call, kind, path)
+            for call in calls
+            if call.name in tools
+            for kind, path in agents_md.touched_paths(self._run, tools[call.name], call.args)
+        ]
         try:
-            if agents_md.show(self._run, self._history, (path for _, found in touches for _, path in found)):
-                return self._refuse(calls, agents_md.WAIT)
+            has_unseen = agents_md.show(self._run, self._history, [path for _, _, path in accesses])
         except ConfigError as error:
-            return self._refuse(calls, f"Not run: {error}")
-        for call, found in touches:
-            if any(kind in ("write", "edit") and os.path.basename(path) == agents_md.NAME for kind, path in found):
-                reason = f"Not run: another call changes {agents_md.NAME}. Make this one again after that."
-                return [*self._refuse([other for other in calls if other is not call], reason), call]
+            self._refuse(calls, f"Not run: {error}")
+            return []
+        if has_unseen:
+            self._refuse(calls, agents_md.READ_FIRST)
+            return []
+        for call, kind, path in accesses:
+            if kind in ("write", "edit") and os.path.basename(path) == agents_md.NAME:
+                others = [other for other in calls if other is not call]
+                self._refuse(others, f"Not run: another call changes {agents_md.NAME}. Make this one again after that.")
+                return [call]
         return calls
 
-    async def _one(self, call: ModelCall) -> BudgetExceeded | None:
-        run, gate, offered = self._run, self._gate, self._toolset.direct
-        in_code = self._toolset.in_code and call.name == "run_code"
+    def _refuse(self, calls: Sequence[ModelCall], reason: str) -> None:
+        for call in calls:
+            self._gate.refuse(self._run, call, reason)
+
+    async def _answer_all(self, calls: list[ModelCall]) -> list[BudgetExceeded | None]:
+        if len(calls) < 2 or self._toolset.in_code or not self._settings.sub_agents_config.parallel:
+            return [await self._answer_one(call) for call in calls]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._answer_one(call)) for call in calls]
+        return [task.result() for task in tasks]
+
+    async def _answer_one(self, call: ModelCall) -> BudgetExceeded | None:
+        """An error that ends the turn is returned and not raised, so that the other calls get their answers too."""
         try:
-            if call.name not in offered:
-                gate.refuse(
-                    run,
-                    call,
-                    PolicyVerdict("deny", "the agent's tools", f"it was not offered. {suggest(call.name, offered)}"),
-                )
-            elif call.fault or (in_code and not isinstance(call.args.get("code"), str)):
-                gate.refuse(run, call, call.fault or "Not run: run_code takes one argument, `code`, which is text.")
-            elif in_code:
-                await self._interpreter.answer(call.call_id, call.args["code"])
+            if reason := self._check_call(call):
+                self._gate.refuse(self._run, call, reason)
+            elif self._is_code(call):
+                await self._run_code(call.call_id, call.args["code"])
             else:
-                await self._call(self._toolset.tools[call.name], call.args, call.call_id)
+                await self._call_tool(self._toolset.tools[call.name], call.args, call.call_id)
         except BudgetExceeded as error:
-            return error if any(meter.is_out for meter in run.budgets) else None
+            if any(budget.is_out for budget in self._run.budgets):
+                return error
         except AxonError:  # The gate has recorded it, and that is what the model reads.
             pass
         return None
+
+    def _check_call(self, call: ModelCall) -> str | PolicyVerdict | None:
+        """Why the call cannot be made at all, if it cannot."""
+        offered = self._toolset.directly_callable
+        if call.name not in offered:
+            return PolicyVerdict("deny", "the agent's tools", f"it was not offered. {suggest(call.name, offered)}")
+        if call.fault:
+            return call.fault
+        if self._is_code(call) and not isinstance(call.args.get("code"), str):
+            return "Not run: run_code takes one argument, `code`, which is text."
+        return None
+
+    async def _call_tool(self, tool: Tool, given: dict[str, Any], call_id: str, within: str | None = None) -> Any:
+        """Makes a call once no earlier one is in its way. `within` is the id of the code that made it, if any."""
+        run = self._run
+        if not tool.contract.access:
+            return await self._gate.call(run.scope, tool, given, "model", call_id, within)
+        touched = agents_md.touched_paths(run, tool, given)
+        async with self._order.hold(claims_of(tool, touched, run.file_policy.workdir)):
+            is_new_from_code = within is not None and call_id not in run.saved.records
+            if is_new_from_code and agents_md.show(run, self._history, [path for _, path in touched]):
+                self._gate.refuse(run, ModelCall(call_id, tool.id, given), agents_md.READ_FIRST)
+                raise ToolError(agents_md.READ_FIRST)
+            return await self._gate.call(run.scope, tool, given, "model", call_id, within)
+
+    # Code mode
+
+    def _is_code(self, call: ModelCall) -> bool:
+        return self._toolset.in_code and call.name == RUN_CODE
+
+    async def _run_code(self, call_id: str, code: str) -> None:
+        interpreter = self._interpreter
+        call = ModelCall(call_id, RUN_CODE, {"code": code})
+        await self._gate.record(self._run, call, lambda: interpreter.execute(call_id, code))
+        if interpreter.budget_error:
+            raise interpreter.budget_error
 
     @cached_property
     def _interpreter(self) -> "Interpreter":
         from axon.turn.code_mode import Interpreter
 
-        return Interpreter(self._run, self._toolset.tools, self._settings.code, self._call, self._cleanup)
-
-    async def _call(self, tool: Tool, given: dict[str, Any], call_id: str, within: str | None = None) -> Any:
-        """Makes a call when its turn comes. `within` is the id of the code that made it, if any."""
-        run = self._run
-        if not tool.contract.access:
-            return await self._gate.call(run.scope, tool, given, "model", call_id, within)
-        touched = agents_md.touched(run, tool, given)
-        async with self._order.hold(claims_of(tool, touched, run.file_policy.workdir)):
-            is_new_from_code = within is not None and call_id not in run.saved.records
-            if is_new_from_code and agents_md.show(run, self._history, (path for _, path in touched)):
-                self._gate.refuse(run, ModelCall(call_id, tool.id, given), agents_md.WAIT)
-                raise ToolError(agents_md.WAIT)
-            return await self._gate.call(run.scope, tool, given, "model", call_id, within)
+        return Interpreter(self._run, self._toolset.tools, self._settings.code, self._call_tool, self._cleanup)

@@ -1,11 +1,14 @@
-"""Runs as OpenTelemetry spans, in the GenAI conventions: one more view of the trace."""
+"""Runs as OpenTelemetry spans, in the GenAI conventions. They are exported from the trace."""
 
 import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
+from msgspec import Struct
+
 from axon import __version__
+from axon.core.entries import Usage
 from axon.core.errors import ConfigError
 from axon.core.ids import now_ms, root_of
 from axon.core.json import as_text
@@ -13,19 +16,20 @@ from axon.core.settings import Otel
 from axon.runs.run import Run
 from axon.views.trace import Span, trace
 
-EXPORT_SECONDS = 3
-LONGEST_CONTENT = 50_000
+EXPORT_TIMEOUT_SECONDS = 3
+MAX_CONTENT_CHARACTERS = 50_000
+NS_PER_MS = 1_000_000
 _PROVIDERS = {"gemini": "gcp.gemini", "google": "gcp.gemini", "bedrock": "aws.bedrock", "azure": "azure.ai.openai"}
 _OPERATIONS = {"turn": "invoke_agent", "script": "invoke_workflow", "model": "chat", "call": "execute_tool"}
-_FINE = ("succeeded", "awaiting_approval", "running")
+_OPEN_STATUSES = ("running", "awaiting_approval")
 
 
 def observer(settings: Otel, service: str, cleanup: AsyncExitStack) -> Callable[[Run], None] | None:
-    """It takes each root run as that starts, and exports it when it ends or parks."""
+    """A function that takes each root run as it starts, and exports it when it ends or parks. None if export is off."""
     if os.environ.get("OTEL_TRACES_EXPORTER", "").strip() == "none":
         return None
     try:
-        provider = _provider(service, cleanup)
+        provider = _tracer_provider(service, cleanup)
     except ValueError as error:
         raise ConfigError(f"An OTEL_ variable cannot be used: {error} Fix it, or set otel.enabled = false.") from None
     except ImportError:
@@ -34,29 +38,16 @@ def observer(settings: Otel, service: str, cleanup: AsyncExitStack) -> Callable[
         raise ConfigError(
             "[otel] is enabled, and its packages are not installed. Install axon-runtime[otel]."
         ) from None
-    from opentelemetry import context
-
     tracer = provider.get_tracer("axon", __version__)
-
-    def observe(run: Run) -> None:
-        around, since = context.get_current(), now_ms() - 1 if run.is_resumed else 0
-
-        def export(_: object) -> None:
-            if not run.tree.store_error:
-                root = trace(run.log.read_tree(run.id), LONGEST_CONTENT if settings.content else 0)
-                _export(tracer, root, around, since, now_ms(), settings.content)
-
-        run.done.add_done_callback(export)
-
-    return observe
+    return lambda run: _export_when_done(run, tracer, with_content=settings.content)
 
 
-def _provider(service: str, cleanup: AsyncExitStack) -> Any:
-    """That of the program which embeds Axon, if it has set one up."""
-    from opentelemetry import trace as api
+def _tracer_provider(service: str, cleanup: AsyncExitStack) -> Any:
+    """The provider of the program that embeds Axon, if it has set one up, and otherwise a new one for OTLP."""
+    from opentelemetry.trace import ProxyTracerProvider, get_tracer_provider
 
-    if not isinstance(api.get_tracer_provider(), api.ProxyTracerProvider):
-        return api.get_tracer_provider()
+    if not isinstance(get_tracer_provider(), ProxyTracerProvider):
+        return get_tracer_provider()
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
@@ -64,61 +55,120 @@ def _provider(service: str, cleanup: AsyncExitStack) -> Any:
 
     is_named = os.environ.get("OTEL_SERVICE_NAME") or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
     provider = TracerProvider(resource=Resource.create({} if is_named else {"service.name": service}))
-    timeout = None if os.environ.get("OTEL_EXPORTER_OTLP_TIMEOUT") else EXPORT_SECONDS
+    timeout = None if os.environ.get("OTEL_EXPORTER_OTLP_TIMEOUT") else EXPORT_TIMEOUT_SECONDS
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=timeout), max_queue_size=1 << 16))
     cleanup.callback(provider.shutdown)
     return provider
 
 
-def _export(tracer: Any, span: Span, around: Any, since: int, until: int, content: bool, thread: str = "") -> None:
-    """What ended before `since` went out when the run last parked."""
-    from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
+def _export_when_done(run: Run, tracer: Any, *, with_content: bool) -> None:
+    from opentelemetry.context import get_current
 
-    is_open = span.status in ("running", "awaiting_approval") and not span.ended_ms
-    ended = until if is_open else span.ended_ms or span.started_ms + (span.duration_ms or 0)
-    if ended < since:
-        return
-    operation, thread = _OPERATIONS.get(span.kind), span.thread_id or thread
-    made = tracer.start_span(
-        f"{operation or span.kind} {span.name.split('/', 1)[-1] if span.kind == 'model' else span.name}",
-        around,
-        SpanKind.CLIENT if span.kind == "model" else SpanKind.INTERNAL,
-        {key: value for key, value in _attributes(span, operation, thread, content).items() if value is not None},
-        start_time=max(span.started_ms, since) * 1_000_000,
-    )
-    if span.status not in _FINE:
-        made.set_attribute("error.type", span.error_type or span.status)
-        made.set_status(StatusCode.ERROR, span.note if content else None)  # An error may quote anything.
-    for child in span.children:
-        _export(tracer, child, set_span_in_context(made), since, until, content, thread)
-    made.end(ended * 1_000_000)
+    caller_context = get_current()
+    since_ms = now_ms() - 1 if run.is_resumed else 0
+
+    def export(_: object) -> None:
+        if run.tree.store_error:
+            return
+        root = trace(run.log.read_tree(run.id), MAX_CONTENT_CHARACTERS if with_content else 0)
+        exporter = _Exporter(tracer=tracer, since_ms=since_ms, until_ms=now_ms(), with_content=with_content)
+        exporter.export(root, caller_context)
+
+    run.done.add_done_callback(export)
 
 
-def _attributes(span: Span, operation: str | None, thread: str, content: bool) -> dict[str, Any]:
-    found: dict[str, Any] = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": thread}
-    found |= {"axon.run.id": root_of(span.id), "axon.status": span.status}
+class _Exporter(Struct, frozen=True, kw_only=True):
+    """Exports one stretch of a run's trace. What ended before `since_ms` went out when the run last parked."""
+
+    tracer: Any
+    since_ms: int
+    until_ms: int
+    with_content: bool
+
+    def export(self, span: Span, parent_context: Any, parent_thread_id: str = "") -> None:
+        from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
+
+        ended_ms = self._ended_ms(span)
+        if ended_ms < self.since_ms:
+            return
+        thread_id = span.thread_id or parent_thread_id
+        attributes = _attributes(span, thread_id)
+        if self.with_content:
+            attributes |= _content_attributes(span)
+        exported = self.tracer.start_span(
+            _name(span),
+            context=parent_context,
+            kind=SpanKind.CLIENT if span.kind == "model" else SpanKind.INTERNAL,
+            attributes={key: value for key, value in attributes.items() if value is not None},
+            start_time=max(span.started_ms, self.since_ms) * NS_PER_MS,
+        )
+        if span.status != "succeeded" and span.status not in _OPEN_STATUSES:
+            exported.set_attribute("error.type", span.error_type or span.status)
+            description = span.note if self.with_content else None  # An error may quote anything.
+            exported.set_status(StatusCode.ERROR, description)
+        for child in span.children:
+            self.export(child, set_span_in_context(exported), thread_id)
+        exported.end(ended_ms * NS_PER_MS)
+
+    def _ended_ms(self, span: Span) -> int:
+        if span.ended_ms:
+            return span.ended_ms
+        if span.status in _OPEN_STATUSES:
+            return self.until_ms
+        return span.started_ms + (span.duration_ms or 0)
+
+
+def _name(span: Span) -> str:
+    operation = _OPERATIONS.get(span.kind, span.kind)
+    subject = span.name.split("/", 1)[-1] if span.kind == "model" else span.name
+    return f"{operation} {subject}"
+
+
+def _attributes(span: Span, thread_id: str) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
+        "gen_ai.operation.name": _OPERATIONS.get(span.kind),
+        "gen_ai.conversation.id": thread_id,
+        "axon.run.id": root_of(span.id),
+        "axon.status": span.status,
+    }
     if span.kind in ("turn", "script"):
-        found["gen_ai.agent.name"] = span.name
+        attributes["gen_ai.agent.name"] = span.name
     elif span.kind == "call":
-        found |= {"gen_ai.tool.name": span.name, "gen_ai.tool.call.id": span.id, "gen_ai.tool.type": "function"}
+        attributes["gen_ai.tool.name"] = span.name
+        attributes["gen_ai.tool.call.id"] = span.id
+        attributes["gen_ai.tool.type"] = "function"
     elif span.kind == "model":
         provider, _, model = span.name.partition("/")
-        found |= {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": model or provider}
-    if span.kind == "model" and span.usage:  # Only here, so that a sum over all spans is right.
-        found |= {
-            "gen_ai.usage.input_tokens": span.usage.input_tokens,
-            "gen_ai.usage.output_tokens": span.usage.output_tokens,
-            "gen_ai.usage.cache_read.input_tokens": span.usage.cache_read_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": span.usage.cache_write_tokens,
-            "axon.cost_usd": span.usage.cost_usd,
+        attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
+        attributes["gen_ai.request.model"] = model or provider
+        if span.usage:  # Only a model's span has these, so that a sum over all spans is right.
+            attributes |= _usage_attributes(span.usage)
+    return attributes
+
+
+def _usage_attributes(usage: Usage) -> dict[str, Any]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        "axon.cost_usd": usage.cost_usd,
+    }
+
+
+def _content_attributes(span: Span) -> dict[str, Any]:
+    """What was said or passed, which is exported only with `otel.content`."""
+    if span.kind == "call":
+        return {"gen_ai.tool.call.arguments": as_text(span.args), "gen_ai.tool.call.result": span.result}
+    if span.kind in ("turn", "model"):
+        return {
+            "gen_ai.input.messages": _messages("user", (span.args or {}).get("message")),
+            "gen_ai.output.messages": _messages("assistant", span.result, finish_reason="stop"),
         }
-    if content and span.kind == "call":
-        found |= {"gen_ai.tool.call.arguments": as_text(span.args), "gen_ai.tool.call.result": span.result}
-    elif content and span.kind in ("turn", "model"):
-        found["gen_ai.input.messages"] = _messages("user", (span.args or {}).get("message"))
-        found["gen_ai.output.messages"] = _messages("assistant", span.result, finish_reason="stop")
-    return found
+    return {}
 
 
-def _messages(role: str, text: str | None, **more: str) -> str | None:
-    return as_text([{"role": role, "parts": [{"type": "text", "content": text}], **more}]) if text else None
+def _messages(role: str, text: str | None, **fields: str) -> str | None:
+    if not text:
+        return None
+    return as_text([{"role": role, "parts": [{"type": "text", "content": text}], **fields}])

@@ -1,18 +1,23 @@
-"""The summary of a run that `--json` prints: a view of its entries."""
+"""The summary of a run that `--json` prints. It is a view of the run's entries."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from axon.core.entries import Artifact, End, Entry, Error, Start, Usage
+from axon.core import entries
+from axon.core.entries import Artifact, Entry, Usage
 from axon.core.json import as_text
+from axon.runs.call_state import CallEvent, CallState
 
-DETAIL_BYTES = 1024
-_DECLINES = r"\bI(?: cannot| can't|(?:'m| am) (?:unable|not able) to| must decline| (?:don't|do not) have the ability)"
+MAX_OUTPUT_BYTES = 1024  # Of one call.
+_REFUSAL = r"\bI(?: cannot| can't|(?:'m| am) (?:unable|not able) to| must decline| (?:don't|do not) have the ability)"
 
 
 class CallDetail(Struct):
+    """One tool call, with the start of its output."""
+
     name: str
     input: Any
     output: str = ""
@@ -20,6 +25,8 @@ class CallDetail(Struct):
 
 
 class Summary(Struct):
+    """How a run went. `content` repeats `output`, and an unset field is left out of the JSON."""
+
     status: str = "running"
     output: Any = None
     content: Any = None
@@ -44,63 +51,118 @@ class Summary(Struct):
 
 
 class Report:
+    """Folds a tree's entries into the `Summary` of the first run that starts in them."""
+
     def __init__(self) -> None:
         self._summary = Summary()
         self._usage = Usage()
         self._printed: list[str] = []
         self._calls: dict[str, CallDetail] = {}
-        self._said = ""
+        self._open_calls: dict[str, CallState] = defaultdict(CallState)
+        self._last_message = ""
         self._is_turn = False
 
     def add(self, entry: Entry) -> None:
-        summary = self._summary
-        if isinstance(start := entry.payload, Start) and summary.run_id in (None, entry.run_id):
-            summary.run_id, summary.thread_id = entry.run_id, entry.thread_id
-            summary.status = "queued" if entry.type == "pathway:queued" else "running"
-            self._is_turn, summary.error, summary.approvals = start.kind == "turn", None, []
-            if budget := start.budget:
-                summary.budget_max_tokens, summary.budget_exceeded = budget.max_tokens, False
-        elif entry.type == "script:stdout":
-            self._printed.append(entry.payload.data)
-        elif entry.type == "axon:agent:message":
-            self._said = entry.payload.content
-        elif entry.type == "engine:reply":
-            reply = entry.payload
-            summary.model, summary.refused = reply.model, reply.stop == "refused"
-            self._usage += reply.usage
-            if self._is_turn and entry.run_id == summary.run_id and not reply.calls:
-                summary.output = self._said  # What stands if the turn fails now.
-        elif entry.type == "thread:artifacts":
-            summary.artifacts = [*dict.fromkeys([*(summary.artifacts or ()), *entry.payload.files])]
-        elif entry.type == "engine:retry":
-            summary.retry_attempts += 1
-        elif entry.type == "capsule:call":
-            self._calls[entry.payload.call_id] = CallDetail(entry.payload.name, entry.payload.args)
-        elif entry.type == "capsule:result":
-            result = entry.payload
-            self._close_call(result.call_id, as_text(result.data if result.ok else result.error), not result.ok)
-        elif entry.type == "capsule:denied":
-            self._close_call(entry.payload.call_id, f"Denied by {entry.payload.layer}: {entry.payload.rule}", True)
-        elif isinstance(end := entry.payload, End) and entry.run_id == summary.run_id:
-            summary.status, summary.duration_ms, self._usage = end.status, end.duration_ms, end.usage
-            summary.error = getattr(end, "error", None) or getattr(end, "reason", None)
-            summary.approvals = list(getattr(end, "approvals", ()))
-            if isinstance(end, Error) and end.error_code == "budget_exceeded":
-                summary.budget_exceeded = True
-            summary.output = getattr(end, "output", summary.output)
-
-    def _close_call(self, call_id: str, text: str, failed: bool) -> None:
-        if detail := self._calls.get(call_id):
-            detail.output = text[:DETAIL_BYTES].encode(errors="replace")[:DETAIL_BYTES].decode(errors="ignore")
-            detail.is_error = failed
+        payload = entry.payload
+        if isinstance(payload, entries.Start) and self._summary.run_id in (None, entry.run_id):
+            self._start(entry, payload)
+        elif isinstance(payload, entries.End) and entry.run_id == self._summary.run_id:
+            self._end(payload)
+        elif isinstance(payload, entries.Printed):
+            self._printed.append(payload.data)
+        elif isinstance(payload, entries.Call):
+            self._calls[payload.call_id] = CallDetail(payload.name, payload.args)
+        elif isinstance(payload, CallEvent):
+            self._follow_call(payload)
+        else:
+            self._follow_turn(entry)
 
     def summary(self) -> Summary:
-        summary, usage = self._summary, self._usage
-        summary.content, summary.stdout = summary.output, "".join(self._printed)
-        summary.input_tokens, summary.output_tokens = usage.input_tokens, usage.output_tokens
-        summary.cost_usd = usage.cost_usd
+        """The summary of the entries so far."""
+        summary = self._summary
+        summary.content = summary.output
+        summary.stdout = "".join(self._printed)
+        summary.input_tokens = self._usage.input_tokens
+        summary.output_tokens = self._usage.output_tokens
+        summary.cost_usd = self._usage.cost_usd
         if summary.budget_max_tokens is not UNSET:
-            summary.budget_used_tokens = usage.tokens
-        summary.tool_calls, summary.tool_call_details = len(self._calls), list(self._calls.values())
-        summary.refused |= bool(re.search(_DECLINES, self._said[:300].replace("\u2019", "'")))
+            summary.budget_used_tokens = self._usage.tokens
+        summary.tool_calls = len(self._calls)
+        summary.tool_call_details = list(self._calls.values())
+        if _reads_as_refusal(self._last_message):
+            summary.refused = True
         return summary
+
+    def _start(self, entry: Entry, start: entries.Start) -> None:
+        summary = self._summary
+        summary.run_id = entry.run_id
+        summary.thread_id = entry.thread_id
+        summary.status = "queued" if isinstance(start, entries.Queued) else "running"
+        summary.error = None
+        summary.approvals = []
+        if start.budget:
+            summary.budget_max_tokens = start.budget.max_tokens
+            summary.budget_exceeded = False
+        self._is_turn = start.kind == "turn"
+
+    def _end(self, end: entries.End) -> None:
+        summary = self._summary
+        summary.status = end.status
+        summary.duration_ms = end.duration_ms
+        summary.error = None
+        summary.approvals = list(end.approvals) if isinstance(end, entries.Paused) else []
+        self._usage = end.usage
+        if isinstance(end, entries.Complete):
+            summary.output = end.output
+        elif isinstance(end, entries.Paused | entries.Abort):
+            summary.error = end.reason
+        elif isinstance(end, entries.Error):
+            summary.error = end.error or None
+            if end.error_code == "budget_exceeded":
+                summary.budget_exceeded = True
+
+    def _follow_turn(self, entry: Entry) -> None:
+        summary = self._summary
+        if entry.type == "axon:agent:message":
+            self._last_message = entry.payload.content
+        elif entry.type == "engine:reply":
+            reply = entry.payload
+            summary.model = reply.model
+            summary.refused = reply.stop == "refused"
+            self._usage += reply.usage
+            if self._is_turn and entry.run_id == summary.run_id and not reply.calls:
+                summary.output = self._last_message  # This stands if the turn fails now.
+        elif entry.type == "engine:retry":
+            summary.retry_attempts += 1
+        elif entry.type == "thread:artifacts":
+            earlier = summary.artifacts or []
+            summary.artifacts = list(dict.fromkeys([*earlier, *entry.payload.files]))
+
+    def _follow_call(self, event: CallEvent) -> None:
+        detail = self._calls.get(event.call_id)
+        if detail is None:  # A step that needs approval is no call.
+            return
+        state = self._open_calls[event.call_id]
+        state.apply(event)
+        if state.closing:
+            detail.output = _first_bytes(_output_of(state.closing))
+            detail.is_error = state.status != "succeeded"
+        if state.is_final:
+            del self._open_calls[event.call_id]
+
+
+def _output_of(closing: entries.CallResult | entries.Denied) -> str:
+    if isinstance(closing, entries.Denied):
+        return f"Denied by {closing.layer}: {closing.rule}"
+    return as_text(closing.data if closing.ok else closing.error)
+
+
+def _first_bytes(text: str) -> str:
+    """The start of a text, in whole characters."""
+    encoded = text[:MAX_OUTPUT_BYTES].encode(errors="replace")
+    return encoded[:MAX_OUTPUT_BYTES].decode(errors="ignore")
+
+
+def _reads_as_refusal(message: str) -> bool:
+    opening = message[:300].replace("\u2019", "'")
+    return re.search(_REFUSAL, opening) is not None

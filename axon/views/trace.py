@@ -1,5 +1,6 @@
-"""A run as a tree of steps, each with its time, tokens and cost: a view of its entries."""
+"""The trace: a run as a tree of spans, each with its time, tokens and cost. It is a view of the run's entries."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +10,9 @@ from axon.core import entries
 from axon.core.entries import Entry, Usage
 from axon.core.errors import clip
 from axon.core.json import as_text
+from axon.runs.call_state import CallEvent, CallState
 
-LONGEST_RESULT = 2000
+MAX_TEXT = 2000  # Characters of a message or a result.
 
 
 class Span(Struct):
@@ -33,91 +35,201 @@ class Span(Struct):
     children: list["Span"] = []
 
 
-def trace(tree: Iterable[Entry], longest: int = LONGEST_RESULT) -> Span:
-    spans: dict[str, Span] = {}
-    said: dict[str, str] = {}
-    free: dict[str, int] = {}  # When each run could last have begun a request.
-    charged: dict[str, Span] = {}  # Each run's last attempt, if it was lost and the next entry may say why.
+def trace(tree: Iterable[Entry], max_text: int = MAX_TEXT) -> Span:
+    """The root span of a tree's entries. Messages and results are clipped to `max_text` characters."""
+    builder = _TraceBuilder(max_text)
     for entry in tree:
-        payload, ms = entry.payload, entry.time.ms
-        run, since = spans.get(entry.run_id), free.get(entry.run_id, ms)
-        lost = charged.pop(entry.run_id, None)
-        if not entry.type.startswith("axon:agent"):
-            free[entry.run_id] = ms + (payload.delay_ms if isinstance(payload, entries.Retrying) else 0)
+        builder.add(entry)
+    return builder.root()
+
+
+class _TraceBuilder:
+    """Folds a tree's entries into spans."""
+
+    def __init__(self, max_text: int) -> None:
+        self._max_text = max_text
+        self._spans: dict[str, Span] = {}  # Of runs and calls, by id.
+        self._open_calls: dict[str, CallState] = defaultdict(CallState)
+        self._requests: dict[str, _ModelRequests] = {}  # By run.
+
+    def root(self) -> Span:
+        return next(iter(self._spans.values()))
+
+    def add(self, entry: Entry) -> None:
+        payload = entry.payload
         if isinstance(payload, entries.Start):
-            if run is None:
-                run = spans[entry.run_id] = Span(payload.kind, payload.name, entry.run_id, ms, args=payload.args)
-                if above := spans.get(payload.within or "") or spans.get(payload.parent_run_id or ""):
-                    above.children.append(run)
-            elif run.ended_ms:
-                run.parks[-1:] = [*(park for park in run.parks[-1:] if park[1]), [run.ended_ms, ms]]
-            run.status, run.note, run.ended_ms, run.thread_id = "running", None, None, entry.thread_id
-            if entry.type == "pathway:queued":
-                run.status = "queued"
-            elif not run.children and not run.parks:  # Its time in the queue is not its own.
-                run.started_ms = ms
-        elif run is None:  # Its start went with a thread that was pruned.
-            continue
-        elif isinstance(payload, entries.End):
-            run.status, run.duration_ms, run.usage = payload.status, payload.duration_ms, payload.usage
-            run.note = payload.error if isinstance(payload, entries.Error) else None
-            if lost:
-                lost.note = run.note
-            elif isinstance(payload, entries.Error) and payload.model and run.kind == "turn":
-                run.children.append(Span("model", payload.model, entry.id, since, "failed", ms - since, note=run.note))
-            run.parks += [[ms, None]] * isinstance(payload, entries.Paused)
-            run.error_type, run.ended_ms = getattr(payload, "error_type", None), ms
-            if (output := getattr(payload, "output", None)) is not None:
-                run.result = clip(as_text(output), longest)
-        elif entry.type == "user:message" and not run.children:
-            run.args = {"message": clip(entry.payload.content, longest)}
-        elif entry.type == "axon:agent:message":
-            said[run.id] = clip(entry.payload.content, longest)
-        elif isinstance(payload, entries.Reply):
-            began = min(max(ms - payload.duration_ms, since), ms)
-            status: str = "succeeded" if payload.stop in ("end", "pause") else payload.stop
-            run.children.append(Span("model", payload.model, entry.id, began, status, ms - began, payload.usage))
-            run.children[-1].result = said.pop(run.id, None)
-        elif isinstance(payload, entries.Compacted):
-            took = payload.duration_ms
-            run.children.append(Span("model", payload.model, entry.id, ms - took, "succeeded", took, payload.usage))
-            run.children[-1].note = "compaction"
-        elif isinstance(payload, entries.FailedUsage):
-            charged[run.id] = Span("model", payload.model, entry.id, since, "failed", max(ms - since, 0), payload.usage)
-            run.children.append(charged[run.id])
-        elif isinstance(payload, entries.Retrying) and lost:
-            lost.note = payload.error.removeprefix(f"{lost.name}: ")
-        elif isinstance(payload, entries.Retrying):
-            model = payload.failed_model
-            why = payload.error.removeprefix(f"{model}: ")
-            run.children.append(Span("model", model, entry.id, since, "failed", max(ms - since, 0), note=why))
+            self._start_run(entry, payload)
+        run = self._spans.get(entry.run_id)
+        if run is None:  # Its start went with a thread that was pruned.
+            return
+        self._requests[run.id].add(entry)
+        if isinstance(payload, entries.End):
+            self._end_run(run, payload, entry.time.ms)
+        elif isinstance(payload, entries.UserMessage) and not run.children:
+            run.args = {"message": clip(payload.content, self._max_text)}
         elif isinstance(payload, entries.Step):
-            status = "failed" if payload.exception else "cancelled" if payload.cancelled else "succeeded"
-            run.children.append(
-                Span("step", payload.name, entry.id, ms - payload.duration_ms, status, payload.duration_ms)
-            )
+            run.children.append(_step_span(entry, payload))
         elif isinstance(payload, entries.Call):
-            spans[payload.call_id] = Span("call", payload.tool, payload.call_id, ms, args=payload.args)
-            spans.get(payload.within or "", run).children.append(spans[payload.call_id])
-        elif call := spans.get(getattr(payload, "call_id", "")):
-            _follow_call(call, payload)
-            if isinstance(payload, entries.CallResult | entries.Denied):
-                call.ended_ms = ms
-            if isinstance(payload, entries.CallResult) and payload.ok:
-                call.result = clip(as_text(payload.data), longest)
-    return next(iter(spans.values()))
+            self._start_call(run, payload, entry.time.ms)
+        elif isinstance(payload, CallEvent):
+            self._follow_call(payload, entry.time.ms)
+
+    # Runs
+
+    def _start_run(self, entry: Entry, start: entries.Start) -> None:
+        """A run has a start when it is queued, when it begins, and each time that it is resumed."""
+        run = self._spans.get(entry.run_id) or self._add_run(entry, start)
+        if run.ended_ms:
+            if run.parks and run.parks[-1][1] is None:
+                run.parks.pop()
+            run.parks.append([run.ended_ms, entry.time.ms])
+        run.status = "queued" if isinstance(start, entries.Queued) else "running"
+        run.note = None
+        run.ended_ms = None
+        run.thread_id = entry.thread_id
+        if run.status == "running" and not run.children and not run.parks:  # Its time in the queue is not its own.
+            run.started_ms = entry.time.ms
+
+    def _add_run(self, entry: Entry, start: entries.Start) -> Span:
+        run = Span(kind=start.kind, name=start.name, id=entry.run_id, started_ms=entry.time.ms, args=start.args)
+        self._spans[run.id] = run
+        self._requests[run.id] = _ModelRequests(run, self._max_text)
+        parent = self._spans.get(start.within or "") or self._spans.get(start.parent_run_id or "")
+        if parent:
+            parent.children.append(run)
+        return run
+
+    def _end_run(self, run: Span, end: entries.End, ms: int) -> None:
+        run.status = end.status
+        run.duration_ms = end.duration_ms
+        run.usage = end.usage
+        run.ended_ms = ms
+        run.note = end.error if isinstance(end, entries.Error) else None
+        run.error_type = end.error_type if isinstance(end, entries.Error) else None
+        if isinstance(end, entries.Paused):
+            run.parks.append([ms, None])
+        elif isinstance(end, entries.Complete) and end.output is not None:
+            run.result = clip(as_text(end.output), self._max_text)
+
+    # Calls
+
+    def _start_call(self, run: Span, call: entries.Call, ms: int) -> None:
+        span = Span(kind="call", name=call.tool, id=call.call_id, started_ms=ms, args=call.args)
+        self._spans[span.id] = span
+        parent = self._spans.get(call.within or "", run)
+        parent.children.append(span)
+
+    def _follow_call(self, event: CallEvent, ms: int) -> None:
+        span = self._spans.get(event.call_id)
+        if span is None:  # A step that needs approval has no span until it has run.
+            return
+        state = self._open_calls[span.id]
+        state.apply(event)
+        if state.is_final:
+            del self._open_calls[span.id]
+        span.note = _call_note(event, span.note)
+        if not isinstance(event, entries.Decision):  # The span may be a script's, and that may have ended since.
+            span.status = state.status
+        if event is state.closing:
+            span.ended_ms = ms
+        if isinstance(event, entries.CallResult):
+            span.duration_ms = event.duration_ms
+            if event.ok:
+                span.result = clip(as_text(event.data), self._max_text)
 
 
-def _follow_call(call: Span, payload: entries.Payload) -> None:
-    if isinstance(payload, entries.CallResult):
-        call.status = "succeeded" if payload.ok else "interrupted" if payload.cut else "failed"
-        call.duration_ms, call.note = payload.duration_ms, payload.error or call.note
-    elif isinstance(payload, entries.Denied):
-        call.status, call.note = "denied", f"by {payload.layer}: {payload.rule}"
-    elif isinstance(payload, entries.ApprovalRequested):
-        call.status, call.note = "awaiting_approval", payload.approval_id
-    elif isinstance(payload, entries.Decision):
-        reason = f": {payload.reason}" if payload.reason else ""
-        call.note = f"{'approved' if payload.approved else 'rejected'} by {payload.by}{reason}"
-    elif isinstance(payload, entries.CallStart):
-        call.status = "running"
+def _call_note(event: CallEvent, earlier_note: str | None) -> str | None:
+    """The note beside a call: the latest thing that there was to say about it."""
+    if isinstance(event, entries.CallResult):
+        return event.error or earlier_note
+    if isinstance(event, entries.Denied):
+        return f"by {event.layer}: {event.rule}"
+    if isinstance(event, entries.ApprovalRequested):
+        return event.approval_id
+    if isinstance(event, entries.Decision):
+        verb = "approved" if event.approved else "rejected"
+        reason = f": {event.reason}" if event.reason else ""
+        return f"{verb} by {event.by}{reason}"
+    return earlier_note
+
+
+def _step_span(entry: Entry, step: entries.Step) -> Span:
+    status = "succeeded"
+    if step.exception:
+        status = "failed"
+    elif step.cancelled:
+        status = "cancelled"
+    return Span(
+        kind="step",
+        name=step.name,
+        id=entry.id,
+        started_ms=entry.time.ms - step.duration_ms,
+        status=status,
+        duration_ms=step.duration_ms,
+    )
+
+
+class _ModelRequests:
+    """Adds a span to one run for each attempt at a model request.
+
+    No entry marks the start of an attempt, so one that fails is taken to have begun at the run's previous entry.
+    """
+
+    def __init__(self, run: Span, max_text: int) -> None:
+        self._run = run
+        self._max_text = max_text
+        self._earliest_start_ms = run.started_ms
+        self._message: str | None = None  # The text of the reply that is about to be closed.
+        self._unexplained: Span | None = None  # A failed attempt that was charged for. The next entry may say why.
+
+    def add(self, entry: Entry) -> None:
+        payload = entry.payload
+        unexplained = self._unexplained
+        self._unexplained = None
+        if isinstance(payload, entries.AgentMessage):
+            self._message = clip(payload.content, self._max_text)
+        elif isinstance(payload, entries.Reply):
+            self._add_reply(entry, payload)
+        elif isinstance(payload, entries.Compacted):
+            span = self._add_span(entry, payload.model, "succeeded", entry.time.ms - payload.duration_ms, payload.usage)
+            span.note = "compaction"
+        elif isinstance(payload, entries.FailedUsage):
+            self._unexplained = self._add_failure(entry, payload.model, payload.usage)
+        elif isinstance(payload, entries.Retrying):
+            span = unexplained or self._add_failure(entry, payload.failed_model)
+            span.note = payload.error.removeprefix(f"{span.name}: ")
+        elif isinstance(payload, entries.Error):
+            self._explain_last_attempt(entry, payload, unexplained)
+        if not isinstance(payload, entries.Text):  # A reply's text is stored when its request is already over.
+            delay_ms = payload.delay_ms if isinstance(payload, entries.Retrying) else 0
+            self._earliest_start_ms = entry.time.ms + delay_ms
+
+    def _add_reply(self, entry: Entry, reply: entries.Reply) -> None:
+        ended_ms = entry.time.ms
+        started_ms = min(max(ended_ms - reply.duration_ms, self._earliest_start_ms), ended_ms)
+        status = "succeeded" if reply.stop in ("end", "pause") else reply.stop
+        span = self._add_span(entry, reply.model, status, started_ms, reply.usage)
+        span.result = self._message
+        self._message = None
+
+    def _explain_last_attempt(self, entry: Entry, error: entries.Error, unexplained: Span | None) -> None:
+        if unexplained:
+            unexplained.note = error.error
+        elif error.model and self._run.kind == "turn":
+            self._add_failure(entry, error.model).note = error.error
+
+    def _add_failure(self, entry: Entry, model: str, usage: Usage | None = None) -> Span:
+        return self._add_span(entry, model, "failed", self._earliest_start_ms, usage)
+
+    def _add_span(self, entry: Entry, model: str, status: str, started_ms: int, usage: Usage | None) -> Span:
+        span = Span(
+            kind="model",
+            name=model,
+            id=entry.id,
+            started_ms=started_ms,
+            status=status,
+            duration_ms=max(entry.time.ms - started_ms, 0),
+            usage=usage,
+        )
+        self._run.children.append(span)
+        return span

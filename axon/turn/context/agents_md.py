@@ -16,48 +16,59 @@ from axon.runs.run import Run
 from axon.turn.context.history import History
 
 NAME = "AGENTS.md"
-LARGEST = 128 << 10
-WAIT = "Not run: instructions that apply to it follow. Read them, then make the call again if it still fits."
+MAX_BYTES = 128 << 10  # Of all that apply at once.
+READ_FIRST = "Not run: instructions that apply to it follow. Read them, then make the call again if it still fits."
 
 
-def touched(run: Run, tool: Tool, given: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """How the call would touch which paths, leaving out those that the file rules refuse."""
+def touched_paths(run: Run, tool: Tool, given: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each kind of access and path that a call would use, leaving out those that the file rules refuse."""
     if not tool.contract.access:
         return []
     with suppress(Exception):  # It may become valid by its turn, as a path does that an earlier call creates.
         given = tool.parameters.validate(given)
-    with suppress(Exception):
+    with suppress(Exception):  # The gate reports bad arguments.
         found = access.paths(tool, given, run.file_policy)
         return [(kind, path) for kind, path in found if not access.judge_path(run.file_policy, kind, path)]
     return []
 
 
 def show(run: Run, history: History, paths: Iterable[str]) -> bool:
-    """Puts new and changed instructions in the thread. True if there are any that the model has yet to see."""
-    file_policy, unseen = run.file_policy, False
-    files = dict.fromkeys(file for path in paths for file in _above(file_policy, path))
-    texts = {file_policy.show(file): _read(file_policy, file) for file in files}
-    if sum(len(text.encode()) for text in texts.values()) > LARGEST:
-        large = ", ".join(name for name, text in texts.items() if text)
-        raise ConfigError(f"The instructions in {large} are over {LARGEST >> 10} KiB in all. Shorten them.")
-    run.log.flush()
+    """Puts the paths' new and changed instructions in the thread. True if the model has yet to see any of them."""
+    texts = _read_all(run.file_policy, paths)
+    run.log.flush()  # The history follows the log, so this brings it up to date.
+    has_unseen = False
     for name, text in texts.items():
-        text = run.log.secrets.redact(text)
-        if history.guidance_sent.get(name, "") != text:
-            run.emit(AgentsMd(name, text))
-        unseen |= history.guidance_seen.get(name, "") != text
-    return unseen
+        redacted = run.log.secrets.redact(text)
+        if history.agents_md_sent.get(name, "") != redacted:
+            run.emit(AgentsMd(name, redacted))
+        if history.agents_md_seen.get(name, "") != redacted:
+            has_unseen = True
+    return has_unseen
 
 
-def _above(file_policy: FilePolicy, path: str) -> list[str]:
-    """From the workdir down."""
-    folder = Path(path if os.path.isdir(path) else os.path.dirname(path))
-    return [str(at / NAME) for at in (*reversed(folder.parents), folder) if inside(str(at), file_policy.workdir)]
+def _read_all(file_policy: FilePolicy, paths: Iterable[str]) -> dict[str, str]:
+    """The text of each AGENTS.md that would apply to the paths, by its name. One that is not there is empty."""
+    files = dict.fromkeys(file for path in paths for file in _files_above(file_policy, path))
+    texts = {file_policy.show(file): _read(file_policy, file) for file in files}
+    if sum(len(text.encode()) for text in texts.values()) > MAX_BYTES:
+        names = ", ".join(name for name, text in texts.items() if text)
+        raise ConfigError(f"The instructions in {names} are over {MAX_BYTES >> 10} KiB in all. Shorten them.")
+    return texts
+
+
+def _files_above(file_policy: FilePolicy, path: str) -> list[str]:
+    """Where an AGENTS.md for this path could be, from the workdir down."""
+    nearest = Path(path if os.path.isdir(path) else os.path.dirname(path))
+    folders = [*reversed(nearest.parents), nearest]
+    return [str(folder / NAME) for folder in folders if inside(str(folder), file_policy.workdir)]
 
 
 def _read(file_policy: FilePolicy, file: str) -> str:
     if not os.path.isfile(file):
         return ""
-    if not inside(real := os.path.realpath(file), file_policy.workdir):
+    real = os.path.realpath(file)
+    if not inside(real, file_policy.workdir):
         raise ConfigError(f"{file_policy.show(file)} is a link to {real}, outside the workdir. Copy the file in.")
-    return "" if file_policy.check_read(real) else read_text(Path(real)).strip()
+    if file_policy.check_read(real):
+        return ""
+    return read_text(Path(real)).strip()

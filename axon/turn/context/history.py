@@ -1,221 +1,316 @@
-"""A thread as a model reads it: a view of its entries."""
+"""The history: a thread as a model reads it, folded from the thread's entries."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from axon.core.entries import Compacted, Entry, Instructions, UserMessage
+from axon.core.entries import (
+    AgentMessage,
+    AgentsMd,
+    Call,
+    CallResult,
+    Compacted,
+    Denied,
+    Entry,
+    Instructions,
+    Reply,
+    UserMessage,
+)
 from axon.core.json import as_text
 from axon.core.media import as_attachment
 from axon.core.messages import Assistant, Message, ToolResult, ToolResults, User
-from axon.runs.call_state import UNKNOWN_OUTCOME
+from axon.runs.call_state import UNKNOWN_OUTCOME, CallEvent, CallState
 from axon.store.log import Log
-from axon.turn.context.toolset import MOST_OFFERED, SEARCH
+from axon.turn.context.sizes import BYTES_PER_TOKEN, message_size, text_size, truncate
+from axon.turn.context.toolset import FIND_TOOLS, MAX_OFFERED
 
-LONGEST_RESULT = 50_000  # Characters of one tool result that a model gets.
-KEPT_THREADS = 32
-BYTES_A_TOKEN = 3  # Fewer than most text has, to be safe.
-IMAGE_WEIGHT = 1600 * BYTES_A_TOKEN
+MAX_RESULT_CHARACTERS = 50_000  # Of one tool result, as a model gets it.
+MAX_CACHED_THREADS = 32
+
+_CallPayload = Call | CallEvent
+
+
+class _OpenCall(Struct):
+    """A call of the last reply that has no final outcome yet."""
+
+    name: str
+    state: CallState
 
 
 class History:
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-        # For each message: about how many bytes it has, and the entry that opens its group. A group is never parted.
-        self.weights: list[int] = []
-        self.seqs: list[int] = []
-        self.size = 0
-        self.instructions = Instructions("", "")
-        self.encoding_cache: dict[object, Any] = {}
-        self.last: Entry | None = None
-        self.last_run = ""
-        self.request: UserMessage | None = None
-        self.request_seq = 0
-        self.summary, self.through_seq = "", 0
-        self.carried = 0  # How many of the first messages a compaction has put there.
-        self.found: tuple[str, ...] = ()  # The tools that the model has searched for.
-        # The text of each AGENTS.md: as it was last put in the thread, and as the model's messages have it.
-        self.guidance_sent: dict[str, str] = {}
-        self.guidance_seen: dict[str, str] = {}
-        self._guidance_seqs: dict[str, int] = {}
-        self._counted = 0, 0  # The provider's last count of tokens, and the size then.
-        self._notes: list[User] = []  # They wait, since nothing may come between calls and their results.
-        self._text, self._text_seq = "", 0
-        self._outcomes: dict[str, ToolResult] = {}
-        self._awaited: dict[str, str] = {}
+    """The messages for a thread's next model request.
 
-    def tokens(self, beside: int) -> int:
-        """An estimate for the next request. `beside` is the bytes that it has besides the messages."""
-        counted, size = self._counted
-        return max(counted and counted + (self.size - size) // BYTES_A_TOKEN, (self.size + beside) // 4)
+    They come in groups, which a compaction never parts: a user message, or a reply with its results and notes.
+    """
+
+    def __init__(self) -> None:
+        self.instructions = Instructions("", "")
+        self.found_tools: tuple[str, ...] = ()  # Those that the model has searched for.
+        self.last_entry: Entry | None = None
+        self.last_run_id = ""  # Of the turn that last added a user message, or compacted.
+        self.request: UserMessage | None = None  # The latest prompt, which a compaction keeps word for word.
+        self.request_seq = 0
+        self._clear_messages()
+
+        # The latest compaction
+        self.compactions = 0
+        self.summary = ""
+        self.through_seq = 0
+        self.carried = 0  # How many of the first messages it has put there.
+
+        # The text of each AGENTS.md by its path: as it was last put in the thread, and as the messages have it.
+        self.agents_md_sent: dict[str, str] = {}
+        self.agents_md_seen: dict[str, str] = {}
+        self._agents_md_seqs: dict[str, int] = {}
+
+        # What is not yet in the messages
+        self._reply_text = ""
+        self._reply_text_seq = 0
+        self._open_calls: dict[str, _OpenCall] = {}
+        self._results: dict[str, ToolResult] = {}  # What the model would be told of each call if its turn ended now.
+        self._notes: list[User] = []  # They wait, since nothing may come between calls and their results.
+
+    def _clear_messages(self) -> None:
+        self.messages: list[Message] = []
+        self.sizes: list[int] = []  # For each message, about how many bytes it has.
+        self.seqs: list[int] = []  # For each message, the entry that opens its group.
+        self.size = 0
+        self.encoding_cache: dict[object, Any] = {}
+        self._counted_tokens = 0  # The provider's count for the last request.
+        self._counted_size = 0  # The size of the messages in that request.
+
+    # Reading it
+
+    def tokens(self, overhead: int) -> int:
+        """An estimate for the next request. `overhead` is the bytes that it has besides the messages."""
+        from_size = (self.size + overhead) // 4
+        if not self._counted_tokens:
+            return from_size
+        from_count = self._counted_tokens + (self.size - self._counted_size) // BYTES_PER_TOKEN
+        return max(from_count, from_size)
 
     def groups(self) -> list[range]:
-        """The messages that a compaction could give up, by their positions."""
-        starts = [
-            at for at in range(self.carried, len(self.seqs)) if at == self.carried or self.seqs[at] != self.seqs[at - 1]
-        ]
-        return [range(*pair) for pair in pairwise([*starts, len(self.seqs)])]
+        """The groups that a compaction could give up, as ranges of `messages`."""
+        seqs = self.seqs
+        indexes = range(self.carried, len(seqs))
+        starts = [index for index in indexes if index == self.carried or seqs[index] != seqs[index - 1]]
+        return [range(start, stop) for start, stop in pairwise([*starts, len(seqs)])]
+
+    def size_of(self, group: range) -> int:
+        return sum(self.sizes[group.start : group.stop])
+
+    def seq_before(self, index: int) -> int:
+        """The last entry that comes before a message's group. Past the last message, it is the last entry of all."""
+        if index < len(self.seqs):
+            return self.seqs[index] - 1
+        assert self.last_entry
+        return self.last_entry.time.seq
+
+    # Folding entries into it
 
     def add(self, entry: Entry) -> None:
-        self.last = entry
-        if entry.type == "engine:reply":
-            reply = entry.payload
-            weight = _bytes(self._text) + sum(len(as_text(call.args)) + 50 for call in reply.calls)
-            message = Assistant(self._text, reply.calls, reply.model, reply.extra)
-            self._push(message, weight, self._text_seq or entry.time.seq)
-            self._counted = reply.usage.input_tokens, self.size - weight
-            self._text, self._text_seq, self._awaited = "", 0, {call.call_id: call.name for call in reply.calls}
-            self._outcomes = {call.call_id: _failed(call.call_id, "Not run.") for call in reply.calls}
-        elif (call_id := getattr(entry.payload, "call_id", None)) in self._awaited:
-            self._follow_call(call_id, entry)
-        elif entry.type == "axon:agent:message":
-            self._text, self._text_seq = entry.payload.content, entry.time.seq
-        elif entry.type == "user:message":
-            self._close_calls()  # Whatever a stopped turn left open will not be resumed now.
-            said = entry.payload
-            if not (entry.run_id == self.last_run and self.request and self.request.schema):  # Not a repair.
-                self.request, self.request_seq = said, entry.time.seq
-            self.last_run, self._text_seq = entry.run_id, 0
-            self._push_user(User(said.content, said.attachments, said.schema), entry.time.seq)
-        elif entry.type == "thread:instructions":
-            self.instructions = entry.payload
-        elif entry.type == "thread:guidance":
-            path, content = entry.payload.path, entry.payload.content
-            self.guidance_sent[path], self._guidance_seqs[path] = content, entry.time.seq
-            self._notes.append(User(_guidance(path, content)))
-        elif entry.type == "thread:compacted":
-            self._compact(entry.payload)
-            self.last_run = entry.run_id
+        self.last_entry = entry
+        payload = entry.payload
+        if isinstance(payload, AgentMessage):
+            self._reply_text = payload.content
+            self._reply_text_seq = entry.time.seq
+        elif isinstance(payload, Reply):
+            self._add_reply(payload, entry.time.seq)
+        elif isinstance(payload, _CallPayload):
+            self._follow_call(payload)
+        elif isinstance(payload, UserMessage):
+            self._add_user_message(payload, entry.time.seq)
+            self.last_run_id = entry.run_id
+        elif isinstance(payload, Instructions):
+            self.instructions = payload
+        elif isinstance(payload, AgentsMd):
+            self._add_agents_md(payload, entry.time.seq)
+        elif isinstance(payload, Compacted):
+            self._apply_compaction(payload)
+            self.last_run_id = entry.run_id
 
-    def _push(self, message: Message, weight: int, seq: int) -> None:
+    def _append(self, message: Message, seq: int) -> None:
+        size = message_size(message)
         self.messages.append(message)
-        self.weights.append(weight)
+        self.sizes.append(size)
         self.seqs.append(seq)
-        self.size += weight
+        self.size += size
 
-    def _push_outcomes(self, outcomes: list[ToolResult], seq: int) -> None:
-        self._push(ToolResults(tuple(outcomes)), sum(_bytes(outcome.text) + 50 for outcome in outcomes), seq)
+    def _add_user_message(self, message: UserMessage, seq: int) -> None:
+        self._close_calls()  # Whatever a stopped turn left open will not be resumed now.
+        if not message.repair:
+            self.request = message
+            self.request_seq = seq
+        self._reply_text_seq = 0
+        self._append(_as_user(message), seq)
 
-    def _push_user(self, user: User, seq: int) -> None:
-        files = sum(len(f.data) // 10 if f.media_type == "application/pdf" else IMAGE_WEIGHT for f in user.attachments)
-        self._push(user, _bytes(user.text) + files, seq)
+    def _add_reply(self, reply: Reply, seq: int) -> None:
+        self._counted_tokens = reply.usage.input_tokens
+        self._counted_size = self.size
+        self._append(Assistant(self._reply_text, reply.calls, reply.model, reply.extra), self._reply_text_seq or seq)
+        self._reply_text = ""
+        self._reply_text_seq = 0
+        self._open_calls = {call.call_id: _OpenCall(call.name, CallState()) for call in reply.calls}
+        self._results = {call.call_id: _error_result(call.call_id, "Not run.") for call in reply.calls}
 
-    def _compact(self, compacted: Compacted) -> None:
-        through, request = compacted.through_seq, compacted.request
-        kept = [each for each in zip(self.messages, self.weights, self.seqs, strict=True) if each[2] > through]
-        self.messages, self.weights, self.seqs, self.size, self.encoding_cache, self._counted = (
-            [],
-            [],
-            [],
-            0,
-            {},
-            (0, 0),
-        )
-        self.summary, self.instructions, self.found = compacted.summary, compacted.instructions, compacted.tools
-        self.through_seq = through
-        if self.summary:
-            self._push_user(User(f"A summary stands for the start of this conversation:\n\n{self.summary}"), 0)
-        if request:
-            self.request = request
-            self._push_user(User(request.content, request.attachments, request.schema), 0)
-        self.carried = len(self.messages)
-        for message, weight, seq in kept:
-            if isinstance(message, ToolResults) and (most := compacted.longest_result):
-                texts = (cut(each.text, most * len(each.text) // max(_bytes(each.text), 1)) for each in message.items)
-                self._push_outcomes([replace(o, text=text) for o, text in zip(message.items, texts, strict=True)], seq)
-            else:
-                self._push(message, weight, seq)
-        for path in [path for path, seq in self._guidance_seqs.items() if seq <= through]:  # It is shown again.
-            for known in (self.guidance_sent, self.guidance_seen, self._guidance_seqs):
-                known.pop(path, None)
+    def _add_agents_md(self, file: AgentsMd, seq: int) -> None:
+        self.agents_md_sent[file.path] = file.content
+        self._agents_md_seqs[file.path] = seq
+        self._notes.append(User(_agents_md_note(file)))
 
-    def _follow_call(self, call_id: str, entry: Entry) -> None:
-        """Keeps what the model would be told of the call if its turn ended here."""
-        final = False
-        if entry.type == "capsule:result":
-            result, final = entry.payload, not entry.payload.cut
-            outcome = self._succeeded(call_id, result.data) if result.ok else _failed(call_id, result.error)
-        elif entry.type == "capsule:denied":
-            denial, final = entry.payload, True
-            outcome = _failed(call_id, f"{denial.tool} is denied by {denial.layer}: {denial.rule}")
-        elif entry.type == "capsule:escalating" and not entry.payload.repeat:
-            outcome = _failed(call_id, "Not run: it needs approval.")
-        elif entry.type in ("capsule:call", "capsule:start"):
-            outcome = _failed(call_id, UNKNOWN_OUTCOME)
-        else:
+    # Calls
+
+    def _follow_call(self, event: _CallPayload) -> None:
+        call_id = event.call_id
+        call = self._open_calls.get(call_id)
+        if call is None:  # The model's code or a template made it, and the model is not told of those.
             return
-        self._outcomes[call_id] = outcome
-        if final:
-            del self._awaited[call_id]
-            if not self._awaited:
+        if not isinstance(event, Call):
+            call.state.apply(event)
+        closing = call.state.closing
+        if isinstance(closing, CallResult) and closing.ok:
+            self._results[call_id] = self._accept_result(call.name, closing)
+        else:
+            self._results[call_id] = _error_result(call_id, _why_no_result(call.state))
+        if call.state.is_final:
+            del self._open_calls[call_id]
+            if not self._open_calls:
                 self._close_calls()
 
-    def _succeeded(self, call_id: str, data: Any) -> ToolResult:
-        if self._awaited[call_id] == SEARCH and isinstance(data, dict):
-            self.found = (*(name for name in self.found if name not in data), *data)[-MOST_OFFERED:]
-        shown = [self._set_aside(item) for item in data] if isinstance(data, list) else self._set_aside(data)
-        return ToolResult(call_id, True, cut(as_text(shown)))
+    def _accept_result(self, tool_name: str, result: CallResult) -> ToolResult:
+        """A successful result as the model reads it. The tools and files that it brings are noted."""
+        data = result.data
+        if tool_name == FIND_TOOLS and isinstance(data, dict):
+            earlier = [name for name in self.found_tools if name not in data]
+            self.found_tools = (*earlier, *data)[-MAX_OFFERED:]
+        shown = [self._detach_file(item) for item in data] if isinstance(data, list) else self._detach_file(data)
+        return ToolResult(result.call_id, ok=True, text=truncate(as_text(shown), MAX_RESULT_CHARACTERS))
 
-    def _set_aside(self, data: Any) -> Any:
-        """An image or a PDF goes to the model in a message of its own."""
-        if file := as_attachment(data):
-            self._notes.append(User(f"This is {file.name}, from the call above.", (file,)))
-            return f"{file.name} follows."
-        return data
+    def _detach_file(self, data: Any) -> Any:
+        """Moves an image or a PDF to a message of its own, and leaves any other data as it is."""
+        file = as_attachment(data)
+        if not file:
+            return data
+        self._notes.append(User(f"This is {file.name}, from the call above.", (file,)))
+        return f"{file.name} follows."
 
     def _close_calls(self) -> None:
-        group = self.seqs[-1] if self.seqs else 0
-        if self._outcomes:
-            self._push_outcomes(list(self._outcomes.values()), group)
-        self._outcomes, self._awaited = {}, {}
+        """Adds the last reply's results to its group, and then the notes that were waiting for them."""
+        group_seq = self.seqs[-1] if self.seqs else 0
+        if self._results:
+            self._append(ToolResults(tuple(self._results.values())), group_seq)
+        self._results = {}
+        self._open_calls = {}
         if self._notes:
             for note in self._notes:
-                self._push_user(note, group)
-            self._notes, self.guidance_seen = [], dict(self.guidance_sent)
+                self._append(note, group_seq)
+            self._notes = []
+            self.agents_md_seen = dict(self.agents_md_sent)
+
+    # Compaction
+
+    def _apply_compaction(self, compacted: Compacted) -> None:
+        through_seq = compacted.through_seq
+        kept = [(message, seq) for message, seq in zip(self.messages, self.seqs, strict=True) if seq > through_seq]
+        self._clear_messages()
+        self.compactions += 1
+        self.summary = compacted.summary
+        self.through_seq = through_seq
+        self.instructions = compacted.instructions
+        self.found_tools = compacted.tools
+        if self.summary:
+            self._append(User(f"A summary stands for the start of this conversation:\n\n{self.summary}"), seq=0)
+        if compacted.request:
+            self.request = compacted.request
+            self._append(_as_user(compacted.request), seq=0)
+        self.carried = len(self.messages)
+        for message, seq in kept:
+            if isinstance(message, ToolResults) and compacted.longest_result:
+                message = _truncate_results(message, compacted.longest_result)
+            self._append(message, seq)
+        self._forget_agents_md(through_seq)
+
+    def _forget_agents_md(self, through_seq: int) -> None:
+        """Has each AGENTS.md that went into a summary shown again, when it next applies."""
+        for path, seq in list(self._agents_md_seqs.items()):
+            if seq <= through_seq:
+                del self._agents_md_seqs[path]
+                del self.agents_md_sent[path]
+                self.agents_md_seen.pop(path, None)
 
 
-def _bytes(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+def _as_user(message: UserMessage) -> User:
+    return User(message.content, message.attachments, message.schema)
 
 
-def _guidance(path: str, content: str) -> str:
-    if not content:
-        return f"The instructions in {path} no longer apply."
+def _agents_md_note(file: AgentsMd) -> str:
+    if not file.content:
+        return f"The instructions in {file.path} no longer apply."
     scope = "They apply to its folder and all below it, beat those further up, and grant no permission."
-    return f"Instructions from {path}. {scope}\n\n{content}"
+    return f"Instructions from {file.path}. {scope}\n\n{file.content}"
 
 
-def _failed(call_id: str, reason: str | None) -> ToolResult:
-    return ToolResult(call_id, False, cut(f"Error: {reason}"))
+def _why_no_result(call: CallState) -> str | None:
+    """What the model is told of a call that has not succeeded."""
+    if call.status == "awaiting_approval" and not call.is_repeat:
+        return "Not run: it needs approval."
+    if call.status in ("running", "awaiting_approval"):
+        return UNKNOWN_OUTCOME
+    closing = call.closing
+    assert closing
+    if isinstance(closing, Denied):
+        return f"{closing.tool} is denied by {closing.layer}: {closing.rule}"
+    return closing.error
 
 
-def cut(text: str, most: int = LONGEST_RESULT) -> str:
-    if len(text) <= most:
-        return text
-    tail = most // 5
-    note = f"[... cut: {len(text) - most:,} of {len(text):,} characters are left out here ...]"
-    return f"{text[: most - tail]}\n{note}\n{text[-tail:]}"
+def _error_result(call_id: str, reason: str | None) -> ToolResult:
+    return ToolResult(call_id, ok=False, text=truncate(f"Error: {reason}", MAX_RESULT_CHARACTERS))
+
+
+def _truncate_results(results: ToolResults, max_bytes: int) -> ToolResults:
+    truncated = []
+    for result in results.items:
+        max_characters = max_bytes * len(result.text) // max(text_size(result.text), 1)
+        truncated.append(replace(result, text=truncate(result.text, max_characters)))
+    return ToolResults(tuple(truncated))
 
 
 class Histories:
-    """Keeps the latest threads, so that a turn reads only what is new since the last."""
+    """A cache of the latest threads' histories, so that a turn reads only what is new since the last."""
 
     def __init__(self) -> None:
         self._recent: OrderedDict[str, History] = OrderedDict()
 
     def load(self, log: Log, thread_id: str) -> History:
-        """The caller holds the thread's lock."""
+        """The thread's history, up to date. The caller holds the thread's lock."""
         history = self._recent.pop(thread_id, History())
-        entries = log.read_thread(thread_id, history.last.time.seq - 1) if history.last else iter(())
-        if not history.last or getattr(next(entries, None), "id", None) != history.last.id:  # It may have been pruned.
-            compacted = log.last_of(thread_id, "thread:compacted")
-            since = compacted.payload.through_seq if compacted and compacted.type == "thread:compacted" else 0
-            history, entries = History(), log.read_thread(thread_id, since)
+        entries = _entries_after(log, thread_id, history.last_entry)
+        if entries is None:
+            history = History()
+            entries = _entries_since_compaction(log, thread_id)
         for entry in entries:
             history.add(entry)
         self._recent[thread_id] = history
-        if len(self._recent) > KEPT_THREADS:
+        if len(self._recent) > MAX_CACHED_THREADS:
             self._recent.popitem(last=False)
         return history
+
+
+def _entries_after(log: Log, thread_id: str, last: Entry | None) -> Iterator[Entry] | None:
+    """The entries that follow `last`. None if there is no such entry to go on from, as after a prune."""
+    if last is None:
+        return None
+    entries = log.read_thread(thread_id, last.time.seq - 1)
+    first = next(entries, None)
+    return entries if first and first.id == last.id else None
+
+
+def _entries_since_compaction(log: Log, thread_id: str) -> Iterator[Entry]:
+    """The entries that no summary stands for."""
+    latest = log.last_of(thread_id, "thread:compacted")
+    through_seq = latest.payload.through_seq if latest and latest.type == "thread:compacted" else 0
+    return log.read_thread(thread_id, through_seq)

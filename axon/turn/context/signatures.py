@@ -1,10 +1,12 @@
 """Tools as Python signatures, for a model that writes code."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from axon.contracts.tool import Tool
 from axon.core.messages import ToolDefinition
 
+RUN_CODE = "run_code"
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _RULES = """Run Python. You get back what it prints, and the value of its last expression.
 Do a task's loops, filters and sums in one piece of code, and print only what you need to see.
@@ -15,26 +17,31 @@ there. It has no files, network or sleep, and its clock stands still. The functi
 Await them, or run several with asyncio.gather. They take and return plain JSON values, and raise RuntimeError."""
 
 
-def offer(tools: dict[str, Tool], offers: tuple[ToolDefinition, ...]) -> ToolDefinition:
-    signatures = [_signature(each, tools[each.name]) for each in offers]
+def run_code_definition(tools: dict[str, Tool], definitions: Iterable[ToolDefinition]) -> ToolDefinition:
+    """The one tool of code mode. Its description lists the others as Python functions."""
+    signatures = [_signature(definition, tools[definition.name]) for definition in definitions]
     schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
-    return ToolDefinition("run_code", "\n\n".join([_RULES, *signatures]), schema)
+    return ToolDefinition(RUN_CODE, "\n\n".join([_RULES, *signatures]), schema)
 
 
-def _signature(offer: ToolDefinition, tool: Tool) -> str:
-    required = offer.schema.get("required", ())
-    fields = {name: field if isinstance(field, dict) else {} for name, field in offer.schema["properties"].items()}
-    parameters = [
-        f"{name}: {spell(field)}" + ("" if name in required else f" = {field.get('default')!r}")
-        for name, field in fields.items()
-    ]
-    notes = [f"{name}: {field['description']}" for name, field in fields.items() if "description" in field]
-    doc = "\n".join(filter(None, [offer.description, *notes])).replace("\n", "\n    ")
+def _signature(definition: ToolDefinition, tool: Tool) -> str:
+    required = definition.schema.get("required", ())
+    parameters = []
+    doc_lines = [definition.description] if definition.description else []
+    for name, schema in definition.schema["properties"].items():
+        field = schema if isinstance(schema, dict) else {}
+        default = "" if name in required else f" = {field.get('default')!r}"
+        parameters.append(f"{name}: {spell(field)}{default}")
+        if "description" in field:
+            doc_lines.append(f"{name}: {field['description']}")
+    doc = "\n".join(doc_lines).replace("\n", "\n    ")
     body = f'\n    """{doc}"""' if doc else " ..."
-    return f"async def {offer.name}({', '.join(parameters)}) -> {spell(tool.returns.schema, result=True)}:{body}"
+    returns = spell(tool.returns.schema, result=True)
+    return f"async def {definition.name}({', '.join(parameters)}) -> {returns}:{body}"
 
 
 def spell(schema: Any, result: bool = False) -> str:
+    """A JSON Schema as a Python type. With `result`, it is the type that code gets back from a call."""
     if not isinstance(schema, dict):
         return "Any"
     if result and "prefixItems" in schema:  # A tuple comes back as a dict if its fields have names.

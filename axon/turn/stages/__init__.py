@@ -1,0 +1,1 @@
+"""The stages of a turn. `axon.turn.loop` puts them in order."""

@@ -1,0 +1,72 @@
+"""How far a turn has come with its model: the replies so far, a paused reply, and schema repairs."""
+
+from msgspec import Struct
+
+from axon.contracts.validator import ValidationError
+from axon.core.entries import ModelCall, Stop, UserMessage
+from axon.core.errors import IncompleteReply, InvalidOutput, clip
+from axon.runs.run import Run
+from axon.turn.stages.prompter import Prompter
+
+MAX_REPAIRS = 2
+
+
+class ModelReply(Struct, frozen=True, kw_only=True):
+    """A reply as the loop sees it. Its text includes that of the paused replies which it continues."""
+
+    model: str
+    text: str
+    calls: tuple[ModelCall, ...]
+    stop: Stop
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the model has nothing more to do."""
+        return not self.calls and self.stop != "pause"
+
+    def check_complete(self) -> None:
+        """Raises if a final reply was refused or ran out of tokens."""
+        if self.stop == "end":
+            return
+        if self.stop == "length":
+            reason = "reached its token limit in mid-reply. Raise params.max_tokens, or ask for less."
+        else:
+            reason = f"refused, or its provider filtered the reply. {clip(self.text)}".strip()
+        raise IncompleteReply(f"{self.model} {reason}", self.text, self.stop)
+
+
+class Conversation:
+    """The source of a turn's replies. A resumed turn first gets the stored reply that it stopped at."""
+
+    def __init__(self, run: Run, prompter: Prompter, max_turns: int) -> None:
+        self._run = run
+        self._prompter = prompter
+        self._max_turns = max_turns
+        self.replies = run.saved.replies
+        self._repairs = sum(message.repair for message in run.saved.messages)
+        self._stored_reply = run.saved.last_reply
+        self._paused_text = ""
+
+    @property
+    def may_continue(self) -> bool:
+        """Whether `max_turns` allows another reply. Repairs do not count against it."""
+        return self._stored_reply is not None or self.replies < self._max_turns + self._repairs
+
+    async def next_reply(self) -> ModelReply:
+        if self._stored_reply:
+            text = self._run.saved.last_message
+            reply = self._stored_reply
+            self._stored_reply = None
+        else:
+            text, reply = await self._prompter.ask(repairing=self._repairs > 0)
+            self.replies += 1
+        text = self._paused_text + text
+        self._paused_text = text if reply.stop == "pause" else ""
+        return ModelReply(model=reply.model, text=text, calls=reply.calls, stop=reply.stop)
+
+    def ask_for_repair(self, error: ValidationError) -> None:
+        """Tells the model why its answer does not fit `output=`, or raises if it has had all its chances."""
+        if self._repairs >= MAX_REPAIRS:
+            raise InvalidOutput(f"After {MAX_REPAIRS} repairs, the reply does not fit output=: {error}") from None
+        self._repairs += 1
+        self._run.emit(UserMessage(f"That does not fit the schema: {error}\nSend corrected JSON only.", repair=True))

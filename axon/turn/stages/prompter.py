@@ -1,0 +1,76 @@
+"""Builds a turn's model requests from its history, and compacts the history when they would not fit."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from axon.core.entries import Reply
+from axon.core.errors import ContextOverflow
+from axon.core.messages import ToolDefinition
+from axon.core.settings import Params
+from axon.engines.base import ModelRequest
+from axon.models.registry import Model
+from axon.runs.run import Run
+from axon.turn import compaction, model_request
+from axon.turn.agent import LoadedAgent
+from axon.turn.context.history import History
+from axon.turn.context.toolset import Toolset
+
+MAX_WINDOW_GUESSES = 4  # How often a request may overflow a context window whose size is unknown.
+
+
+class Prompter(Struct, frozen=True, kw_only=True):
+    """Asks the model for the next reply in one turn's thread."""
+
+    run: Run
+    agent: LoadedAgent
+    models: list[Model]
+    params: Params
+    schema: dict[str, Any] | None  # Of `output=`.
+    history: History
+    toolset: Toolset
+
+    async def ask(self, *, repairing: bool) -> tuple[str, Reply]:
+        """The reply's text, and the entry that closes it. Both are recorded."""
+        await self.run.scope.checkpoint()
+        await self.run.flush()  # The history follows the log, so this brings it up to date.
+        secrets = self.run.log.secrets
+        tools = self.toolset.definitions(secrets, self.history.found_tools)
+        # A native schema would keep the model from its tools, so beside them it is sent only with a repair.
+        schema = secrets.redact_data(self.schema) if repairing or not tools else None
+        overhead = len(self.history.instructions.content) + self.toolset.size
+
+        await self._compact_if_due(overhead)
+        for _ in range(1 if self._window else MAX_WINDOW_GUESSES):
+            try:
+                return await self._request(tools, schema, overhead)
+            except ContextOverflow:
+                if not await self._compact_after_overflow(overhead):
+                    raise
+        return await self._request(tools, schema, overhead)
+
+    @property
+    def _window(self) -> int:
+        return self.agent.context_window(self.models[0])
+
+    async def _request(
+        self, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
+    ) -> tuple[str, Reply]:
+        history = self.history
+        system = history.instructions.content
+        request = ModelRequest(system, history.messages, tools, self.params, history.encoding_cache, schema)
+        size = history.size + overhead
+        return await model_request.ask(self.run, self.models, request, self.agent.settings.retry, size)
+
+    async def _compact_if_due(self, overhead: int) -> None:
+        window = self._window
+        if window and compaction.is_due(self.history, window, overhead, self.params.max_tokens):
+            await self._compact(window)
+
+    async def _compact_after_overflow(self, overhead: int) -> bool:
+        """Whatever was said of the window, it is smaller than the request that has just failed."""
+        guess = self.history.tokens(overhead) * 3 // 4
+        return await self._compact(min(self._window or guess, guess))
+
+    async def _compact(self, window: int) -> bool:
+        return await compaction.compact(self.run, self.history, self.models, self.agent.settings, window)
