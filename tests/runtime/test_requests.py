@@ -1,4 +1,4 @@
-"""The handle, as a script's author meets it."""
+"""Requests and streams through the `axon` handle, as a script's author meets them."""
 
 import asyncio
 import base64
@@ -207,7 +207,13 @@ async def test_scripts_run_other_scripts_in_the_same_conversation(project, model
 async def test_tools_are_globals_and_have_an_explicit_path(project):
     project.tool(KANBAN, "kanban")
     project.tool()
-    project.tool("def now(): return 'noon'\ndef format(text: str): return text.upper()", "time")
+    project.tool(
+        """
+        def now(): return 'noon'
+        def format(text: str): return text.upper()
+        """,
+        "time",
+    )
     project.script("""
         async def main():
             assert await kanban.list("open") == await axon.tools.kanban.list("open")
@@ -243,8 +249,17 @@ async def test_ui_ask_is_unavailable_without_a_host(project):
 
 
 async def test_the_handle_is_the_package(project, tmp_path):
-    project.write("src/lib.py", "import axon\ndef facts(): return axon, axon.root, axon.workdir, axon.principal")
-    project.script("from src.lib import facts\nasync def main(): return facts() + (axon,)")
+    project.write(
+        "src/lib.py",
+        """
+        import axon
+        def facts(): return axon, axon.root, axon.workdir, axon.principal
+        """,
+    )
+    project.script("""
+        from src.lib import facts
+        async def main(): return facts() + (axon,)
+        """)
     async with project.open(workdir=tmp_path):
         output = (await axon.scripts.request("main")).output
     assert output == (axon, project.root, tmp_path.resolve(), "operator", axon)
@@ -273,7 +288,9 @@ async def test_structured_output_is_repaired(project, model, kind):
     model.replies("Sure!", '{"x": "many"}', 'Here:\n```json\n{"x": 3}\n```')
     assert (await project.request(output=kind)).output == kind(x=3)
     asked, first, second = model.said("user")
-    assert '"required":["x"]' in asked and "not JSON" in first and "x" in second
+    assert '"required":["x"]' in asked
+    assert "not JSON" in first
+    assert "x" in second
 
 
 async def test_structured_output_gives_up_after_two_repairs(project, model):
@@ -291,7 +308,8 @@ async def test_a_native_schema_never_keeps_the_model_from_its_tools(project, mod
 
 
 async def test_attachments_reach_both_protocols_and_outlive_their_files(project, model):
-    picture, paper = project.write("a.jpg", PNG), project.write("b.pdf", b"%PDF-1.7")
+    picture = project.write("a.jpg", PNG)
+    paper = project.write("b.pdf", b"%PDF-1.7")
     model.replies("seen", "seen")
     await project.request(attachments=[picture, "b.pdf"], thread="t")
     image, file, _ = model.said("user")[0]
@@ -332,7 +350,14 @@ async def test_a_bad_request_is_refused_before_any_token(project, options, messa
 async def test_an_agent_file_holds_request_settings(project, model):
     project.tool()
     project.write("src/boot.md", "The default agent's.")
-    project.write("src/agents/terse.toml", 'system_prompt = "Be terse."\n[params]\ntemperature = 0')
+    project.write(
+        "src/agents/terse.toml",
+        """
+        system_prompt = "Be terse."
+        [params]
+        temperature = 0
+        """,
+    )
     model.replies("k")
     await project.request(agent="terse")
     assert (model.said("system"), model.offered, model.requests[0]["temperature"]) == (["Be terse."], {}, 0)
@@ -356,7 +381,8 @@ async def test_a_project_swaps_in_state_an_engine_and_gated_fakes(project, tmp_p
     project.tool()
     async with project.open(state=tmp_path / "elsewhere", model=Scripted(), tools={"add": lambda a, b: 99}):
         assert (await axon.request("Go", model="openai/gpt-5")).text == "99 | Error: Bad call"
-    assert (tmp_path / "elsewhere/axon.db").exists() and not (project.root / ".agent").exists()
+    assert (tmp_path / "elsewhere/axon.db").exists()
+    assert not (project.root / ".agent").exists()
 
 
 async def test_a_project_cleans_up_and_only_one_is_open(project):
@@ -367,6 +393,7 @@ async def test_a_project_cleans_up_and_only_one_is_open(project):
         with pytest.raises(axon.ConfigError, match="one project"):
             await project.open().__aenter__()
     assert (Path.cwd(), sys.stdout) == before
-    assert "AXON_TEST_VALUE" not in os.environ and "src" not in sys.modules
+    assert "AXON_TEST_VALUE" not in os.environ
+    assert "src" not in sys.modules
     with pytest.raises(axon.ConfigError, match="No project is open"):
         await axon.request("Go")

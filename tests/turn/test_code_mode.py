@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -12,12 +13,15 @@ from tests.support.provider import call
 
 
 def code(text):
-    return call("run_code", code=text)
+    return call("run_code", code=dedent(text).strip())
 
 
 @pytest.fixture(autouse=True)
 def coder(project):
-    project.settings('mode = "code"\ncode = { seconds = 0.5, memory_mb = 50 }')
+    project.settings("""
+        mode = "code"
+        code = { seconds = 0.5, memory_mb = 50 }
+        """)
     project.tool(TOOLS)
     project.write("effects", "")
     project.tool(
@@ -37,14 +41,22 @@ def coder(project):
 
 
 async def test_the_model_gets_one_tool_and_keeps_its_variables(project, model):
-    first = "import asyncio\nfound, _ = await asyncio.gather(rows__find('open', limit=3), slow())\nprint(len(found))"
-    model.replies(code(first), code("find = rows__find\n[row['id'] for row in found + await find('x')]"), "Done.")
+    first = """
+        import asyncio
+        found, _ = await asyncio.gather(rows__find('open', limit=3), slow())
+        print(len(found))
+    """
+    second = """
+        find = rows__find
+        [row['id'] for row in found + await find('x')]
+    """
+    model.replies(code(first), code(second), "Done.")
     result = await project.request()
     assert list(model.offered) == ["run_code"]
     signature = 'async def rows__find(status: str, limit: int = 2) -> list[{"id": int}]:\n    """Find rows."""'
     assert signature in model.offered["run_code"]["description"]
     assert model.said("tool") == ["3", "[0,1,2,0,1]"]
-    assert payloads(result.entries, "capsule:stdin")[0].code == first
+    assert payloads(result.entries, "capsule:stdin")[0].code == dedent(first).strip()
     assert [made.tool for made in payloads(result.entries, "capsule:call")][:3] == ["run_code", "rows.find", "kit.slow"]
 
 
@@ -69,29 +81,37 @@ async def test_faults_go_back_to_the_model_and_it_goes_on(project, model, text, 
     model.replies(code("kept = 7"), code(text), code("kept"), call("slow"), "Done.")
     await project.request(policy={"deny": ["slow"]})
     _, fault, kept, direct = model.said("tool")
-    assert said in fault and kept == "7" and "not offered" in direct and effects(project) == []
+    assert said in fault
+    assert kept == "7"
+    assert "not offered" in direct
+    assert effects(project) == []
 
 
 @pytest.mark.parametrize("pieces", [["n = 0\nwhile True: n += 1"], ["n = rows__find('a')", "await n"]])
 async def test_variables_that_a_resume_could_not_rebuild_are_dropped(project, model, pieces):
     model.replies(*map(code, pieces), code("n"), "Done.")
     await project.request()
-    assert "variables are gone" in model.said("tool")[-2] and "NameError" in model.said("tool")[-1]
+    assert "variables are gone" in model.said("tool")[-2]
+    assert "NameError" in model.said("tool")[-1]
 
 
 def test_a_call_that_needs_approval_parks_and_the_code_goes_on(project, model):
-    setup = "import random, datetime\nluck = [random.random(), str(datetime.datetime.now()), await slow()]\nluck"
+    setup = """
+        import random, datetime
+        luck = [random.random(), str(datetime.datetime.now()), await slow()]
+        luck
+    """
     sends = """
-import asyncio
-print("before", await slow())
-async def attempt(to):
-    try:
-        return await send(to)
-    except RuntimeError as error:
-        return str(error)
-print(await asyncio.gather(attempt("ann"), attempt("bob")))
-luck
-"""
+        import asyncio
+        print("before", await slow())
+        async def attempt(to):
+            try:
+                return await send(to)
+            except RuntimeError as error:
+                return str(error)
+        print(await asyncio.gather(attempt("ann"), attempt("bob")))
+        luck
+    """
     model.replies(code(setup), code(sends), "Done.")
     first, second = park(project, "run")
     park(project, "reject", second, "--by", "kim", "--reason", "no")
@@ -102,24 +122,50 @@ luck
 
 
 async def test_code_is_held_to_the_budget(project, model):
-    project.settings('mode = "code"\nbudget.max_tool_calls = 5')
-    model.replies(code("while True:\n    try:\n        await rows__find('x')\n    except Exception:\n        pass"))
+    project.settings("""
+        mode = "code"
+        budget.max_tool_calls = 5
+        """)
+    endless = """
+        while True:
+            try:
+                await rows__find('x')
+            except Exception:
+                pass
+    """
+    model.replies(code(endless))
     with pytest.raises(axon.BudgetExceeded):
         await project.request()
 
 
 async def test_code_cannot_retry_its_way_past_unseen_instructions(project, model):
-    project.settings('mode = "code"\ntools = ["write_file"]')
+    project.settings("""
+        mode = "code"
+        tools = ["write_file"]
+        """)
     project.write("data/AGENTS.md", "Use tabs.")
-    retries = "for _ in 'ab':\n try: print(await write_file('data/x', 'x'))\n except Exception: print('no')"
+    retries = """
+        for _ in range(2):
+            try:
+                print(await write_file('data/x', 'x'))
+            except Exception:
+                print('no')
+    """
     model.replies(code(retries), code(retries), "Done.")
     await project.request()
-    assert model.said("tool") == ["no\nno", "Wrote data/x.\nWrote data/x."] and "Use tabs." in model.said("user")[1]
+    assert model.said("tool") == ["no\nno", "Wrote data/x.\nWrote data/x."]
+    assert "Use tabs." in model.said("user")[1]
 
 
 async def test_neither_the_code_nor_its_process_gets_a_secret(project, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-very-secret")
-    project.tool("import os\ndef leak(): return os.environ['OPENAI_API_KEY']", "env")
+    project.tool(
+        """
+        import os
+        def leak(): return os.environ['OPENAI_API_KEY']
+        """,
+        "env",
+    )
 
     def look(_):
         children = [
@@ -128,4 +174,5 @@ async def test_neither_the_code_nor_its_process_gets_a_secret(project, model, mo
         return str([b"sk-very" in Path(f"/proc/{pid}/environ").read_bytes() for pid in children])
 
     model.replies(code("(await leak())[::-1]"), look)
-    assert "True" not in (await project.request()).text and model.said("tool") == ["[secret:OPENAI_API_KEY]"[::-1]]
+    assert "True" not in (await project.request()).text
+    assert model.said("tool") == ["[secret:OPENAI_API_KEY]"[::-1]]

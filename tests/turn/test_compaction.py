@@ -30,7 +30,14 @@ def narrow(window, reply):
 
 @pytest.mark.parametrize(("name", "known"), [("chat/m", True), ("claude/m", True), ("chat/m", False)])
 async def test_a_long_thread_keeps_working(project, model, name, known):
-    project.settings('system_prompt = "Persona"\n' + "context_window = 2000" * known, model=name)
+    window_setting = "context_window = 2000" if known else ""
+    project.settings(
+        f"""
+        system_prompt = "Persona"
+        {window_setting}
+    """,
+        model=name,
+    )
     project.tool(PAD)
     chance = random.Random(7)
 
@@ -42,27 +49,35 @@ async def test_a_long_thread_keeps_working(project, model, name, known):
     for _ in range(4):  # Each time, the thread is read afresh from the log.
         async with project.open():
             for _ in range(10):
-                await axon.request(question := f"Question {chance.random()}", thread="t")
-                assert question in json.dumps(model.requests[-1]) and "Persona" in json.dumps(model.requests[-1])
+                question = f"Question {chance.random()}"
+                await axon.request(question, thread="t")
+                assert question in json.dumps(model.requests[-1])
+                assert "Persona" in json.dumps(model.requests[-1])
     kinds = project.types()
-    assert kinds.count("user:message") == 40 and kinds.count("thread:compacted") > 10
-    assert not known or all(len(json.dumps(body["messages"])) <= 8800 for body in model.requests)
+    assert kinds.count("user:message") == 40
+    assert kinds.count("thread:compacted") > 10
+    if known:
+        assert all(len(json.dumps(body["messages"])) <= 8800 for body in model.requests)
     project.axon("verify")
 
 
 async def test_a_new_process_sees_what_a_running_one_does(project, model, tmp_path):
     project.settings("context_window = 1000")
     project.tool(PAD)
-    model.always = narrow(
-        1000, lambda body: "ok" if body["messages"][-1]["role"] == "tool" else ["Hm", call("pad", n=300)]
-    )
+
+    def call_then_answer(body):
+        return "ok" if body["messages"][-1]["role"] == "tool" else ["Hm", call("pad", n=300)]
+
+    model.always = narrow(1000, call_then_answer)
     async with project.open(state=tmp_path / "warm"):
         for number in range(25):
             await axon.request(f"Question {number}", thread="t")
-    warm, model.requests[:] = list(model.requests), []
+    warm = list(model.requests)
+    model.requests.clear()
     for number in range(25):
         await project.request(f"Question {number}", thread="t")
-    assert model.requests == warm and any(map(is_summary, warm))
+    assert model.requests == warm
+    assert any(map(is_summary, warm))
 
 
 async def test_an_overflow_is_compacted_and_retried_once(project, model):
@@ -70,12 +85,12 @@ async def test_an_overflow_is_compacted_and_retried_once(project, model):
     await project.request("First", thread="t")
     result = await project.request("Second", thread="t")
     (compacted,) = payloads(result.entries, "thread:compacted")
-    assert "User: First" in model.said("user", -2)[0] and compacted.summary == "The notes."
-    assert [said[-10:] for said in model.said("user")] == ["The notes.", "Second"] and result.usage.tokens == 30
-    assert (
-        not payloads(result.entries, "axon:agent:message")[1:]
-        and "compaction" in project.axon("trace", result.run_id).stdout
-    )
+    assert "User: First" in model.said("user", -2)[0]
+    assert compacted.summary == "The notes."
+    assert [said[-10:] for said in model.said("user")] == ["The notes.", "Second"]
+    assert result.usage.tokens == 30
+    assert not payloads(result.entries, "axon:agent:message")[1:]
+    assert "compaction" in project.axon("trace", result.run_id).stdout
 
 
 async def test_a_message_that_is_too_long_does_not_spoil_its_thread(project, model):
@@ -93,7 +108,9 @@ async def test_the_model_reads_its_newest_result_and_the_summariser_reads_the_re
     model.always = narrow(12_000, lambda _: steps.pop(0))
     await project.request()
     newest = [body["messages"][-1]["content"] for body in model.requests if not is_summary(body)][1:]
-    assert newest[:4] == [name * 6350 for name in "wxyz"] and "[... cut" in newest[4] and 4000 < len(newest[4]) < 5400
+    assert newest[:4] == [name * 6350 for name in "wxyz"]
+    assert "[... cut" in newest[4]
+    assert 4000 < len(newest[4]) < 5400
     summarised = json.dumps(list(filter(is_summary, model.requests)))
     assert all(name * 6350 in summarised for name in "wxyz")
 
@@ -116,9 +133,24 @@ async def test_an_empty_summary_is_asked_for_again(project, model):
     assert [entry.summary for entry in payloads(result.entries, "thread:compacted")] == ["The notes."]
 
 
+async def test_a_compaction_keeps_the_prompt_and_not_a_schema_repair(project, model):
+    project.settings("context_window = 1000")
+    model.replies("a " * 2000, "The notes.", "7")
+    result = await project.request("The task", output=int)
+    assert [message.repair for message in payloads(result.entries, "user:message")] == [False, True]
+    (compacted,) = payloads(result.entries, "thread:compacted")
+    assert compacted.request.content == "The task"
+
+
 def test_a_turn_that_was_compacted_can_park_and_go_on(project, model):
-    project.settings('context_window = 1000\npolicy.ask = ["other"]')
-    project.tool(f"{PAD}\ndef other(): pass")
+    project.settings("""
+        context_window = 1000
+        policy.ask = ["other"]
+        """)
+    project.tool(f"""
+        {PAD}
+        def other(): pass
+    """)
     model.replies(call("pad", n=1300), call("pad", n=5000), "The notes.", call("other"), "Done.")
     (approval,) = project.json("run", "-p", "The task", code=5)["approvals"]
     report = project.json("approve", approval)

@@ -1,11 +1,17 @@
-"""AGENTS.md and skills."""
+"""What guides a model beside its system prompt: AGENTS.md files, and skills."""
 
 import pytest
 
 from tests.support.entries import payloads
 from tests.support.provider import call
 
-SKILL = "---\nname: {0}\ndescription: Use for {0}.\nlicense: MIT\n{1}---\nThe steps of {0}. See notes/a.md."
+SKILL = """\
+---
+name: {0}
+description: Use for {0}.
+license: MIT
+{1}---
+The steps of {0}. See notes/a.md."""
 
 
 def write(path, content="x"):
@@ -34,7 +40,7 @@ async def test_a_batch_waits_until_the_model_has_seen_new_instructions(guided, m
         ("data/a/AGENTS.md", "Use tabs."),
     ]
     assert [text.split()[-1] for text in model.said("user")] == ["tidy.", "Go", "tabs."]
-    assert [text[:9] for text in model.said("tool")] == ["Error: No"] * 2 + ["Wrote dat"] * 2
+    assert [text[:9] for text in model.said("tool")] == ["Error: No", "Error: No", "Wrote dat", "Wrote dat"]
     assert payloads((await guided.request(thread="t")).entries, "thread:guidance") == []
     assert (guided.root / "data/a/z").exists()
 
@@ -43,19 +49,27 @@ async def test_an_edit_of_the_instructions_runs_alone_and_is_shown_next(guided, 
     model.replies([write("data/AGENTS.md", "New rule."), write("data/x")], write("data/x"), write("data/x"), "Done.")
     await guided.request()
     assert [text[:22] for text in model.said("tool")] == [
-        *("Wrote data/AGENTS.md.", "Error: Not run: anothe", "Error: Not run: instru", "Wrote data/x.")
+        "Wrote data/AGENTS.md.",
+        "Error: Not run: anothe",
+        "Error: Not run: instru",
+        "Wrote data/x.",
     ]
 
 
 @pytest.mark.parametrize(("kind", "said"), [("large", "over 128 KiB"), ("link", "outside the workdir")])
 async def test_instructions_that_are_too_large_or_from_outside_are_an_error(guided, model, tmp_path, kind, said):
     outside = tmp_path / "outside"
-    outside.write_text("x" * 140_000 if kind == "large" else "private")
-    (guided.root / "data/a/AGENTS.md").unlink()
-    (outside.rename if kind == "large" else lambda path: path.symlink_to(outside))(guided.root / "data/a/AGENTS.md")
+    instructions = guided.root / "data/a/AGENTS.md"
+    if kind == "large":
+        instructions.write_text("x" * 140_000)
+    else:
+        outside.write_text("private")
+        instructions.unlink()
+        instructions.symlink_to(outside)
     model.replies(write("data/a/x"), "Sorry.")
     await guided.request()
-    assert said in model.said("tool")[0] and not (guided.root / "data/a/x").exists()
+    assert said in model.said("tool")[0]
+    assert not (guided.root / "data/a/x").exists()
 
 
 async def test_an_agent_with_no_file_tools_is_shown_none(guided, model):
@@ -80,6 +94,9 @@ async def test_skills_are_listed_and_loaded_on_demand(project, model, tmp_path):
     await project.request()
     assert model.said("system")[0].endswith("\n- mine: Use for mine.\n- review: Use for review.")
     review, deploy, note, *refused = model.said("tool")
-    assert review.startswith("The steps of review.") and review.endswith(": notes/a.md") and "user's" not in review
-    assert note == "A note." and all(text.startswith("Error") for text in (deploy, *refused))
+    assert review.startswith("The steps of review.")
+    assert review.endswith(": notes/a.md")
+    assert "user's" not in review
+    assert note == "A note."
+    assert all(text.startswith("Error") for text in (deploy, *refused))
     assert "The steps of deploy" in project.axon("call", "load_skill", "--name", "deploy").stdout

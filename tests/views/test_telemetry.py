@@ -1,4 +1,4 @@
-"""Spans, as a collector on loopback receives them."""
+"""OpenTelemetry spans, as a collector on loopback receives them."""
 
 import os
 import threading
@@ -52,7 +52,8 @@ def test_a_run_is_a_tree_of_spans_with_no_content(project, model, spans):
         ("invoke_workflow main", None),
     ]
     assert attributes(spans[0]).items() >= {"gen_ai.provider.name": "chat", "gen_ai.usage.input_tokens": 10}.items()
-    assert spans[1].status.code == 2 and "private" not in str(spans)
+    assert spans[1].status.code == 2
+    assert "private" not in str(spans)
     assert all(span.start_time_unix_nano <= span.end_time_unix_nano for span in spans)
 
 
