@@ -1,4 +1,4 @@
-"""Failures that nobody is waiting for go to the standard error of the server or worker."""
+"""Reports failures that nobody is waiting for, on the standard error of the server or worker."""
 
 import sys
 
@@ -10,21 +10,22 @@ from axon.runtime.open_project import current_project
 
 
 def log_error(subject: str, error: BaseException, verb: str = "failed") -> None:
-    detail = (
-        f" {tracebacks.with_location(error)}\n"
-        if isinstance(error, AxonError)
-        else f"\n{tracebacks.author_traceback(error)}"
-    )
-    sys.stderr.write(current_project().secrets.redact(f"axon: {one_line(subject)} {verb}:{escape_controls(detail)}"))
+    """Writes an error to standard error, with no secrets. One that is not Axon's own comes with its traceback."""
+    if isinstance(error, AxonError):
+        detail = f" {tracebacks.with_location(error)}\n"
+    else:
+        detail = f"\n{tracebacks.author_traceback(error)}"
+    text = f"axon: {one_line(subject)} {verb}:{escape_controls(detail)}"
+    sys.stderr.write(current_project().secrets.redact(text))
 
 
 def report_failure(run: Run) -> None:
+    """Has the run's error logged when it ends, unless it was only cancelled, parked or rejected."""
+
     def report(_: object) -> None:
-        if run.error and not isinstance(run.error, Cancelled | ApprovalRequired | Rejected):
-            log_error(
-                f"The {run.kind} {run.name} ({run.id})",
-                run.error,
-                "was interrupted" if run.tree.store_error else "failed",
-            )
+        if not run.error or isinstance(run.error, Cancelled | ApprovalRequired | Rejected):
+            return
+        verb = "was interrupted" if run.tree.store_error else "failed"
+        log_error(f"The {run.kind} {run.name} ({run.id})", run.error, verb)
 
     run.done.add_done_callback(report)

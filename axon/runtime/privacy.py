@@ -1,4 +1,4 @@
-"""Decides, as a run starts, what of it is its principal's business. The answers are stored in its entries."""
+"""Decides, as a run starts, what of it its principal may see. The answers are stored in its entries."""
 
 import sys
 from collections.abc import Iterator
@@ -63,14 +63,21 @@ def is_concealed(
     """Whether a run is the project's own business. All that is below such a run is hidden with it."""
     if spec.fresh:
         return True
-    if above and (above.call_id or above.run.kind != "script"):
+    if above and (above.call_id or above.run.kind != "script"):  # A tool or an agent has started it.
         return True
     if spec.message is None or spec.message.from_user:
         return False
     # The reply to a prompt of the project's is meant for the principal, unless it is given in a side thread.
-    is_aside = thread.id != above.run.root.thread.id if above else spec.thread is not None
-    name = spec.thread or thread.name or thread.id
-    return is_aside and not is_own(name, launch, sender)
+    if not _is_side_thread(spec, thread, above):
+        return False
+    return not is_own(spec.thread or thread.name or thread.id, launch, sender)
+
+
+def _is_side_thread(spec: RunSpec, thread: Thread, above: Scope | None) -> bool:
+    """Whether the run is in another thread than that of its route, or of the script that the route started."""
+    if above:
+        return thread.id != above.run.root.thread.id
+    return spec.thread is not None
 
 
 def visitor_thread(log: Log, visit: str, name: str) -> Thread:
@@ -84,7 +91,8 @@ def visitor_thread(log: Log, visit: str, name: str) -> Thread:
     if row and row.name is None:
         return thread
     _explain_visitor_threads()
-    return Thread(f"th_{sha256(f'{visit} {name}'.encode()).hexdigest()[:32]}", ANONYMOUS)
+    digest = sha256(f"{visit} {name}".encode()).hexdigest()
+    return Thread(f"th_{digest[:32]}", ANONYMOUS)
 
 
 @cache

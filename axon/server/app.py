@@ -1,174 +1,180 @@
-"""One request: find its route, admit it, pass it through the middleware, and answer."""
+"""The ASGI application: it finds a request's endpoint, admits the caller, runs the middleware, and answers."""
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from axon.core.errors import ConfigError, StoreError
 from axon.core.ids import root_of
 from axon.core.to_thread import invoke
 from axon.runs.patches.tasks import unwrap
-from axon.runs.run import Run
 from axon.runs.stream import Stream
-from axon.runtime.error_log import log_error, report_failure
+from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import current_identity
 from axon.server import console, control
-from axon.server.http import sse
+from axon.server.http import openapi, sse
 from axon.server.http.auth import Auth
-from axon.server.http.caller import Caller, caller_of
-from axon.server.http.helpers import read_body, send_stream
-from axon.server.http.openapi import document
-from axon.server.http.request_text import Words
-from axon.server.http.responses import CODES, LOG_FAILURE, Failure, failure, json, respond
-from axon.server.http.route import Endpoint
-from axon.server.mcp import http
+from axon.server.http.caller import CALLER_KEY, Caller, caller_of
+from axon.server.http.endpoint import Endpoint, rank, resolve
+from axon.server.http.helpers import send_stream
+from axon.server.http.request import LimitedRequest
+from axon.server.http.responses import ERROR_CODES, LOG_FAILURE, Failure, error_response, json_response
+from axon.server.mcp import http as mcp_http
 from axon.server.routes import chat, openai, project_files
 
 
 def build(project: OpenProject, dev: bool) -> ASGIApp:
-    origins = project.settings.server.cors_origins
+    """The project's application, behind CORS if it names any origins."""
     app = App(project, dev)
+    origins = project.settings.server.cors_origins
     if not origins:
         return app
-    exposed = ["X-Axon-Run", "Retry-After"]
-    return CORSMiddleware(app, origins, ["*"], ["*"], allow_credentials="*" not in origins, expose_headers=exposed)
-
-
-class _Request(Request):
-    async def json(self) -> Any:
-        """As Starlette's, but a bad body is the caller's mistake."""
-        return await read_body(self, object)
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_credentials="*" not in origins,
+        expose_headers=["X-Axon-Run", "Retry-After"],
+    )
 
 
 class App:
-    def __init__(self, project: OpenProject, dev: bool) -> None:
-        self._project, self._settings = project, project.settings.server
-        self._auth = Auth(project, project_files.authenticate(project), dev)
-        self._middleware = project_files.middleware(project)
-        own = sorted(project_files.routes(project), key=lambda endpoint: endpoint.rank)
-        replaced = any(endpoint.path == chat.CHAT.path and endpoint.takes("POST") for endpoint in own)
-        self._endpoints = [*([] if replaced else [chat.CHAT]), *own, *control.ENDPOINTS, *openai.ENDPOINTS]
-        self._endpoints.append(Endpoint("GET", "/_axon/openapi.json", self._openapi, "operator"))
-        self._documented = list(self._endpoints)
-        self._endpoints += [*http.ENDPOINTS, *console.ENDPOINTS]
+    """Serves one project's routes, the control API, `/v1`, `/mcp` and the console."""
 
-    async def _openapi(self, request: Request) -> object:
-        """This document."""
-        return document(self._documented)
+    def __init__(self, project: OpenProject, dev: bool) -> None:
+        self._project = project
+        self._auth = Auth(project, project_files.load_authenticate(project), dev)
+        self._middleware = project_files.load_middleware(project)
+        self._documented = [
+            *_api_endpoints(project),
+            *control.ENDPOINTS,
+            Endpoint("GET", "/_axon/openapi.json", self._openapi, "operator"),
+        ]
+        self._endpoints = [*self._documented, *openai.ENDPOINTS, *mcp_http.ENDPOINTS, *console.ENDPOINTS]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        words = Words(scope)
-        request = _Request(scope, self._limited(receive, words))
-        scope["axon.caller"] = Caller(self._project, words=words)
-        response = await self._guarded(self._answer, request)
+        request = LimitedRequest(scope, receive, self._project.settings.server.max_body_bytes)
+        scope[CALLER_KEY] = Caller(self._project, request_text=request.text)
+        response = await _respond(partial(self._dispatch, request), request)
         try:
             await response(scope, receive, send)
-        except (Exception, SystemExit) as error:  # In a route's own streaming body or background task.
+        except (Exception, SystemExit) as error:  # It is from a route's own streaming body or background task.
             log_error(f"{request.method} {request.url.path}", error)
 
-    async def _guarded(self, step: Callable[[Request], Awaitable[object]], request: Request) -> Response:
-        try:
-            return respond(await step(request))
-        except BaseException as error:
-            task = asyncio.current_task()
-            if isinstance(error, GeneratorExit) or (task and task.cancelling()):
-                raise
-            return failure(request, unwrap(error), caller_of(request).is_operator)
-
-    async def _answer(self, request: Request) -> object:
+    async def _dispatch(self, request: LimitedRequest) -> object:
+        """Auth comes before 404 and 405, so that a stranger cannot learn which routes there are."""
         self._auth.check_host(request)
-        path = request.scope["path"].removesuffix("/" if request.scope["raw_path"].endswith(b"/") else "")
+        path = _without_trailing_slash(request)
         if path == "/health" and request.method in ("GET", "HEAD"):
             return self._health()
-        matches = [(endpoint, found) for endpoint in self._endpoints if (found := endpoint.pattern.match(path))]
-        endpoint, found = next((match for match in matches if match[0].takes(request.method)), (None, None))
-        request.scope["path_params"] = found.groupdict() if found else {}
-        if int(request.headers.get("content-length") or 0) > self._settings.max_body_bytes:
-            raise self._too_large()
+
+        resolution = resolve(self._endpoints, request.method, path)
+        endpoint = resolution.endpoint
+        request.scope["path_params"] = resolution.path_params
+        request.check_declared_length()
+
         caller = caller_of(request)
         caller.principal = await self._auth.admit(request, endpoint.access if endpoint else "principal")
         if endpoint is None:
-            allowed = ", ".join(sorted({str(match[0].method) for match in matches}))
-            raise (
-                HTTPException(405, f"Use {allowed}.", {"Allow": allowed})
-                if matches
-                else HTTPException(404, "No such route.")
-            )
-        for value in request.path_params.values() if endpoint.path.startswith("/api") else ():
-            if value.startswith("/") or "\0" in value or ".." in re.split(r"[/\\]", value):  # It may name a file.
-                raise HTTPException(400, "A path may not lead upwards or out.")
-        current_identity.set(caller.identity(endpoint, partial(_started, caller)))
-        return await self._pass(endpoint, 0, request)
+            raise resolution.refusal()
+        if endpoint.is_api:
+            _check_path_params(request)
+        current_identity.set(caller.identity(endpoint))
+        return await self._run_middleware(endpoint, 0, request)
+
+    async def _run_middleware(self, endpoint: Endpoint, index: int, request: Request) -> object:
+        """Runs the project's middleware from `index` on, and then the endpoint.
+
+        Starlette's `BaseHTTPMiddleware` would raise errors from `call_next`, and copy each chunk between two tasks.
+        """
+        if index == len(self._middleware):
+            return await _run_endpoint(endpoint, request)
+
+        async def call_next(request: Request) -> Response:
+            return await _respond(partial(self._run_middleware, endpoint, index + 1, request), request)
+
+        middleware = self._middleware[index]
+        answer = await middleware(request, call_next)
+        if answer is None:
+            raise ConfigError(f"{middleware.__code__.co_filename}: middleware returned nothing.")
+        return answer
 
     def _health(self) -> Response:
         try:
             self._project.log.check_health()
         except StoreError:  # The request that met the failure has reported it.
-            return json(Failure(LOG_FAILURE, CODES[503]), 503)
-        return json({"status": "ok"})
+            return json_response(Failure(LOG_FAILURE, ERROR_CODES[503]), 503)
+        return json_response({"status": "ok"})
 
-    async def _pass(self, endpoint: Endpoint, depth: int, request: Request) -> object:
-        if depth < len(self._middleware):
-            call_next = partial(self._guarded, partial(self._pass, endpoint, depth + 1))
-            answer = await self._middleware[depth](request, call_next)
-            if answer is None:
-                raise ConfigError(f"{self._middleware[depth].__code__.co_filename}: middleware returned nothing.")
-            return answer
+    async def _openapi(self, request: Request) -> object:
+        """This document."""
+        return openapi.document(self._documented)
+
+
+def _api_endpoints(project: OpenProject) -> list[Endpoint]:
+    """The project's routes, the most specific first, and the default chat route unless one of them replaces it."""
+    own = sorted(project_files.load_routes(project), key=rank)
+    if any(endpoint.path == chat.ENDPOINT.path and endpoint.method in (None, "POST") for endpoint in own):
+        return own
+    return [chat.ENDPOINT, *own]
+
+
+async def _respond(get_answer: Callable[[], Awaitable[object]], request: Request) -> Response:
+    """Makes a response of whatever is returned or raised. Only the request's own cancellation passes through."""
+    try:
+        answer = await get_answer()
+        return answer if isinstance(answer, Response) else json_response(answer)
+    except BaseException as error:
+        task = asyncio.current_task()
+        if isinstance(error, GeneratorExit) or (task and task.cancelling()):
+            raise
+        return error_response(request, unwrap(error))
+
+
+def _without_trailing_slash(request: Request) -> str:
+    """The request's path. A slash that was sent as `%2F` belongs to the last segment, and stays."""
+    path: str = request.scope["path"]
+    return path.removesuffix("/") if request.scope["raw_path"].endswith(b"/") else path
+
+
+def _check_path_params(request: Request) -> None:
+    """Refuses a parameter that would leave a folder, since a route may use it as a file's name."""
+    for value in request.path_params.values():
+        if value.startswith("/") or "\0" in value or ".." in re.split(r"[/\\]", value):
+            raise HTTPException(400, "A path may not lead upwards or out.")
+
+
+async def _run_endpoint(endpoint: Endpoint, request: Request) -> object:
+    last_event_id = request.headers.get("last-event-id")
+    if endpoint.is_api and last_event_id:
         # A client that reconnects repeats its request, which must not start the work again.
-        if endpoint.path.startswith("/api") and (last := request.headers.get("last-event-id")):
-            if endpoint.access == "anyone":
-                raise HTTPException(403, "A stream of a route without auth cannot be rejoined.")
-            return sse.follow(request, root_of(last))
-        try:
-            return await self._handle(endpoint, request)
-        finally:
-            await self._check_stored(caller_of(request))
-
-    async def _check_stored(self, caller: Caller) -> None:
-        """No answer may acknowledge a run that is not in the log, whatever the handler has made of that."""
-        if any(run.tree.unstored for run in caller.runs):
-            await asyncio.sleep(0)  # The log's flush is due, and other requests may share it.
-        for run in caller.runs:
-            if run.store_error:
-                raise run.store_error
-
-    async def _handle(self, endpoint: Endpoint, request: Request) -> object:
+        if endpoint.access == "anyone":
+            raise HTTPException(403, "A stream of a route without auth cannot be rejoined.")
+        return sse.follow(request, root_of(last_event_id))
+    try:
         answer = await invoke(endpoint.handler, request)
         if isinstance(answer, Stream):
             answer = send_stream(request, answer)
         if isinstance(answer, sse.EntryStream):
             await answer.begin()
         return answer
-
-    def _limited(self, receive: Receive, words: Words) -> Receive:
-        size = 0
-
-        async def limited() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > self._settings.max_body_bytes:
-                raise self._too_large()
-            words.add(message.get("body", b""))
-            return message
-
-        return limited
-
-    def _too_large(self) -> HTTPException:
-        return HTTPException(
-            413, f"The body is over the limit of {self._settings.max_body_bytes:,} bytes (max_body_bytes). Send less."
-        )
+    finally:
+        await _check_runs_are_stored(caller_of(request))
 
 
-def _started(caller: Caller, run: Run) -> None:
-    caller.runs = [*(earlier for earlier in caller.runs if not earlier.done.done()), run]
-    report_failure(run)
+async def _check_runs_are_stored(caller: Caller) -> None:
+    """No answer may acknowledge a run that is not in the log, whatever the handler has made of that."""
+    if any(run.tree.unstored for run in caller.runs):
+        await asyncio.sleep(0)  # The log's flush is due, and other requests may share it.
+    for run in caller.runs:
+        if run.store_error:
+            raise run.store_error

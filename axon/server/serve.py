@@ -1,10 +1,10 @@
-"""Runs the server: plugins up, listen, drain, plugins down."""
+"""The life of a server: it starts the plugins, listens, drains, and stops the plugins."""
 
 import asyncio
 import resource
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import uvicorn
@@ -18,30 +18,68 @@ from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import Identity, current_identity
 from axon.server import app
-from axon.server.http.sse import SEND_SECONDS, EntryStream
-from axon.server.routes import project_files
+from axon.server.http.sse import SEND_SECONDS, end_open_streams
+from axon.server.routes.project_files import Lifespan, load_plugins
 from axon.workers.housekeeping import Housekeeper
-from axon.workers.shutdown import on_signals
+from axon.workers.shutdown import drain, on_signals
 
-LAST_WORDS_SECONDS = 2
-PLUGIN_SECONDS = 5
+DEV_DRAIN_SECONDS = 1
+STOPPED_RUN_SECONDS = 0.3  # How long the stream of a stopped run has to end by itself.
+LAST_ENTRY_SECONDS = 2
+PLUGIN_STOP_SECONDS = 5
+MAX_OPEN_FILES = 65536
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that leaves the signals to us, since its own handling knows nothing of runs."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # The signals are ours: uvicorn's handling knows nothing of runs.
+        yield
 
 
 async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Callable[[str], None]) -> None:
+    """Serves the project until a signal comes. `ready` is given the server's URL once it listens."""
     settings = project.settings.server
     in_user_code.set(True)
-    with suppress(ValueError, OSError):  # Each stream has a socket to its client, and one to its provider.
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard < 0 else min(hard, 65536), hard))
+    _raise_open_file_limit()
     project.supervisor.limit = settings.max_runs
     project.log.migrate()
     recover(project.log)
+    server = _build_server(project, dev)
+    housekeeper = Housekeeper(project, on_schedule=not dev)
+    stop, hurry = on_signals(settings.drain_seconds)
+    current_identity.set(Identity(on_start=report_failure))  # Nobody else would report a plugin's failed run.
+
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        for path, lifespan in load_plugins(project).items():
+            await stack.enter_async_context(_run_plugin(path, lifespan))
+            if stop.is_set():
+                return
+        serving = asyncio.create_task(server.serve([listener]))
+        serving.add_done_callback(lambda _: stop.set())
+        ready(_url_of(listener))
+        housekeeping = asyncio.create_task(housekeeper.run_forever())
+
+        await stop.wait()
+
+        housekeeping.cancel()
+        server.should_exit = True
+        seconds = min(settings.drain_seconds, DEV_DRAIN_SECONDS) if dev else settings.drain_seconds
+        await drain(seconds, hurry, is_busy=lambda: bool(project.supervisor.roots) or not serving.done())
+        await _stop_everything(project, server, serving)
+
+
+def _raise_open_file_limit() -> None:
+    """Each stream has a socket to its client and one to its provider, so the usual limit is soon reached."""
+    with suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        soft = MAX_OPEN_FILES if hard < 0 else min(hard, MAX_OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def _build_server(project: OpenProject, dev: bool) -> _Server:
     config = uvicorn.Config(
         app.build(project, dev),
         interface="asgi3",
@@ -50,53 +88,14 @@ async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Ca
         log_level="error",
         access_log=False,
         server_header=False,
-        timeout_keep_alive=75,  # Longer than a proxy keeps its side, or it would send on a closing connection.
+        timeout_keep_alive=75,  # A proxy must give up an idle connection first, or it may send on a closing one.
     )
-    server, sweep = _Server(config), Housekeeper(project, on_schedule=not dev)
-    stop, hurry = on_signals(settings.drain_seconds)
-    current_identity.set(Identity(on_start=report_failure))  # For the plugins.
-    async with AsyncExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
-        for path, lifespan in project_files.plugins(project).items():
-            await stack.enter_async_context(_plugin(path, lifespan))
-            if stop.is_set():
-                return
-        serving = asyncio.create_task(server.serve([listener]))
-        serving.add_done_callback(lambda _: stop.set())
-        name, port = listener.getsockname()[:2]
-        ready(f"http://{f'[{name}]' if ':' in name else name}:{port}")
-        sweeping = asyncio.create_task(sweep.run_forever())
-        await stop.wait()
-        sweeping.cancel()
-        server.should_exit = True
-        deadline = project.loop.time() + (min(settings.drain_seconds, 1) if dev else settings.drain_seconds)
-        while (
-            (project.supervisor.roots or not serving.done()) and not hurry.is_set() and project.loop.time() < deadline
-        ):
-            await asyncio.sleep(0.02)
-        await _close_all(project, server, serving)
-
-
-async def _close_all(project: OpenProject, server: _Server, serving: "asyncio.Task[None]") -> None:
-    """The drain is over, so whatever still runs is stopped, and every stream gets a last entry."""
-    project.supervisor.limit = 0
-    await project.supervisor.stop_all(Interrupted("The server shut down."))
-    await asyncio.wait([serving], timeout=0.3)
-    for stream in EntryStream.open:
-        stream.end()
-    await asyncio.wait([serving], timeout=LAST_WORDS_SECONDS)
-    for connection in list(server.server_state.connections):
-        connection.transport.abort()
-    for task in server.server_state.tasks:
-        task.cancel()
-    server.force_exit = True
-    await serving
-    project.supervisor.limit = None  # A plugin may still have work to do as it stops.
+    return _Server(config)
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (")[0]
@@ -106,9 +105,34 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if listener.family == socket.AF_INET6:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
+
+
+async def _stop_everything(project: OpenProject, server: _Server, serving: "asyncio.Task[None]") -> None:
+    """Stops the runs that have outlasted the drain, gives each stream a last entry, and closes the connections."""
+    project.supervisor.limit = 0
+    await project.supervisor.stop_all(Interrupted("The server shut down."))
+    await asyncio.wait([serving], timeout=STOPPED_RUN_SECONDS)
+
+    end_open_streams()
+    await asyncio.wait([serving], timeout=LAST_ENTRY_SECONDS)
+
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()
+    for task in server.server_state.tasks:
+        task.cancel()
+    server.force_exit = True
+    await serving
+    project.supervisor.limit = None  # A plugin may still have work to do as it stops.
+
+
 @asynccontextmanager
-async def _plugin(path: Path, lifespan: Callable[[], AbstractAsyncContextManager[object]]) -> AsyncIterator[None]:
-    """One that cannot start keeps the server from starting. One that cannot stop holds up no other."""
+async def _run_plugin(path: Path, lifespan: Lifespan) -> AsyncIterator[None]:
+    """A plugin that cannot start keeps the server from starting. One that cannot stop holds up no other."""
     plugin = lifespan()
     try:
         await plugin.__aenter__()
@@ -118,9 +142,9 @@ async def _plugin(path: Path, lifespan: Callable[[], AbstractAsyncContextManager
         yield
     finally:
         try:
-            async with asyncio.timeout(PLUGIN_SECONDS):
+            async with asyncio.timeout(PLUGIN_STOP_SECONDS):
                 await plugin.__aexit__(None, None, None)
-        except asyncio.CancelledError:  # It awaited a task that it had just cancelled.
+        except asyncio.CancelledError:  # The plugin awaited a task that it had just cancelled.
             pass
         except (Exception, SystemExit) as error:
             log_error(f"Stopping {shorten(path)}", error)

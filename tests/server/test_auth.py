@@ -25,7 +25,8 @@ def test_every_route_but_health_wants_the_token(project):
     route(project, "hook", "return axon.principal", "@define_event_handler(auth=False)")
     server = project.serve()
     assert stat.S_IMODE((project.root / ".agent/token").stat().st_mode) == 0o600
-    assert server.token not in server.said and server.token == project.serve().token
+    assert server.token not in server.said
+    assert server.token == project.serve().token
     with httpx.Client(base_url=server.url) as stranger:
         for path in ("/api/chat", "/_axon/runs", "/_axon/openapi.json", "/v1/models", "/nothing"):
             for headers in ({}, bearer("wrong"), {"Authorization": b"Bearer \xe9"}):
@@ -37,7 +38,8 @@ def test_every_route_but_health_wants_the_token(project):
 
 def test_the_token_can_come_from_the_environment(project):
     server = project.serve(env=os.environ | {"AXON_TOKEN": "from-the-environment"})
-    assert server.get("/_axon/runs").status_code == 200 and not (project.root / ".agent/token").exists()
+    assert server.get("/_axon/runs").status_code == 200
+    assert not (project.root / ".agent/token").exists()
 
 
 def test_two_principals_with_one_thread_name_see_nothing_of_each_other(users, model):
@@ -56,7 +58,9 @@ def test_two_principals_with_one_thread_name_see_nothing_of_each_other(users, mo
     assert server.post("/api/chat", headers=BOB | {"Last-Event-ID": first["id"]}).status_code == 404
     for path in ("runs", "threads", "runs?principal=ann", "threads/main", f"threads/{first['thread_id']}"):
         text = server.get(f"/_axon/{path}", headers=BOB).text
-        assert "secret" not in text and '"ann"' not in text and first["run_id"] not in text
+        assert "secret" not in text
+        assert '"ann"' not in text
+        assert first["run_id"] not in text
     assert texts(server.get("/_axon/threads/main", headers=ANN).json()["entries"], "user:message")[0] == "Ann's secret"
     assert len(server.get("/_axon/runs").json()["items"]) == 4
 
@@ -81,7 +85,8 @@ def test_a_principal_is_sent_only_messages_and_pathways(users, model):
     run = f"/_axon/runs/{entries[0]['run_id']}"
     seen = [entries, server.entries(f"{run}/entries", headers=ANN), server.get(run, headers=ANN).text]
     assert "private" not in str([*seen, server.get(f"/_axon/threads/{entries[0]['thread_id']}", headers=ANN).text])
-    assert "private row" in server.get(run).text and "private failure" in server.said
+    assert "private row" in server.get(run).text
+    assert "private failure" in server.said
 
 
 def test_the_rate_is_per_principal(users):
@@ -109,14 +114,13 @@ def test_cors_comes_before_auth_and_forged_forms_are_refused(users):
     url = f"{users.serve().url}/api/me"
     asks = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
     assert httpx.options(url, headers={"Origin": "https://app.example"} | asks).status_code == 200
-    assert (
-        "access-control-allow-origin" not in httpx.options(url, headers={"Origin": "https://x.example"} | asks).headers
-    )
+    stranger = httpx.options(url, headers={"Origin": "https://x.example"} | asks)
+    assert "access-control-allow-origin" not in stranger.headers
+
     unauthorized = httpx.post(url, headers={"Origin": "https://app.example"})
-    assert (unauthorized.status_code, unauthorized.headers["access-control-allow-origin"]) == (
-        401,
-        "https://app.example",
-    )
+    assert unauthorized.status_code == 401
+    assert unauthorized.headers["access-control-allow-origin"] == "https://app.example"
+
     form = {"Cookie": "user=user-ann", "Sec-Fetch-Site": "cross-site"}
     assert httpx.post(url, headers=form | {"Origin": "https://x.example"}).status_code == 403
     assert httpx.post(url, headers=form | {"Origin": "https://app.example"}).json() == "ann"
@@ -146,29 +150,41 @@ def test_a_principal_cannot_read_what_a_handler_withheld(users):
     users.write("src/boot.md", "private instructions")
     users.tool("def everyone(): return {'ann': 'hers', 'bob': 'private'}")
     users.script("async def main(text: str): return text")
-    body = "await axon.scripts.request('main', {'text': 'private'})\n"
-    body += "return [(await everyone())['ann'], await axon.request('Hi')]"
-    route(users, "mine", body)
+    users.write(
+        "server/api/mine.py",
+        """
+        @define_event_handler
+        async def handler(event):
+            await axon.scripts.request("main", {"text": "private"})
+            return [(await everyone())["ann"], await axon.request("Hi")]
+        """,
+    )
     route(users, "open", "return axon.scripts.stream('main', {'text': 'for her'})")
     server = users.serve()
     seen = [server.get("/api/mine", headers=ANN).text]
     seen += [
         server.get(f"/_axon/runs/{run['id']}", headers=ANN).text for run in server.get("/_axon/runs").json()["items"]
     ]
-    assert len(seen) == 4 and "hers" in seen[0] and "private" not in str(seen)
+    assert len(seen) == 4
+    assert "hers" in seen[0]
+    assert "private" not in str(seen)
     assert server.entries("/api/open", headers=ANN)[-1]["payload"]["output"] == "for her"
 
 
 def test_one_principal_cannot_take_every_run_and_guesses_are_limited(users, model):
-    users.settings('[server]\nmax_runs_each = 1\nrate = "5/hour"')
+    users.settings(
+        """
+        [server]
+        max_runs_each = 1
+        rate = "5/hour"
+        """,
+    )
     model.replies(sse(delta(content="a"), STALL), "ok")
     server = users.serve()
     with server.stream("POST", "/api/chat", json={"message": "Go"}, headers=ANN):
         wait_until(lambda: model.requests)
-        assert [server.post("/api/chat", json={"message": "Go"}, headers=h).status_code for h in (ANN, BOB)] == [
-            429,
-            200,
-        ]
+        assert server.post("/api/chat", json={"message": "Go"}, headers=ANN).status_code == 429
+        assert server.post("/api/chat", json={"message": "Go"}, headers=BOB).status_code == 200
     assert [server.get("/api/me", headers=bearer("guess")).status_code for _ in range(6)] == [401] * 5 + [429]
     assert server.get("/api/me").status_code == 200
     server.process.kill()

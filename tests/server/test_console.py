@@ -28,10 +28,12 @@ def browser():
 def visit(project, browser):
     """Opens the link that `axon dev` prints. The page may fetch nothing from elsewhere, and raise nothing."""
     project.tool(SEND)
-    context, faults = browser.new_context(), []
+    context = browser.new_context()
+    faults = []
 
     def visit(command="dev", place=None):
-        server, page = project.serve(command), context.new_page()
+        server = project.serve(command)
+        page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
@@ -49,6 +51,11 @@ def visit(project, browser):
 def say(page, text):
     expect(page.get_by_role("button", name="Send")).to_be_visible()
     page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def enter_token(page, token):
+    page.get_by_label("The operator's token").fill(token)
     page.keyboard.press("Enter")
 
 
@@ -74,7 +81,8 @@ def test_a_reply_streams_and_stays_text(project, model, visit):
         expect(reply.locator("a")).to_have_text(["Image: pic"])
         expect(reply.locator("strong em, td code, ol ul li, pre")).to_have_text(["b", "x", "inner", "<b>**raw**</b>"])
         expect(page.locator(".said")).to_have_text("Hi <i>there</i>")
-        assert page.locator("main img, main script").count() == 0 and "token" not in page.url
+        assert page.locator("main img, main script").count() == 0
+        assert "token" not in page.url
         page.reload()
 
 
@@ -94,7 +102,14 @@ def test_a_turn_can_be_stopped_and_approved_in_the_chat(project, model, visit):
 
 
 def test_a_parked_run_is_approved_from_the_inbox_and_its_trace_opens(project, model, visit):
-    project.tool("@axon.tool(effect='write-external')\ndef pay(account: int): return account", "bank")
+    project.tool(
+        """
+        @axon.tool(effect="write-external")
+        def pay(account: int):
+            return account
+        """,
+        "bank",
+    )
     model.replies(call("pay", account=12345678901234567890), "Paid.")
     run_id = project.json("run", "-p", "Pay", code=5)["run_id"]
     page = visit(place="approvals")
@@ -144,10 +159,15 @@ def test_under_serve_it_asks_for_the_token_and_fits_a_phone(project, visit):
     project.axon("run", "-s", "main", "--thread", "long")
     page = visit("serve")
     page.set_viewport_size({"width": 360, "height": 700})
-    for token in ("wrong", project.servers[0].token):
-        page.get_by_label("The operator's token").fill(token)
-        page.keyboard.press("Enter")
-        assert token != "wrong" or page.get_by_text("was not accepted").wait_for() is None
+    refusal = page.get_by_text("was not accepted")
+    enter_token(page, "wrong")
+    expect(refusal).to_be_visible()
+    expect(page.get_by_label("The operator's token")).to_be_visible()
+    expect(page.get_by_label("Message")).to_be_hidden()
+    enter_token(page, project.servers[0].token)
+    expect(page.get_by_label("Message")).to_be_visible()
+    expect(refusal).to_be_hidden()
+
     page.get_by_role("link", name="threads").click()
     page.get_by_role("link", name="long").click()
     expect(page.locator(".said").last).to_contain_text("turn 99")
@@ -160,7 +180,8 @@ def test_under_serve_it_asks_for_the_token_and_fits_a_phone(project, visit):
 def test_the_page_is_locked_down_and_the_links_token_is_only_for_dev(project):
     dev, served = project.serve("dev"), project.serve()
     policy = httpx.get(f"{served.url}/_axon/", trust_env=False).headers["content-security-policy"]
-    assert "default-src 'none'" in policy and "unsafe" not in policy
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
     assert served.get("/_axon/console/__init__.py").status_code == 404
     headers = {"Authorization": f"Bearer {re.search(r'token=([0-9a-f]+)', dev.said)[1]}"}
     assert [each.get("/_axon/project", headers=headers).status_code for each in (dev, served)] == [200, 401]

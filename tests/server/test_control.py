@@ -17,25 +17,34 @@ HI = [{"role": "user", "content": "Hi"}]
 def test_the_catalog_describes_without_running(project):
     project.tool()
     project.tool("def broken(:", "bad")
-    project.script('"""Close one."""\nopen("ran", "w")\nasync def main(issue: int): ...', "ops/close")
+    project.script(
+        """
+        '''Close one.'''
+        open("ran", "w")
+
+        async def main(issue: int): ...
+        """,
+        "ops/close",
+    )
     project.write("src/agents/terse.toml", 'description = "Short."')
     server = project.serve()
     catalog = server.get("/_axon/catalog").json()
     catalog["tools"] = [item for item in catalog["tools"] if not item["name"].startswith("builtin.")]
     assert server.get("/_axon/catalog/shell").json()["contract"]["access"]["command"] == "command"
-    assert [[item["name"] for item in items] for items in catalog.values()] == [
-        ["bad", "kit.add"],
-        ["ops/close"],
-        [],
-        ["default", "terse"],
-        [],
-        [],
-        [],
-    ]
+    assert {kind: [item["name"] for item in items] for kind, items in catalog.items()} == {
+        "tools": ["bad", "kit.add"],
+        "scripts": ["ops/close"],
+        "prompts": [],
+        "agents": ["default", "terse"],
+        "skills": [],
+        "modules": [],
+        "servers": [],
+    }
     assert "src/tools/bad.py:1" in catalog["tools"][0]["reason"]
     assert server.get("/_axon/catalog/add").json()["contract"]["effect"] == "undeclared"
     script = server.get("/_axon/catalog/ops/close").json()
-    assert (script["description"], script["schema"]["required"]) == ("Close one.", ["issue"])
+    assert script["description"] == "Close one."
+    assert script["schema"]["required"] == ["issue"]
     assert "Did you mean 'terse'" in server.get("/_axon/catalog/ters").json()["error"]
     assert not (project.root / "ran").exists()
 
@@ -49,7 +58,8 @@ def test_runs_answer_as_json_does(project):
     def post(**body):
         return server.post("/_axon/runs", json=body)
 
-    answer, shell = post(script="main", args={"n": 1}).json(), project.json("run", "-s", "main", "--n", "1")
+    answer = post(script="main", args={"n": 1}).json()
+    shell = project.json("run", "-s", "main", "--n", "1")
     assert answer == server.get(f"/_axon/runs/{answer['run_id']}").json()
     assert answer | {key: shell[key] for key in ("run_id", "thread_id", "duration_ms")} == shell
     assert post(tool="add", args={"a": 1, "b": 2}).json()["output"] == 3
@@ -63,7 +73,16 @@ def test_runs_answer_as_json_does(project):
 
 
 def test_an_idempotency_key_runs_once_across_servers(project):
-    project.tool("import time\ndef tick(n: int):\n    time.sleep(0.2)\n    with open('ticks', 'a') as f: f.write('.')")
+    project.tool(
+        """
+        import time
+
+        def tick(n: int):
+            time.sleep(0.2)
+            with open("ticks", "a") as file:
+                file.write(".")
+        """,
+    )
     servers = [project.serve(), project.serve()]
 
     def post(number, n=1):
@@ -72,7 +91,8 @@ def test_an_idempotency_key_runs_once_across_servers(project):
 
     with ThreadPoolExecutor(8) as pool:
         answers = [response.json() for response in pool.map(post, range(8))]
-    assert answers == [answers[0]] * 8 and answers[0]["status"] == "succeeded"
+    assert answers == [answers[0]] * 8
+    assert answers[0]["status"] == "succeeded"
     assert (project.root / "ticks").read_text() == "."
     assert post(0, n=2).json()["error_code"] == "conflict"
 
@@ -83,16 +103,19 @@ def test_pages_miss_nothing_and_repeat_nothing(project):
     made = [server.post("/_axon/runs", json={"prompt": "a", "thread": f"t/{n // 2}"}).json() for n in range(7)]
 
     def pages(path, field):
-        items, cursor = [], ""
+        items = []
+        cursor = ""
         while cursor is not None:
             page = server.get(f"/_axon/{path}", params={"limit": 3, "cursor": cursor}).json()
-            items, cursor = items + page[field], page["next_cursor"]
+            items += page[field]
+            cursor = page["next_cursor"]
         return items
 
     assert [run["id"] for run in pages("runs", "items")] == sorted((run["run_id"] for run in made), reverse=True)
     assert sorted(thread["name"] for thread in pages("threads", "items")) == ["t/0", "t/1", "t/2", "t/3"]
     entries = pages("threads/t/0", "entries")
-    assert [entry["time"]["seq"] for entry in entries] == list(range(1, 11)) and kinds(entries)[0] == "pathway:start"
+    assert [entry["time"]["seq"] for entry in entries] == list(range(1, 11))
+    assert kinds(entries)[0] == "pathway:start"
     for path in ("runs?limit=0", "runs?limit=x", "threads?cursor=x", "threads/t/0?cursor=-1"):
         assert server.get(f"/_axon/{path}").status_code == 400
 
@@ -113,21 +136,27 @@ def test_the_openai_sdk_streams_an_agent(client, model):
     with client.chat.completions.stream(model="default", messages=HI, stream_options={"include_usage": True}) as stream:
         pieces = [event.delta for event in stream if event.type == "content.delta"]
         final = stream.get_final_completion()
-    assert "".join(pieces) == "Let me see.\n\nIt is 3." and len(pieces) >= 6
-    assert (final.choices[0].finish_reason, final.usage.total_tokens) == ("stop", 30)
+    assert "".join(pieces) == "Let me see.\n\nIt is 3."
+    assert len(pieces) >= 6
+    assert final.choices[0].finish_reason == "stop"
+    assert final.usage.total_tokens == 30
 
 
 def test_the_clients_conversation_reaches_the_model(client, model):
-    picture = {"url": f"data:image/png;base64,{base64.b64encode(b'.PNG'.replace(b'.', bytes([0x89]))).decode()}"}
+    png = base64.b64encode(b"\x89PNG").decode()
+    picture = {"url": f"data:image/png;base64,{png}"}
     last = [{"type": "text", "text": "And this?"}, {"type": "image_url", "image_url": picture}]
     said = [("system", "In French."), ("user", "Hi"), ("assistant", "Salut"), ("user", last)]
     model.replies(sse(delta("length", content="Une")))
     answer = client.chat.completions.create(
         model="default", messages=[{"role": role, "content": content} for role, content in said], max_tokens=1
     )
-    assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == ("Une", "length")
-    assert (model.said("system"), model.said("assistant")) == (["Be kind.\n\nIn French."], ["Salut"])
-    assert model.said("user")[1][0]["image_url"] == picture and model.requests[0]["max_tokens"] == 1
+    assert answer.choices[0].message.content == "Une"
+    assert answer.choices[0].finish_reason == "length"
+    assert model.said("system") == ["Be kind.\n\nIn French."]
+    assert model.said("assistant") == ["Salut"]
+    assert model.said("user")[1][0]["image_url"] == picture
+    assert model.requests[0]["max_tokens"] == 1
 
 
 def test_v1_failures_are_errors_that_the_sdk_does_not_retry(client, model):

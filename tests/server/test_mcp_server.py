@@ -43,10 +43,36 @@ TOOLS = """
 def project(project):
     project.tool(TOOLS)
     project.write(".env", "MAIL_TOKEN=mail-secret")
-    project.settings('policy.deny = ["wipe"]\nguide.check = "ops/sum"')
-    project.script('"""Sum up."""\nasync def main(n: int):\n    print("adding")\n    return await add(n, n)', "ops/sum")
-    project.prompt("---\nvars: {n: 1}\n---\nHi {{ who }}, {{ add(n + 1, 1) }}", "greet")
-    project.write("src/agents/terse.toml", 'description = "Short."\ntools = ["wipe"]')
+    project.settings(
+        """
+        policy.deny = ["wipe"]
+        guide.check = "ops/sum"
+        """,
+    )
+    project.script(
+        """
+        '''Sum up.'''
+        async def main(n: int):
+            print("adding")
+            return await add(n, n)
+        """,
+        "ops/sum",
+    )
+    project.prompt(
+        """
+        ---
+        vars: {n: 1}
+        ---
+        Hi {{ who }}, {{ add(n + 1, 1) }}""",
+        "greet",
+    )
+    project.write(
+        "src/agents/terse.toml",
+        """
+        description = "Short."
+        tools = ["wipe"]
+        """,
+    )
     return project
 
 
@@ -55,14 +81,16 @@ def connect(request, project):
     @asynccontextmanager
     async def connect(router=False, **options):
         if request.param == "stdio":
-            config = json.loads(project.axon("mcp", "--print-config", *["--router"] * router).stdout)
+            flags = ["--router"] if router else []
+            config = json.loads(project.axon("mcp", "--print-config", *flags).stdout)
             target = StdioServerParameters(**config["mcpServers"]["agent"], cwd="/", env=dict(os.environ))
             async with Client(target, **options) as client:
                 yield client
             return
         server = project.serve()
         async with httpx2.AsyncClient(headers=bearer(server.token), trust_env=False) as http:
-            transport = streamable_http_client(f"{server.url}/mcp{'/router' * router}", http_client=http)
+            path = "/mcp/router" if router else "/mcp"
+            transport = streamable_http_client(server.url + path, http_client=http)
             async with Client(transport, **options) as client:
                 yield client
 
@@ -86,9 +114,12 @@ async def test_each_thing_is_a_tool(project, model, connect, mode):
             "agent__terse",
             "axon__status",
         ]
-        assert (tools["add"].annotations.read_only_hint, tools["add"].input_schema["required"]) == (True, ["a", "b"])
-        assert tools["send"].annotations.destructive_hint and tools["send"].annotations.open_world_hint
-        assert tools["slow"].annotations is None and "mail-secret" not in str(tools)
+        assert tools["add"].annotations.read_only_hint is True
+        assert tools["add"].input_schema["required"] == ["a", "b"]
+        assert tools["send"].annotations.destructive_hint
+        assert tools["send"].annotations.open_world_hint
+        assert tools["slow"].annotations is None
+        assert "mail-secret" not in str(tools)
         assert said(await client.call_tool("add", {"a": 1, "b": 2})) == "3"
         assert said(await client.call_tool("script__ops__sum", {"n": 2})) == "adding\n|4"
         model.replies(call("wipe"), "I may not.")
@@ -101,12 +132,12 @@ async def test_each_thing_is_a_tool(project, model, connect, mode):
             ("agent__terse", {}, "missing required field `message`"),
         ]:
             result = await client.call_tool(name, args)
-            assert result.is_error and why in said(result)
+            assert result.is_error
+            assert why in said(result)
         (prompt,) = (await client.list_prompts()).prompts
         assert [(each.name, each.required) for each in prompt.arguments] == [("n", False), ("who", True)]
-        assert (await client.get_prompt("greet", {"who": "{{ x }}", "n": "5"})).messages[
-            0
-        ].content.text == "Hi {{ x }}, 7"
+        rendered = await client.get_prompt("greet", {"who": "{{ x }}", "n": "5"})
+        assert rendered.messages[0].content.text == "Hi {{ x }}, 7"
         with pytest.raises(MCPError, match="'who' is undefined"):
             await client.get_prompt("greet")
     assert not (project.root / "wiped").exists()
@@ -117,7 +148,9 @@ async def test_an_approval_is_returned_and_its_outcome_can_be_asked_for(project,
     async with connect() as client:
         parked = await client.call_tool("send", {"to": "ann"})
         (approval,) = parked.structured_content["approvals"]
-        assert parked.is_error and approval in said(parked) and "axon approve" not in said(parked)
+        assert parked.is_error
+        assert approval in said(parked)
+        assert "axon approve" not in said(parked)
         project.axon("approve", approval)
         done = await client.call_tool("axon__status", {"run_id": parked.structured_content["run_id"]})
         assert done.structured_content == {"sent": "ann", "with": "[secret:MAIL_TOKEN]"}
@@ -134,7 +167,7 @@ async def test_progress_comes_and_giving_up_cancels_the_run(project, connect):
         await asyncio.to_thread(wait_until, lambda: project.json("runs")[0]["status"] == "cancelled")
 
 
-async def test_the_router(project, connect):
+async def test_the_router_finds_inspects_and_runs_through_one_tool(project, connect):
     for number in range(30):
         project.prompt("Hi", f"many/{number}")
     project.write("Makefile", "lint:")
@@ -149,27 +182,31 @@ async def test_the_router(project, connect):
         assert "scout_check" in (await ask("help"))["operations"]
         assert (await ask("guide"))["guide"]["check"][0]["name"] == "ops/sum"
         compact, standard = await ask("list"), await ask("list", responseDetail="standard")
-        assert (len(compact["items"]), compact["total"], len(standard["items"])) == (25, 39, 39)
-        assert "schema" not in compact["items"][0] and "schema" in standard["items"][0]
+        assert len(compact["items"]) == 25
+        assert compact["total"] == 39
+        assert len(standard["items"]) == 39
+        assert "schema" not in compact["items"][0]
+        assert "schema" in standard["items"][0]
         assert (await ask("inspect", target={"id": "add"}))["item"]["schema"]["required"] == ["a", "b"]
-        assert [(await ask("explain", target=name))["items"][0]["state"] for name in ("wipe", "shell", "x")] == [
-            *("filtered", "missing", "missing")
-        ]
+        for name, state in {"wipe": "filtered", "shell": "missing", "x": "missing"}.items():
+            assert (await ask("explain", target=name))["items"][0]["state"] == state
         runs = [
             await ask("run", target="kit.add", args={"a": 1, "b": 2}, responseDetail=detail)
             for detail in ("compact", "standard", "diagnostic")
         ]
-        assert [(run["output"], "duration_ms" in run, "trace" in run) for run in runs] == [
-            *((3, False, False), (3, True, False), (3, True, True))
-        ]
+        assert [run["output"] for run in runs] == [3, 3, 3]
+        assert ["duration_ms" in run for run in runs] == [False, True, True]
+        assert ["trace" in run for run in runs] == [False, False, True]
         assert (await ask("run", target="greet", args={"who": "Ann"}))["output"] == "Hi Ann, 3"
         assert "denied by axon.toml" in (await ask("run", False, target="wipe"))["error"]
         assert "has no 'shell'" in (await ask("run", False, target="shell", args={"command": "id"}))["error"]
         parked = await ask("run", False, target="send", args={"to": "ann"})
         assert (await ask("status", False, target=parked["run_id"]))["approvals"] == parked["approvals"]
-        assert (await ask("doctor"))["healthy"] and (await ask("scout_check"))["drift"]
+        assert (await ask("doctor"))["healthy"]
+        assert (await ask("scout_check"))["drift"]
         assert "Bad call to axon" in (await ask("promote", False))["error"]
-    assert not (project.root / "wiped").exists() and not (project.root / "src/tools/make.toml").exists()
+    assert not (project.root / "wiped").exists()
+    assert not (project.root / "src/tools/make.toml").exists()
 
 
 @pytest.mark.parametrize("connect", ["stdio"], indirect=True)
@@ -189,15 +226,20 @@ async def test_changes_show_without_a_restart(project, connect):
 def test_only_the_protocol_reaches_standard_output_and_a_signal_ends_it(project):
     process = project.spawn("mcp", stdin=subprocess.PIPE)
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
-    asks = [("initialize", hello), ("tools/call", {"name": "add", "arguments": {"a": 1, "b": 1}})]
-    for id, (method, params) in enumerate([*asks, ("tools/call", {"name": "slow"})]):
-        print(
-            json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params}), file=process.stdin, flush=True
-        )
-        assert id == 2 or "result" in json.loads(process.stdout.readline())
+
+    def send(id, method, params):
+        request = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+        print(json.dumps(request), file=process.stdin, flush=True)
+
+    send(0, "initialize", hello)
+    assert "result" in json.loads(process.stdout.readline())
+    send(1, "tools/call", {"name": "add", "arguments": {"a": 1, "b": 1}})
+    assert "result" in json.loads(process.stdout.readline())
+    send(2, "tools/call", {"name": "slow"})
     wait_until(lambda: len(project.json("runs")) == 2)
     process.terminate()
-    assert process.wait(20) == 143 and "noise" not in process.stdout.read()
+    assert process.wait(20) == 143
+    assert "noise" not in process.stdout.read()
     assert project.json("runs")[0]["status"] == "interrupted"
 
 

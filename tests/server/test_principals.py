@@ -9,7 +9,7 @@ import pytest
 import axon
 from tests.support.entries import kinds, texts
 from tests.support.provider import DROP, call, delta, sse
-from tests.support.server import bearer, events
+from tests.support.server import AUTH, bearer, events, route
 
 ANN = bearer("user-ann")
 HI = {"message": "hi"}
@@ -18,19 +18,11 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 @pytest.fixture(autouse=True)
 def users(project):
-    project.write(
-        "server/auth.py",
-        """
-        def authenticate(request):
-            token = request.headers.get("authorization", "").removeprefix("Bearer ")
-            return token.removeprefix("user-") if token.startswith("user-") else None
-        """,
-    )
+    project.write("server/auth.py", AUTH)
 
 
 def handler(project, body, options="", name="go"):
-    lines = "".join(f"    {line}\n" for line in dedent(body).strip().splitlines())
-    project.write(f"server/api/{name}.py", f"@define_event_handler({options})\nasync def handler(event):\n{lines}")
+    route(project, name, dedent(body).strip(), f"@define_event_handler({options})")
 
 
 def stream_script(project, script):
@@ -321,7 +313,7 @@ def test_she_is_told_of_a_retry_but_not_why(project, model):
 
 
 def test_anonymous_callers_share_no_memory_and_no_named_thread(project, model):
-    project.settings("[memory]\nenabled = true")
+    project.settings("memory.enabled = true")
     body = """
         body = await read_body(event)
         return (await axon.request(body["message"], thread=body["thread"])).thread_id

@@ -46,7 +46,8 @@ def test_a_run_outlives_its_connection_and_is_rejoined_at_any_entry(project, mod
         left.set()
         after = list(events(response))
     whole = server.entries(f"/_axon/runs/{before[0]['run_id']}/entries")
-    assert before + stored(after) == whole and texts(whole) == ["inner", "outer"]
+    assert before + stored(after) == whole
+    assert texts(whole) == ["inner", "outer"]
     assert texts(after, "axon:agent:message:delta") == ["outer"]
     for at, entry in enumerate(whole[:-1], 1):
         assert server.entries("/api/chat", GO, headers={"Last-Event-ID": entry["id"]}) == whole[at:]
@@ -57,34 +58,53 @@ def test_a_run_outlives_its_connection_and_is_rejoined_at_any_entry(project, mod
 
 def test_send_stream_takes_any_iterable_of_entries(project):
     project.settings(model="mock")
-    head = """
-async def only_messages(fail):
-    async for entry in axon.stream("a b"):
-        if entry.type == "axon:agent:message":
-            yield entry
-    if fail:
-        raise ValueError("private")
-"""
-    route(project, "filtered", "return send_stream(event, only_messages('fail' in event.query_params))", head=head)
+    project.write(
+        "server/api/filtered.py",
+        """
+        async def only_messages(fail):
+            async for entry in axon.stream("a b"):
+                if entry.type == "axon:agent:message":
+                    yield entry
+            if fail:
+                raise ValueError("private")
+
+        @define_event_handler
+        async def handler(event):
+            return send_stream(event, only_messages("fail" in event.query_params))
+        """,
+    )
     server = project.serve()
     with server.stream("GET", "/api/filtered") as response:
         (entry,) = events(response)
-    assert (entry["payload"]["content"], response.headers["x-axon-run"]) == ("a b", entry["run_id"])
+    assert entry["payload"]["content"] == "a b"
+    assert response.headers["x-axon-run"] == entry["run_id"]
     failed = server.entries("/api/filtered?fail")
-    assert kinds(failed)[-1] == "stream:closed" and "private" not in str(failed) and "private" in server.said
+    assert kinds(failed)[-1] == "stream:closed"
+    assert "private" not in str(failed)
+    assert "private" in server.said
 
 
 def test_a_silent_stream_is_pinged_and_never_compressed(project, model):
     project.settings("server.ping_seconds = 0.05")
     model.replies(sse(0.5, delta("stop", content="ok")))
     response = project.serve().post("/api/chat", json=GO, headers={"Accept-Encoding": "gzip"})
-    assert "\n: ping" in response.text and "content-encoding" not in response.headers
-    assert response.headers["x-accel-buffering"] == "no" and "no-transform" in response.headers["cache-control"]
+    assert "\n: ping" in response.text
+    assert "content-encoding" not in response.headers
+    assert response.headers["x-accel-buffering"] == "no"
+    assert "no-transform" in response.headers["cache-control"]
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads a process's memory from /proc")
 def test_a_slow_reader_neither_stalls_the_run_nor_fills_memory(project):
-    project.script("import asyncio\nfor n in range(1500):\n    print(n, 'x' * 100_000)\n    await asyncio.sleep(0)")
+    project.script(
+        """
+        import asyncio
+
+        for n in range(1500):
+            print(n, "x" * 100_000)
+            await asyncio.sleep(0)
+        """,
+    )
     route(project, "flood", "return send_stream(event, axon.scripts.stream('main'))")
     server = project.serve()
     with server.stream("GET", "/api/flood") as response:
@@ -97,30 +117,41 @@ def test_a_slow_reader_neither_stalls_the_run_nor_fills_memory(project):
 
 def test_sigterm_drains_and_then_closes_every_stream_with_an_entry(project, model):
     project.settings("server.drain_seconds = 1")
-    route(
-        project,
-        "idle",
-        "return send_stream(event, never())",
-        head="import asyncio\nasync def never(): yield await asyncio.sleep(99)",
+    project.write(
+        "server/api/idle.py",
+        """
+        import asyncio
+
+        async def never():
+            yield await asyncio.sleep(99)
+
+        @define_event_handler
+        async def handler(event):
+            return send_stream(event, never())
+        """,
     )
     signalled = threading.Event()
     model.replies(sse(delta(content="a"), signalled, 0.2, delta("stop")), sse(delta(content="b"), STALL))
     server = project.serve()
     with server.stream("GET", "/api/idle") as idle, server.stream("POST", "/api/chat", json=GO) as short:
-        until(finishes := events(short), "axon:agent:message:delta")
+        finishes = events(short)
+        until(finishes, "axon:agent:message:delta")
         with server.stream("POST", "/api/chat", json=GO) as long:
-            until(stalls := events(long), "axon:agent:message:delta")
+            stalls = events(long)
+            until(stalls, "axon:agent:message:delta")
             server.process.terminate()
             signalled.set()
             endings = [kinds(entries)[-1] for entries in (finishes, stalls, events(idle))]
     assert endings == ["pathway:complete", "pathway:abort", "stream:closed"]
-    assert server.process.wait(10) == 0 and len(server.said.splitlines()) == 3
+    assert server.process.wait(10) == 0
+    assert len(server.said.splitlines()) == 3
     assert sorted(project.sql("SELECT status FROM runs")) == [("interrupted",), ("succeeded",)]
 
 
 def test_a_run_of_another_process_is_followed_and_cancelled(project, model):
     model.replies(sse(STALL))
-    server, process = project.serve(), project.spawn("run", "-p", "Go")
+    server = project.serve()
+    process = project.spawn("run", "-p", "Go")
     wait_until(lambda: model.requests)
     run = f"/_axon/runs/{server.get('/_axon/runs').json()['items'][0]['id']}"
     with server.stream("GET", f"{run}/entries") as response:
@@ -131,14 +162,22 @@ def test_a_run_of_another_process_is_followed_and_cancelled(project, model):
 
 
 def test_a_rejoin_after_a_crash_ends_with_an_entry(project, model):
-    project.tool("import time\ndef nap(): time.sleep(60)")
+    project.tool(
+        """
+        import time
+
+        def nap():
+            time.sleep(60)
+        """,
+    )
     model.replies(call("nap"))
     first, second = project.serve(), project.serve()
     with first.stream("POST", "/api/chat", json=GO) as response:
         last = until(events(response), "capsule:call")[-1]
     first.process.kill()
     result, end = second.entries("/api/chat", GO, headers={"Last-Event-ID": last["id"]})
-    assert "outcome unknown" in result["payload"]["error"] and end["payload"]["interrupted"]
+    assert "outcome unknown" in result["payload"]["error"]
+    assert end["payload"]["interrupted"]
 
 
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -169,26 +208,49 @@ def test_a_stream_is_live_through_nginx(project, model, tmp_path, documented):
 
     wait_until(up)
     with httpx.stream("POST", f"http://127.0.0.1:{port}/api/chat", json=GO, headers=bearer(server.token)) as response:
-        until(entries := events(response), "axon:agent:message:delta")  # The model holds the rest until this is here.
+        entries = events(response)
+        until(entries, "axon:agent:message:delta")  # The model holds the rest until this is here.
         seen.set()
         assert texts(entries) == ["ab"]
 
 
 def test_code_that_ignores_the_stop_cannot_keep_the_server(project):
     project.settings("server.drain_seconds = 0")
-    project.script("import asyncio, time\nwhile True:\n try: await asyncio.to_thread(time.sleep, 99)\n except: pass")
+    project.script(
+        """
+        import asyncio, time
+
+        while True:
+            try:
+                await asyncio.to_thread(time.sleep, 99)
+            except BaseException:
+                pass
+        """,
+    )
     route(project, "stubborn", "return axon.scripts.stream('main')")
     server = project.serve()
     with server.stream("GET", "/api/stubborn") as response:
-        until(entries := events(response), "pathway:start")
+        entries = events(response)
+        until(entries, "pathway:start")
         server.process.terminate()
         assert kinds(entries) == ["stream:closed"]
     assert server.process.wait(15) == 0
 
 
 def test_a_generator_that_chains_runs_goes_on_without_its_client(project, model):
-    head = "async def both():\n  for text in 'ab':\n    async for entry in axon.stream(text): yield entry"
-    route(project, "both", "return send_stream(event, both())", head=head)
+    project.write(
+        "server/api/both.py",
+        """
+        async def both():
+            for text in "ab":
+                async for entry in axon.stream(text):
+                    yield entry
+
+        @define_event_handler
+        async def handler(event):
+            return send_stream(event, both())
+        """,
+    )
     model.replies(sse(delta(content="a"), 0.5, delta("stop")), "b")
     with project.serve().stream("GET", "/api/both") as response:
         until(events(response), "axon:agent:message:delta")

@@ -7,10 +7,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from axon.server.http.route import Endpoint
+from axon.server.http.endpoint import Endpoint
 
 _FOLDER = Path(__file__).parent
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -24,17 +24,29 @@ _HEADERS = {
 }
 
 
-async def _file(request: Request) -> Response:
-    name = request.path_params.get("name", "index.html")
-    if not request.path_params and not request.url.path.endswith("/"):
+async def _page(request: Request) -> Response:
+    if not request.url.path.endswith("/"):
         return RedirectResponse("_axon/")  # The page's addresses are relative, so that it works under a prefix.
-    path = next((path for path in _FOLDER.iterdir() if path.name == name and path.suffix in _TYPES), None)
-    if path is None:
-        raise HTTPException(404, "No such file.")
-    headers = _HEADERS | {"ETag": f'"{sha256(data := path.read_bytes()).hexdigest()[:16]}"'}
-    if request.headers.get("if-none-match") == headers["ETag"]:
+    return _file_response(request, _FOLDER / "index.html")
+
+
+async def _asset(request: Request) -> Response:
+    for path in _FOLDER.iterdir():
+        if path.name == request.path_params["name"] and path.suffix in _MEDIA_TYPES:
+            return _file_response(request, path)
+    raise HTTPException(404, "No such file.")
+
+
+def _file_response(request: Request, path: Path) -> Response:
+    content = path.read_bytes()
+    etag = f'"{sha256(content).hexdigest()[:16]}"'
+    headers = _HEADERS | {"ETag": etag}
+    if request.headers.get("if-none-match") == etag:
         return Response(status_code=304, headers=headers)
-    return Response(data, headers=headers, media_type=_TYPES[path.suffix])
+    return Response(content, headers=headers, media_type=_MEDIA_TYPES[path.suffix])
 
 
-ENDPOINTS = [Endpoint("GET", path, _file, "anyone") for path in ("/_axon", "/_axon/console/{name}")]
+ENDPOINTS = [
+    Endpoint("GET", "/_axon", _page, "anyone"),
+    Endpoint("GET", "/_axon/console/{name}", _asset, "anyone"),
+]

@@ -1,6 +1,5 @@
-"""The control API, under `/_axon`. Importing a module declares its routes."""
+"""The control API, under `/_axon`. The first line of a handler's docstring is its summary in the OpenAPI document."""
 
 from axon.server.control import approvals, catalog, runs, threads
-from axon.server.control.routing import ENDPOINTS
 
-__all__ = ["ENDPOINTS", "approvals", "catalog", "runs", "threads"]
+ENDPOINTS = [*threads.ENDPOINTS, *runs.ENDPOINTS, *approvals.ENDPOINTS, *catalog.ENDPOINTS]

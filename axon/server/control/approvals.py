@@ -1,4 +1,4 @@
-"""Listing and deciding approvals."""
+"""The endpoints that list and decide approvals."""
 
 from msgspec import Struct
 from starlette.requests import Request
@@ -6,11 +6,12 @@ from starlette.responses import Response
 
 from axon.core.ids import OPERATOR, root_of
 from axon.core.states import ACTIVE
-from axon.runtime import approvals as decisions
+from axon.runtime.approvals import decide, expire
 from axon.runtime.open_project import current_project
-from axon.server.control import host as attending
-from axon.server.control.routing import PAGING, choice, page_size, route
-from axon.server.control.runs import answer
+from axon.server.control.host import start_context
+from axon.server.control.query import PAGING, read_choice, read_limit
+from axon.server.control.runs import run_response
+from axon.server.http.endpoint import Endpoint
 from axon.server.http.helpers import read_body
 from axon.store import approvals, queries
 from axon.store.approvals import Approval
@@ -18,16 +19,7 @@ from axon.store.queries import Page
 from axon.views.summary import Summary
 
 
-@route("GET", "/approvals", "operator", returns=Page[Approval], query=(*PAGING, "status"))
-async def list_approvals(request: Request) -> object:
-    """List approvals, the oldest first. `status` is pending unless given, and may be `all`."""
-    log, query = current_project().log, request.query_params.get
-    decisions.expire(log)
-    status = choice(request, "status", ("pending", "approved", "rejected", "void", "all")) or "pending"
-    return approvals.page(log, None if status == "all" else status, page_size(request), query("cursor"))
-
-
-class Verdict(Struct, forbid_unknown_fields=True):
+class DecisionBody(Struct, forbid_unknown_fields=True):
     """`by` names the person, for a front end that has the operator's token."""
 
     reason: str | None = None
@@ -37,28 +29,45 @@ class Verdict(Struct, forbid_unknown_fields=True):
     attended: bool = False
 
 
-@route("POST", "/approvals/{id}/approve", "operator", body=Verdict, returns=Summary)
+async def list_approvals(request: Request) -> object:
+    """List approvals, the oldest first. `status` is pending unless given, and may be `all`."""
+    log = current_project().log
+    expire(log)
+    status = read_choice(request, "status", ("pending", "approved", "rejected", "void", "all")) or "pending"
+    wanted = None if status == "all" else status
+    return approvals.page(log, wanted, read_limit(request), request.query_params.get("cursor"))
+
+
 async def approve(request: Request) -> Response:
     """Approve a call, and carry its run on."""
     return await _decide(request, approved=True)
 
 
-@route("POST", "/approvals/{id}/reject", "operator", body=Verdict, returns=Summary)
 async def reject(request: Request) -> Response:
     """Reject a call, and carry its run on."""
     return await _decide(request, approved=False)
 
 
 async def _decide(request: Request, approved: bool) -> Response:
-    project, body, id = current_project(), await read_body(request, Verdict), request.path_params["id"]
-    run_id = root_of(approvals.get(project.log, id).run_id)
+    project = current_project()
+    body = await read_body(request, DecisionBody)
+    approval_id = request.path_params["id"]
+    run_id = root_of(approvals.get(project.log, approval_id).run_id)
     attended = body.attended and queries.launch(project.log, run_id).attended
-    if project.supervisor.status(run_id) in ACTIVE and not body.wait:  # Its owner sees the decision, or the sweep does.
-        decisions.expire(project.log)
-        approvals.decide(project.log, id, approved, body.by, body.reason)
+    if project.supervisor.status(run_id) in ACTIVE and not body.wait:
+        # It is enough to store the decision. The run's process acts on it, or else the housekeeper does.
+        expire(project.log)
+        approvals.decide(project.log, approval_id, approved, body.by, body.reason)
     else:
-        context = attending.start_context(project, attended=attended)
-        await decisions.decide(
-            project, [id], approved=approved, by=body.by, reason=body.reason, force=body.force, context=context
+        context = start_context(project, attended=attended)
+        await decide(
+            project, [approval_id], approved=approved, by=body.by, reason=body.reason, force=body.force, context=context
         )
-    return await answer(request, run_id, body.wait)
+    return await run_response(request, run_id, wait=body.wait)
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/_axon/approvals", list_approvals, "operator", returns=Page[Approval], query=(*PAGING, "status")),
+    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "operator", body=DecisionBody, returns=Summary),
+    Endpoint("POST", "/_axon/approvals/{id}/reject", reject, "operator", body=DecisionBody, returns=Summary),
+]

@@ -1,4 +1,4 @@
-"""Threads."""
+"""The endpoints that list and read threads."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -12,8 +12,9 @@ from starlette.requests import Request
 from axon.core.entries import Entry
 from axon.core.errors import NotFound, clip
 from axon.runtime.open_project import current_project
-from axon.server.control.routing import PAGING, filtered_page, number, page_size, route
-from axon.server.http.caller import caller_of
+from axon.server.control.query import PAGING, filtered_page, read_limit, read_number
+from axon.server.http.caller import Caller, caller_of
+from axon.server.http.endpoint import Endpoint
 from axon.store import queries
 from axon.store.log import PAGE_BYTES
 from axon.store.queries import Page, ThreadRow
@@ -27,45 +28,59 @@ class TitledThread(ThreadRow, frozen=True):
     title: str
 
 
-@route("GET", "/threads", "principal", returns=Page[TitledThread], query=(*PAGING, "principal"))
-async def list_threads(request: Request) -> object:
-    """List threads, the newest first."""
-    log, caller = current_project().log, caller_of(request)
-    principal = caller.only or request.query_params.get("principal")
-    read = partial(queries.threads, log, nested=caller.is_operator, principal=principal)
-    page = await filtered_page(request, read, lambda row: caller.sees_thread(row.id, newest=RUNS_CHECKED))
-    rows = [TitledThread(**asdict(row), title=title(request, log.read_thread(row.id, 0))) for row in page.items]
-    return Page(rows, page.next_cursor)
-
-
-def title(request: Request, entries: Iterable[Entry]) -> str:
-    """The first message that the caller may see, or else the script or tool that it began with."""
-    for entry in filter(None, map(caller_of(request).view, islice(entries, TITLE_ENTRIES))):
-        if entry.type == "user:message":
-            return clip(" ".join(entry.payload.content[:1000].split()), 120)
-        if entry.type == "pathway:start" and entry.payload.kind != "turn":
-            return f"{entry.payload.kind} {entry.payload.name}"
-    return ""
-
-
 class ThreadPage(Struct):
     thread: ThreadRow
     entries: list[Any]
     next_cursor: str | None
 
 
-@route("GET", "/threads/{id:path}", "principal", returns=ThreadPage, query=PAGING)
+async def list_threads(request: Request) -> object:
+    """List threads, the newest first."""
+    log = current_project().log
+    caller = caller_of(request)
+    principal = caller.limited_to or request.query_params.get("principal")
+    read = partial(queries.threads, log, nested=caller.is_operator, principal=principal)
+    page = await filtered_page(request, read, keep=lambda row: caller.sees_thread(row.id, newest=RUNS_CHECKED))
+    rows = [TitledThread(**asdict(row), title=title_of(caller, log.read_thread(row.id, 0))) for row in page.items]
+    return Page(rows, page.next_cursor)
+
+
 async def get_thread(request: Request) -> object:
     """Read a thread, by its id or by the caller's name for it, from its oldest entry on."""
-    log, caller, name = current_project().log, caller_of(request), request.path_params["id"]
-    row = queries.find_thread(log, name, caller.principal, caller.only)
-    if not caller.sees_thread(row.id):
+    log = current_project().log
+    caller = caller_of(request)
+    name = request.path_params["id"]
+    thread = queries.find_thread(log, name, caller.principal, caller.limited_to)
+    if not caller.sees_thread(thread.id):
         raise NotFound(f"There is no thread {clip(name, 80)!r}.")
-    limit, seq = page_size(request, 200), number(request, "cursor", 0, 0, 10**17)
+
+    limit = read_limit(request, default=200)
+    seq = read_number(request, "cursor", default=0, minimum=0, maximum=10**17)
     entries: list[Entry] = []
-    for entry in log.read_thread(row.id, seq, most_bytes=4 * PAGE_BYTES):
+    for entry in log.read_thread(thread.id, seq, most_bytes=4 * PAGE_BYTES):
         seq = entry.time.seq
-        entries += filter(None, [caller.view(entry)])
+        if shown := caller.view(entry):
+            entries.append(shown)
         if len(entries) == limit:
             break
-    return ThreadPage(row, entries, str(seq) if seq < row.seq else None)
+    next_cursor = str(seq) if seq < thread.seq else None
+    return ThreadPage(thread, entries, next_cursor)
+
+
+def title_of(caller: Caller, entries: Iterable[Entry]) -> str:
+    """The first message that the caller may see, or else the script or tool that the entries begin with."""
+    for entry in filter(None, map(caller.view, islice(entries, TITLE_ENTRIES))):
+        if entry.type == "user:message":
+            words = entry.payload.content[:1000].split()
+            return clip(" ".join(words), 120)
+        if entry.type == "pathway:start" and entry.payload.kind != "turn":
+            return f"{entry.payload.kind} {entry.payload.name}"
+    return ""
+
+
+ENDPOINTS = [
+    Endpoint(
+        "GET", "/_axon/threads", list_threads, "principal", returns=Page[TitledThread], query=(*PAGING, "principal")
+    ),
+    Endpoint("GET", "/_axon/threads/{id:path}", get_thread, "principal", returns=ThreadPage, query=PAGING),
+]

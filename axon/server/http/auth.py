@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable
+from functools import partial
 from hmac import compare_digest, digest
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,96 +16,142 @@ from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.core.settings import LOOPBACK, read_rate
 from axon.core.to_thread import invoke
 from axon.runtime.open_project import OpenProject
-from axon.server.http.route import Access
-from axon.server.http.throttle import Guesses, Rates
+from axon.server.http.endpoint import Access
+from axon.server.http.throttle import GuessLimiter, RateLimiter
 from axon.store.state_folder import make_private
 
 
 def operator_token(project: OpenProject) -> str:
-    """AXON_TOKEN, or else one that is made once and kept in the state folder."""
-    token, path = os.environ.get("AXON_TOKEN", "").strip(), project.state / "token"
-    if not token:
-        with project.log.locks.blocking("token"):
-            make_private(project.state)
-            path.touch(0o600)
-            if not (token := path.read_text("utf-8-sig").strip()):
-                path.write_text(token := secrets.token_urlsafe(32))
+    """AXON_TOKEN, or else a token that is made once and kept in the state folder."""
+    token = os.environ.get("AXON_TOKEN", "").strip() or _stored_token(project)
     project.secrets.add("AXON_TOKEN", token)
     return token
 
 
+def _stored_token(project: OpenProject) -> str:
+    path = project.state / "token"
+    with project.log.locks.blocking("token"):
+        make_private(project.state)
+        path.touch(0o600)
+        token = path.read_text("utf-8-sig").strip()
+        if not token:
+            token = secrets.token_urlsafe(32)
+            path.write_text(token)
+    return token
+
+
 def dev_token(project: OpenProject) -> str:
-    """For the link that `axon dev` prints. Only `axon dev` takes it, so a terminal's log gives nothing away."""
+    """The token in the link that `axon dev` prints. Only `axon dev` takes it, so a terminal gives nothing away."""
     return digest(operator_token(project).encode(), b"axon dev", "sha256").hex()[:32]
 
 
 class Auth:
+    """The checks that a request passes before any route sees it: host, origin, credentials and rate."""
+
     def __init__(self, project: OpenProject, authenticate: Callable[..., Any] | None, dev: bool) -> None:
-        self._tokens = [token.encode() for token in (operator_token(project), *[dev_token(project)] * dev)]
-        self._authenticate, self._dev = authenticate, dev
+        self._authenticate = authenticate
+        self._dev = dev
         self._origins = project.settings.server.cors_origins
-        rate = read_rate(project.settings.server.rate)
-        self._rates, self._guesses = Rates(*rate), Guesses(*rate)
+        self._operator_tokens = [operator_token(project).encode()]
+        if dev:
+            self._operator_tokens.append(dev_token(project).encode())
+        count, seconds = read_rate(project.settings.server.rate)
+        self._requests = RateLimiter(count, seconds)
+        self._guesses = GuessLimiter(count, seconds)
+
+    def check_host(self, request: Request) -> None:
+        """Stops DNS rebinding: a page can point its own name at loopback, and would then count as same-origin."""
+        if self._dev and not _is_addressed_to_loopback(request):
+            raise HTTPException(403, "axon dev answers only to localhost. Use `axon serve` for other names.")
 
     async def admit(self, request: Request, access: Access) -> str:
-        """The caller's principal."""
-        foreign = self._is_foreign(request)
+        """Returns the caller's principal, or raises 401, 403 or 429."""
+        self._check_origin(request)
         address = f"at {request.client and request.client.host}"
         if access == "anyone":
-            self._rates.spend(f"{ANONYMOUS} {address}")
+            self._requests.spend(f"{ANONYMOUS} {address}")
             return ANONYMOUS
 
-        async def identify() -> str | None:
-            principal = await self._identify(request)
-            if not principal and self._dev and not foreign and "authorization" not in request.headers:
-                return OPERATOR if f"{request.scope['path']}/".startswith("/api/") else None
-            return principal
-
         credentials = request.headers.get("authorization", "") + request.headers.get("cookie", "")
-        principal = await self._guesses.check(address, credentials, identify)
+        principal = await self._guesses.check(address, credentials, partial(self._identify, request))
         if not principal:
             message = "Send a valid token, as `Authorization: Bearer TOKEN`."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        self._rates.spend(principal)
+        self._requests.spend(principal)
         if access == "operator" and principal != OPERATOR:
             raise HTTPException(403, "This route is for the operator's token only.")
         return principal
 
-    def check_host(self, request: Request) -> None:
-        """A page elsewhere can point a name of its own at loopback, and would then count as same-origin."""
-        try:
-            local = urlsplit(f"//{request.headers.get('host')}").hostname in LOOPBACK
-        except ValueError:
-            local = False
-        if self._dev and not local:
-            raise HTTPException(403, "axon dev answers only to localhost. Use `axon serve` for other names.")
+    def _check_origin(self, request: Request) -> None:
+        """Refuses what a page of another origin may have forged, unless the project allows that origin."""
+        if not self._may_be_forged(request) or request.headers.get("origin") in self._origins:
+            return
+        if "*" in self._origins and _has_scheme(request, "bearer"):
+            return
+        raise HTTPException(403, "Requests from other origins are refused. See [server] cors_origins.")
 
-    def _is_foreign(self, request: Request) -> bool:
-        """Whether a page of another origin sent it. Raises if that page has no business here."""
-        headers = request.headers
-        origin = headers.get("origin")
-        foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    def _may_be_forged(self, request: Request) -> bool:
         if self._dev:
-            foreign = refused = foreign or origin not in (None, f"http://{headers.get('host')}")
-        else:  # A browser adds cookies and Basic credentials to a forged form, but never a bearer token.
-            ambient = "cookie" in headers or headers.get("authorization", "").lower().startswith("basic ")
-            refused = foreign and ambient and request.method not in ("GET", "HEAD")
-        if refused and origin not in self._origins:
-            if "*" not in self._origins or not headers.get("authorization", "").lower().startswith("bearer "):
-                raise HTTPException(403, "Requests from other origins are refused. See [server] cors_origins.")
-        return foreign
+            return _is_cross_origin(request)
+        if not _is_marked_cross_site(request) or request.method in ("GET", "HEAD"):
+            return False
+        # A browser adds cookies and Basic credentials to a forged form, but never a bearer token.
+        return "cookie" in request.headers or _has_scheme(request, "basic")
 
     async def _identify(self, request: Request) -> str | None:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and any(
-            compare_digest(token.strip().encode("latin-1"), own) for own in self._tokens
-        ):
+        if self._has_operator_token(request):
             return OPERATOR
-        name = await invoke(self._authenticate, request) if self._authenticate else None
+        if name := await self._ask_project(request):
+            return name
+        if self._dev and _is_local_api_call(request):
+            return OPERATOR
+        return None
+
+    def _has_operator_token(self, request: Request) -> bool:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return False
+        given = token.strip().encode("latin-1")
+        return any(compare_digest(given, known) for known in self._operator_tokens)
+
+    async def _ask_project(self, request: Request) -> str | None:
+        """The name that `server/auth.py` gives the caller, if any."""
+        if not self._authenticate:
+            return None
+        name = await invoke(self._authenticate, request)
         if name is None or name is False or name == "":
             return None
         if not isinstance(name, str) or not name.isprintable():
             raise ConfigError(f"server/auth.py: authenticate returned {clip(repr(name), 80)}. Return a name, or None.")
-        if name in (OPERATOR, ANONYMOUS):  # Or else a user who signs up under that name would have those threads.
+        if name in (OPERATOR, ANONYMOUS):  # A user who signed up under that name would have those threads.
             raise HTTPException(403, f"The name {name!r} is reserved.")
         return name
+
+
+def _has_scheme(request: Request, scheme: str) -> bool:
+    return request.headers.get("authorization", "").lower().startswith(f"{scheme} ")
+
+
+def _is_addressed_to_loopback(request: Request) -> bool:
+    try:
+        return urlsplit(f"//{request.headers.get('host')}").hostname in LOOPBACK
+    except ValueError:
+        return False
+
+
+def _is_marked_cross_site(request: Request) -> bool:
+    """Whether the browser says that a page of another origin sent it."""
+    return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+
+
+def _is_cross_origin(request: Request) -> bool:
+    """The stricter test, for `axon dev`. With no proxy in front of it, `Origin` must match `Host`."""
+    own_origin = f"http://{request.headers.get('host')}"
+    return _is_marked_cross_site(request) or request.headers.get("origin") not in (None, own_origin)
+
+
+def _is_local_api_call(request: Request) -> bool:
+    """Whether it is a call of `/api` with no token, and not from another origin's page."""
+    if "authorization" in request.headers or _is_cross_origin(request):
+        return False
+    return f"{request.scope['path']}/".startswith("/api/")

@@ -1,6 +1,5 @@
 """Who is calling, and which entries they are shown."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -12,112 +11,128 @@ from axon.core.entries import PAYLOADS, Complete, Entry, Error, Paused, Retrying
 from axon.core.errors import NotFound, clip
 from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.runs.run import Run
+from axon.runtime.error_log import report_failure
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import Identity
-from axon.server.http.request_text import Words
-from axon.server.http.route import Endpoint
+from axon.server.http.endpoint import Endpoint
+from axon.server.http.request_text import RequestText
 from axon.store import queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.queries import RunRow
 
-_OPEN_ERRORS = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
-_ALWAYS_SHOWN = ("pathway:*", "engine:retry", "stream:closed")
+CALLER_KEY = "axon.caller"  # Where a request's ASGI scope holds its caller.
+_SHOWN_ERROR_CODES = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
+_ALWAYS_SHOWN_TYPES = ("pathway:*", "engine:retry", "stream:closed")
 
 
 class Caller:
     """The sender of one HTTP request. All that it is shown of the log passes through `view`."""
 
-    def __init__(self, project: OpenProject, principal: str = ANONYMOUS, *, words: Words | None = None) -> None:
+    def __init__(
+        self, project: OpenProject, principal: str = ANONYMOUS, *, request_text: RequestText | None = None
+    ) -> None:
         self.principal = principal
-        self._words = words
-        self.runs: list[Run] = []
+        self.runs: list[Run] = []  # The root runs of this request: the newest, and those that had not ended before it.
         self._project = project
-        self._types = _types(project.settings.server.principal_entries)
-        self._visible: dict[str, bool] = {}  # By run id.
-        self._streamed: dict[str, Streamed] = {}  # The runs that this request has streamed.
+        self._request_text = request_text
+        self._shown_types = _shown_types(project.settings.server.principal_entries)
+        self._is_run_visible: dict[str, bool] = {}
+        self._streamed_runs: dict[str, Streamed] = {}
 
     @property
     def is_operator(self) -> bool:
         return self.principal == OPERATOR
 
     @property
-    def only(self) -> str | None:
-        """The principal that its look-ups are limited to."""
+    def limited_to(self) -> str | None:
+        """The principal whose runs and threads it may look up, or None for anyone's."""
         return None if self.is_operator else self.principal
 
-    def identity(self, endpoint: Endpoint, on_start: Callable[[Run], object]) -> Identity:
-        """On whose behalf the route's code acts."""
+    def identity(self, endpoint: Endpoint) -> Identity:
+        """On whose behalf the endpoint's code acts."""
         thread = self._project.log.thread(self.principal)
         is_visit = self.principal == ANONYMOUS and not endpoint.shared_threads
         return Identity(
             principal=self.principal,
             thread=thread,
-            sender=None if self.is_operator else self._words,
+            sender=None if self.is_operator else self._request_text,
             visit=thread.id if is_visit else None,
-            on_start=on_start,
+            on_start=self._track_run,
         )
 
+    def _track_run(self, run: Run) -> None:
+        self.runs = [earlier for earlier in self.runs if not earlier.done.done()]
+        self.runs.append(run)
+        report_failure(run)
+
     def view(self, entry: Entry) -> Entry | None:
-        """The entry as this caller may see it. Prompts, arguments and errors can hold the project's own business."""
+        """The entry as this caller may see it, or None if it is hidden."""
         if self.principal == OPERATOR:
             return entry
+        if entry.type not in self._shown_types:
+            return None
+        start = entry.payload if isinstance(entry.payload, Start) else None
+        if not self.sees_run(entry.run_id, start):
+            return None
+        return self._redact(entry)
+
+    def _redact(self, entry: Entry) -> Entry | None:
+        """Leaves out the prompts, arguments, outputs and errors, which can hold the project's own business."""
         payload = entry.payload
-        if entry.type not in self._types:
-            return None
-        if not self.sees_run(entry.run_id, payload if isinstance(payload, Start) else None):
-            return None
         if isinstance(payload, UserMessage):
-            own = replace(payload, attachments=payload.attachments if payload.files_from_user else (), schema=None)
-            return replace(entry, payload=own) if payload.from_user else None
+            return replace(entry, payload=_redact_message(payload)) if payload.from_user else None
         if isinstance(payload, Start):
             return replace(entry, payload=Start(payload.kind, payload.name, payload.parent_run_id))
         if isinstance(payload, Retrying):
-            return replace(entry, payload=Retrying(payload.attempt, None, payload.delay_ms, model="", error=""))
+            retry = Retrying(attempt=payload.attempt, status=None, delay_ms=payload.delay_ms, model="", error="")
+            return replace(entry, payload=retry)
         if isinstance(payload, Complete):
             output = payload.output if payload.streamed or self._sees_output(entry.run_id) else None
             return replace(entry, payload=replace(payload, output=output, text=None))
         if isinstance(payload, Paused):
             return replace(entry, payload=replace(payload, reason="The run waits for approval."))
         if isinstance(payload, Error):
-            shown = Error(payload.usage, payload.duration_ms, "The run failed.", "Error")
-            if payload.error_code in _OPEN_ERRORS:
-                shown = replace(shown, error_type=payload.error_type, error_code=payload.error_code)
-            return replace(entry, payload=shown)
+            return replace(entry, payload=_redact_error(payload))
         return entry
 
     def sees_run(self, run_id: str, start: Start | None = None) -> bool:
         """Whether neither the run nor one above it is concealed. Giving its `start` saves a look-up."""
         if self.is_operator:
             return True
-        if run_id not in self._visible:
-            self._visible[run_id] = self._is_visible(run_id, start or queries.start(self._project.log, run_id))
-        return self._visible[run_id]
+        if run_id not in self._is_run_visible:
+            start = start or queries.start(self._project.log, run_id)
+            self._is_run_visible[run_id] = self._is_visible(run_id, start)
+        return self._is_run_visible[run_id]
 
     def sees_thread(self, thread_id: str, newest: int | None = None) -> bool:
         """Whether it sees any of the thread's turns and root runs, or any of the `newest` so many."""
-        return self.is_operator or any(map(self.sees_run, queries.run_ids(self._project.log, thread_id, newest)))
+        if self.is_operator:
+            return True
+        return any(self.sees_run(run_id) for run_id in queries.run_ids(self._project.log, thread_id, newest))
 
     def find_run(self, run_id: str) -> RunRow:
-        """A concealed run is as unknown as another principal's."""
+        """Looks a run up. A concealed run is as unknown as another principal's."""
         self._project.log.flush()
-        row = queries.run(self._project.log, run_id, self.only)
+        row = queries.run(self._project.log, run_id, self.limited_to)
         if not self.sees_run(row.id):
             raise NotFound(f"There is no run {clip(run_id, 80)!r}.")
         return row
 
-    def note_streamed(self, run_id: str, *, output: bool) -> None:
+    def record_streamed(self, run_id: str, *, output: bool) -> None:
         """Records that a route sends this caller a root run, which it may then see even if the run is concealed."""
-        if self.is_operator or run_id in self._streamed:
+        if self.is_operator or run_id in self._streamed_runs:
             return
-        streamed = self._streamed[run_id] = Streamed(output)
-        self._visible[run_id] = True
-        log = self._project.log
+        streamed = Streamed(output)
+        self._streamed_runs[run_id] = streamed
+        self._is_run_visible[run_id] = True
+
         run = self._project.supervisor.live.get(run_id)
         if run and run.thread.principal == self.principal and not run.task.done():
             run.emit(streamed)
             return
+        log = self._project.log
         log.flush()
-        with suppress(NotFound):
+        with suppress(NotFound):  # Nothing is written to another principal's run.
             writer = DetachedWriter.of(log, queries.run(log, run_id, self.principal))
             writer.emit(streamed)
             writer.flush()
@@ -127,22 +142,35 @@ class Caller:
             return False
         if start.parent_run_id:
             return not start.concealed and self.sees_run(start.parent_run_id)
-        return not start.concealed or self._how_streamed(run_id) is not None
+        return not start.concealed or self._find_streamed(run_id) is not None
 
     def _sees_output(self, run_id: str) -> bool:
-        streamed = self._how_streamed(run_id)
+        streamed = self._find_streamed(run_id)
         return streamed is not None and streamed.output
 
-    def _how_streamed(self, run_id: str) -> Streamed | None:
-        return self._streamed.get(run_id) or queries.streamed(self._project.log, run_id)
-
-
-@cache
-def _types(patterns: tuple[str, ...]) -> frozenset[str]:
-    globs = (*patterns, *_ALWAYS_SHOWN)
-    return frozenset(kind for kind in PAYLOADS if any(fnmatchcase(kind, glob) for glob in globs))
+    def _find_streamed(self, run_id: str) -> Streamed | None:
+        return self._streamed_runs.get(run_id) or queries.streamed(self._project.log, run_id)
 
 
 def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope["axon.caller"]
+    caller: Caller = request.scope[CALLER_KEY]
     return caller
+
+
+def _redact_message(message: UserMessage) -> UserMessage:
+    attachments = message.attachments if message.files_from_user else ()
+    return replace(message, attachments=attachments, schema=None)
+
+
+def _redact_error(error: Error) -> Error:
+    shown = Error(usage=error.usage, duration_ms=error.duration_ms, error="The run failed.", error_type="Error")
+    if error.error_code in _SHOWN_ERROR_CODES:
+        return replace(shown, error_type=error.error_type, error_code=error.error_code)
+    return shown
+
+
+@cache
+def _shown_types(patterns: tuple[str, ...]) -> frozenset[str]:
+    """The entry types that a principal is sent, given the project's `principal_entries`."""
+    globs = (*patterns, *_ALWAYS_SHOWN_TYPES)
+    return frozenset(kind for kind in PAYLOADS if any(fnmatchcase(kind, glob) for glob in globs))

@@ -1,7 +1,10 @@
 """What a route file uses: `define_event_handler`, `read_body` and `send_stream`."""
 
+import inspect
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterable, Callable
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 import msgspec
 from starlette.requests import Request
@@ -12,10 +15,22 @@ from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, clip
 from axon.runs.stream import Stream
 from axon.server.http.caller import caller_of
-from axon.server.http.sse import EntryStream, IterableFeed
+from axon.server.http.iterable_source import IterableSource
+from axon.server.http.sse import EntryStream
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class HandlerOptions(NamedTuple):
+    """What `define_event_handler` was given for one function."""
+
+    auth: bool
+    shared_threads: bool
+
+
+# The function itself is left as it is, so that the author can still call it or decorate it.
+_handlers: WeakKeyDictionary[Callable[..., Any], HandlerOptions] = WeakKeyDictionary()
 
 
 @overload
@@ -28,18 +43,30 @@ def define_event_handler(function: Any = None, /, *, auth: bool = True, shared_t
     A thread's name then lasts for one HTTP request, unless `shared_threads` lets all callers share it.
     """
 
-    def mark(function: Any) -> Any:
-        function.__axon_auth__ = auth is not False
-        function.__axon_shared__ = shared_threads is True
+    def register(function: F) -> F:
+        # Only a real boolean opens a route up, and not a value such as None or "no".
+        _handlers[function] = HandlerOptions(auth=auth is not False, shared_threads=shared_threads is True)
         return function
 
-    return mark if function is None else mark(function)
+    return register if function is None else register(function)
+
+
+def handler_options(value: object) -> HandlerOptions | None:
+    """The options of a function that is under `define_event_handler`, or that wraps one which is."""
+    if not inspect.isfunction(value):
+        return None
+    marked = inspect.unwrap(value, stop=lambda function: function in _handlers)
+    return _handlers[marked] if marked in _handlers else None  # noqa: SIM401 - `get` fails on what has no weak reference.
 
 
 class _Body(dict[str, Any]):
+    """A JSON object in which a missing key, at any depth, is the caller's mistake."""
+
     def __getitem__(self, key: str) -> Any:
-        if type(value := super().__getitem__(key)) is dict:
-            value = self[key] = _Body(value)
+        value = super().__getitem__(key)
+        if type(value) is dict:
+            value = _Body(value)
+            self[key] = value
         return value
 
     def __missing__(self, key: str) -> Any:
@@ -52,14 +79,14 @@ async def read_body(event: Request) -> Any: ...
 async def read_body(event: Request, kind: type[T]) -> T: ...
 async def read_body(event: Request, kind: Any = None) -> Any:
     """The JSON body, as a `kind` if one is given. Whatever is wrong with it is answered with 400."""
-    body = (await event.body()).removeprefix(b"\xef\xbb\xbf")
+    body = (await event.body()).removeprefix(BOM_UTF8)
     try:
         data = msgspec.json.decode(body) if body.strip() else {}
-        if kind is None:
-            if not isinstance(data, dict):
-                raise ValidationError("it must be an object")
-            return _Body(data)
-        return validator_for(kind).convert(data)
+        if kind is not None:
+            return validator_for(kind).convert(data)
+        if not isinstance(data, dict):
+            raise ValidationError("it must be an object")
+        return _Body(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"The request's body is not JSON: {error}.") from None
     except RecursionError:
@@ -70,11 +97,10 @@ async def read_body(event: Request, kind: Any = None) -> Any:
 
 def send_stream(event: Request, entries: AsyncIterable[Entry]) -> Response:
     """Server-sent events, one for each entry. The run goes on if the client leaves."""
+    caller = caller_of(event)
     if isinstance(entries, Stream):
-        caller_of(event).note_streamed(entries.run_id, output=True)
-        return EntryStream(caller_of(event), entries.feed)
-    if not isinstance(entries, AsyncIterable):
-        raise ConfigError(
-            f"send_stream takes axon.stream(...) or an async iterable of entries, not {clip(repr(entries))}."
-        )
-    return EntryStream(caller_of(event), IterableFeed(caller_of(event), entries))
+        caller.record_streamed(entries.run_id, output=True)
+        return EntryStream(caller, entries.feed)
+    if isinstance(entries, AsyncIterable):
+        return EntryStream(caller, IterableSource(caller, entries))
+    raise ConfigError(f"send_stream takes axon.stream(...) or an async iterable of entries, not {clip(repr(entries))}.")

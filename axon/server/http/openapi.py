@@ -2,25 +2,27 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from axon import __version__
 from axon.contracts.validator import Schema, Validator
 from axon.core.entries import PAYLOADS, Time
 from axon.core.errors import ConfigError
+from axon.server.http.endpoint import Endpoint
 from axon.server.http.responses import Failure
-from axon.server.http.route import Endpoint
 
 _TEXT = {"type": "string"}
+_USUAL_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]  # For an endpoint that takes any.
 
 
 def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
+    """Where two endpoints take the same request, the first is described, since it is the one that answers."""
     paths: dict[str, dict[str, Any]] = {}
     for endpoint in endpoints:
-        if not endpoint.path.startswith("/v1"):
-            for method in [endpoint.method] if endpoint.method else ["GET", "POST", "PUT", "PATCH", "DELETE"]:
-                paths.setdefault(endpoint.path, {}).setdefault(method.lower(), _operation(method, endpoint))
+        operations = paths.setdefault(endpoint.path, {})
+        methods = [endpoint.method] if endpoint.method else _USUAL_METHODS
+        for method in methods:
+            operations.setdefault(method.lower(), _operation(method, endpoint))
     return {
         "openapi": "3.1.0",
         "info": {"title": "Axon", "version": __version__},
@@ -28,28 +30,19 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         "security": [{"bearer": []}],
         "components": {
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
-            "schemas": {"Entry": _entry(), "Failure": Validator(Failure).schema},
+            "schemas": {"Entry": _entry_schema(), "Failure": Validator(Failure).schema},
         },
     }
 
 
 def _operation(method: str, endpoint: Endpoint) -> dict[str, Any]:
-    paths = dict.fromkeys(endpoint.parameters, "path") | dict.fromkeys(endpoint.query, "query")
-    if endpoint.returns == "entries":
-        paths["Last-Event-ID"] = "header"
-        success = _content("Server-sent events. Each one's data is an entry.", _named("Entry"), "text/event-stream")
-    else:
-        success = _content("Success.", _schema(endpoint.returns))
+    docstring = inspect.getdoc(endpoint.handler) or ""
     operation: dict[str, Any] = {
-        "summary": (inspect.getdoc(endpoint.handler) or "").partition("\n")[0],
-        "responses": {"2XX": success, "default": _content("Failure.", _named("Failure"))},
+        "summary": docstring.partition("\n")[0],
+        "responses": {"2XX": _success(endpoint), "default": _content("Failure.", _reference("Failure"))},
     }
-    if (method, endpoint.path) == ("POST", "/_axon/runs"):
-        paths["Idempotency-Key"] = "header"
-    if paths:
-        operation["parameters"] = [
-            {"name": name, "in": place, "required": place == "path", "schema": _TEXT} for name, place in paths.items()
-        ]
+    if parameters := _parameters(endpoint):
+        operation["parameters"] = parameters
     if endpoint.body and method not in ("GET", "DELETE"):
         operation["requestBody"] = _content("", _schema(endpoint.body)) | {"required": True}
     if endpoint.access == "anyone":
@@ -57,21 +50,40 @@ def _operation(method: str, endpoint: Endpoint) -> dict[str, Any]:
     return operation
 
 
+def _success(endpoint: Endpoint) -> dict[str, Any]:
+    if endpoint.streams:
+        return _content("Server-sent events. Each one's data is an entry.", _reference("Entry"), "text/event-stream")
+    return _content("Success.", _schema(endpoint.returns))
+
+
+def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
+    places = dict.fromkeys(endpoint.route.param_convertors, "path")
+    places |= dict.fromkeys(endpoint.query, "query")
+    places |= dict.fromkeys(endpoint.headers, "header")
+    if endpoint.streams:
+        places["Last-Event-ID"] = "header"
+    return [{"name": name, "in": place, "required": place == "path", "schema": _TEXT} for name, place in places.items()]
+
+
 def _content(description: str, schema: Schema, media_type: str = "application/json") -> dict[str, Any]:
     return {"description": description, "content": {media_type: {"schema": schema}}}
 
 
-def _named(name: str) -> Schema:
+def _reference(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
 
 def _schema(kind: Any) -> Schema:
-    with suppress(ConfigError):
-        return Validator(kind).schema if kind else {}
-    return {}
+    """The type's JSON Schema. With no type, or one that has no schema, it allows anything."""
+    if not kind:
+        return {}
+    try:
+        return Validator(kind).schema
+    except ConfigError:
+        return {}
 
 
-def _entry() -> Schema:
-    shared = {"id": _TEXT, "type": _TEXT, "thread_id": _TEXT, "run_id": _TEXT, "time": _schema(Time), "payload": {}}
+def _entry_schema() -> Schema:
+    fields = {"id": _TEXT, "type": _TEXT, "thread_id": _TEXT, "run_id": _TEXT, "time": _schema(Time), "payload": {}}
     kinds = [{"properties": {"type": {"const": name}, "payload": _schema(kind)}} for name, kind in PAYLOADS.items()]
-    return {"type": "object", "properties": shared, "required": list(shared), "oneOf": kinds}
+    return {"type": "object", "properties": fields, "required": list(fields), "oneOf": kinds}

@@ -9,8 +9,10 @@ from starlette.types import Scope
 
 from axon.runtime.privacy import normalize, strings_in
 
+Field = tuple[str, str]  # A name, which may be empty, and the text that was sent under it.
 
-class Words:
+
+class RequestText:
     """The strings in one HTTP request's body, path and query. Nothing is parsed until it is asked for."""
 
     def __init__(self, scope: Scope) -> None:
@@ -25,45 +27,50 @@ class Words:
             self._strings = None
 
     def wrote(self, text: str) -> bool:
+        """Whether the text is one of the request's strings."""
         if self._strings is None:
-            self._strings = set(map(normalize, self._read()))
+            self._strings = {normalize(string) for string in strings_in(list(self._values()))}
         return normalize(text) in self._strings
 
-    def _read(self) -> Iterator[str]:
+    def _values(self) -> Iterator[dict[str, object]]:
+        """Each parameter and field as a JSON object of one key. A field that holds JSON comes a second time, parsed."""
         request = Request(self._scope)
-        yield from request.path_params.values()
-        yield from (value for _, value in request.query_params.multi_items())
-        for field in _fields(b"".join(self._chunks), request.headers.get("content-type", "")):
-            yield field
-            yield from _json_strings(field)
+        for name, text in [*request.path_params.items(), *request.query_params.multi_items()]:
+            yield {name: text}
+        for name, text in _body_fields(b"".join(self._chunks), request.headers.get("content-type", "")):
+            yield {name: text}
+            yield {name: _parse_json(text)}
 
 
-def _fields(body: bytes, content_type: str) -> Iterator[str]:
+def _body_fields(body: bytes, content_type: str) -> Iterator[Field]:
     """The body as text, and its fields if it is a form. curl calls any body a form, so it may be both."""
     text = body.decode("utf-8-sig", errors="replace")
-    yield text
+    yield "", text
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "application/x-www-form-urlencoded":
-        yield from (value for _, value in parse_qsl(text))
+        yield from parse_qsl(text)
     elif media_type == "multipart/form-data":
-        yield from _parts(body, content_type)
+        yield from _multipart_fields(body, content_type)
 
 
-def _parts(body: bytes, content_type: str) -> Iterator[str]:
+def _multipart_fields(body: bytes, content_type: str) -> Iterator[Field]:
     from email import message_from_bytes
 
+    header = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
     try:
-        parts = list(message_from_bytes(f"Content-Type: {content_type}\r\n\r\n".encode("latin-1") + body).walk())
+        parts = list(message_from_bytes(header + body).walk())
     except RecursionError:
         return
     for part in parts:
-        if isinstance(content := part.get_payload(decode=True), bytes):
-            yield content.decode("utf-8-sig", errors="replace")
+        content = part.get_payload(decode=True)
+        if isinstance(content, bytes):
+            name = part.get_param("name", "", header="content-disposition")
+            yield str(name), content.decode("utf-8-sig", errors="replace")
 
 
-def _json_strings(text: str) -> Iterator[str]:
+def _parse_json(text: str) -> object:
+    """The data, or None if the text is not JSON."""
     try:
-        data = msgspec.json.decode(text)
+        return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
-        return
-    yield from strings_in(data)
+        return None

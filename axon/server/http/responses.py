@@ -1,6 +1,7 @@
-"""JSON answers, and what each kind of failure tells the caller."""
+"""JSON responses, and what each kind of error tells the caller."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
@@ -13,7 +14,7 @@ from axon.runtime.error_log import log_error
 from axon.runtime.open_project import current_project
 from axon.server.http.caller import caller_of
 
-CODES = {
+ERROR_CODES = {
     400: "validation_error",
     401: "unauthorized",
     403: "forbidden",
@@ -26,53 +27,81 @@ CODES = {
     503: "unavailable",
 }
 LOG_FAILURE = "The log cannot be used just now. The server's standard error has the details."
-_STATUSES = {InputError: 400, PolicyDenied: 403, NotFound: 404, Conflict: 409, Cancelled: 409, Busy: 429}
+_CLIENT_ERRORS = {InputError: 400, PolicyDenied: 403, NotFound: 404, Conflict: 409, Cancelled: 409, Busy: 429}
 
 
+# The body of an error response. Here and in the other bodies, a docstring would go into the OpenAPI document.
 class Failure(Struct):
     error: str
     error_code: str
 
 
-def json(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+class _Explanation(NamedTuple):
+    """What the caller is told of an error."""
+
+    status: int
+    message: str
+    headers: Mapping[str, str] | None = None
+
+
+def json_response(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """The data as JSON, with the project's secrets redacted."""
     return Response(current_project().secrets.to_json(data), status, headers, "application/json")
 
 
-def respond(value: object) -> Response:
-    return value if isinstance(value, Response) else json(value)
-
-
-def failure(request: Request, error: BaseException, operator: bool) -> Response:
-    """Only what the caller can mend is explained. The rest goes to the server's standard error."""
-    status, message = 500, "Internal error. The server's log has the details."
-    headers: Mapping[str, str] = {}
-    known = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), None)
-    if isinstance(error, HTTPException):
-        status, message, headers = error.status_code, error.detail, error.headers or {}
-    elif isinstance(error, ClientDisconnect):
-        status, message = 400, "The request's body never came."
-    elif isinstance(error, Parked):
-        status, message = 409, str(error) if operator else f"The run waits for approval: {', '.join(error.approvals)}."
-    elif known and not (tracebacks.place(error) or "").startswith("src/"):  # From inside a script, it is the author's.
-        status, message = known, str(error)
-        headers = {"Retry-After": "1"} if known == 429 else {}
-        if known == 404 and request.scope["path"].startswith("/api"):  # It may be the route's own typo.
-            log_error(f"{request.method} {request.url.path}", error)
-        if not operator and isinstance(error, NotFound | PolicyDenied):  # They name the project's files and rules.
-            message = "Not found." if known == 404 else "The project's policy does not allow this."
-    else:
-        log_error(f"{request.method} {request.url.path}", error)
-        if isinstance(error, StoreError):
-            status, message = 503, LOG_FAILURE
-            headers = {"X-Axon-Run": runs[-1].id} if (runs := caller_of(request).runs) else {}
+def error_response(request: Request, error: BaseException) -> Response:
+    """Explains only what the caller can mend. The rest goes to the server's standard error."""
+    status, message, headers = _explain(request, error)
     if status in (204, 304):
         return Response(status_code=status, headers=headers)
-    code = CODES.get(status, CODES[500 if status >= 500 else 400])
-    message = str(message)
+    general_status = 500 if status >= 500 else 400
+    code = ERROR_CODES.get(status, ERROR_CODES[general_status])
     if request.scope["path"].startswith("/v1/"):
-        return json(openai_error(message, code), status, headers)
-    return json(Failure(message, code), status, headers)
+        return json_response(openai_error(message, code), status, headers)
+    return json_response(Failure(message, code), status, headers)
 
 
 def openai_error(message: str, code: str) -> dict[str, object]:
+    """The body of an error, in the shape that OpenAI's clients read."""
     return {"error": {"message": message, "type": code, "code": code, "param": None}, "error_code": code}
+
+
+def _explain(request: Request, error: BaseException) -> _Explanation:
+    if isinstance(error, HTTPException):
+        return _Explanation(error.status_code, str(error.detail), error.headers)
+    if isinstance(error, ClientDisconnect):
+        return _Explanation(400, "The request's body never came.")
+    if isinstance(error, Parked):
+        if caller_of(request).is_operator:
+            return _Explanation(409, str(error))
+        return _Explanation(409, f"The run waits for approval: {', '.join(error.approvals)}.")
+    for kind, status in _CLIENT_ERRORS.items():
+        if isinstance(error, kind) and not _is_authors_mistake(error):
+            return _explain_client_error(request, error, status)
+    return _explain_server_error(request, error)
+
+
+def _is_authors_mistake(error: BaseException) -> bool:
+    """Whether it was raised inside a script or a tool, where the caller can do nothing about it."""
+    return (tracebacks.place(error) or "").startswith("src/")
+
+
+def _explain_client_error(request: Request, error: BaseException, status: int) -> _Explanation:
+    if status == 404 and request.scope["path"].startswith("/api"):  # It may be the route's own typo.
+        log_error(f"{request.method} {request.url.path}", error)
+    if not caller_of(request).is_operator:  # These two errors name the project's files and rules.
+        if isinstance(error, NotFound):
+            return _Explanation(status, "Not found.")
+        if isinstance(error, PolicyDenied):
+            return _Explanation(status, "The project's policy does not allow this.")
+    headers = {"Retry-After": "1"} if status == 429 else None
+    return _Explanation(status, str(error), headers)
+
+
+def _explain_server_error(request: Request, error: BaseException) -> _Explanation:
+    log_error(f"{request.method} {request.url.path}", error)
+    if not isinstance(error, StoreError):
+        return _Explanation(500, "Internal error. The server's log has the details.")
+    runs = caller_of(request).runs
+    headers = {"X-Axon-Run": runs[-1].id} if runs else None
+    return _Explanation(503, LOG_FAILURE, headers)

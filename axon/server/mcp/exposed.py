@@ -1,4 +1,4 @@
-"""What an outside agent may see and run, and the running of it."""
+"""What an MCP client may see and run, and the running of it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,23 +13,25 @@ from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, NotFound, clip, suggest
 from axon.core.ids import OPERATOR
 from axon.core.json import as_text
-from axon.devtools import search as discover
-from axon.devtools.inventory import Item, items
+from axon.devtools import inventory, search
+from axon.devtools.inventory import Item, Kind
 from axon.runs.stream import drain
 from axon.runtime.api import handle
 from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.start_context import StartContext
-from axon.server.control import runs
+from axon.server.control.new_run import NewRun, prepare_run
+from axon.server.control.runs import summarize
 from axon.server.http.caller import Caller
 from axon.store import queries
 from axon.views.summary import Summary
 
-Progress = Callable[[str], Awaitable[object]]
-RUNNABLE = ("tool", "script", "agent")
+SendProgress = Callable[[str], Awaitable[object]]
+RUNNABLE: tuple[Kind, ...] = ("tool", "script", "agent")
 PROGRESS_SECONDS = 0.5
 
 
-class Message(Struct, forbid_unknown_fields=True):
+# An agent's arguments. The docstring is for the client's model, which finds it in the schema.
+class AgentArguments(Struct, forbid_unknown_fields=True):
     """Name a `thread` to go on with it in a later call."""
 
     message: str
@@ -37,64 +39,98 @@ class Message(Struct, forbid_unknown_fields=True):
 
 
 def is_offered(project: OpenProject, item: Item) -> bool:
-    return any(discover.offers(project, rule, item) for rule in project.settings.mcp.offer)
+    """Whether a rule of `mcp.offer` covers the item."""
+    return any(search.offers(project, rule, item) for rule in project.settings.mcp.offer)
 
 
-def offered(project: OpenProject, *kinds: Any) -> list[Item]:
-    """With those that cannot be used now, but not what another file of the same name hides."""
-    found = (item for item in items(project, *kinds) if item.state != "shadowed" or item.kind == "tool")
-    return [item for item in found if item.kind != "server" and is_offered(project, item)]
+def offered_items(project: OpenProject, *kinds: Kind) -> list[Item]:
+    """What is offered, including what cannot be used just now.
+
+    An item that another of the same name shadows is left out, unless it is a tool, which still has its id.
+    """
+    reachable = (item for item in inventory.items(project, *kinds) if item.state != "shadowed" or item.kind == "tool")
+    return [item for item in reachable if item.kind != "server" and is_offered(project, item)]
+
+
+def find_item(items: dict[str, Item], name: str) -> Item:
+    """The item of that name. The error lists the broken files, since one of them may be what was meant."""
+    if name in items:
+        return items[name]
+    usable = [key for key, item in items.items() if item.is_usable]
+    load_errors = "".join(f"\n{item.reason}" for item in items.values() if item.state == "broken")
+    raise NotFound(f"Nothing named {clip(name)!r} is offered. {suggest(name, usable)}{load_errors}")
 
 
 def schema_of(item: Item) -> dict[str, Any]:
-    return Validator(Message).schema if item.kind == "agent" else item.schema or {"type": "object"}
+    """The JSON Schema of the item's arguments."""
+    if item.kind == "agent":
+        return Validator(AgentArguments).schema
+    return item.schema or {"type": "object"}
 
 
-async def run(project: OpenProject, item: Item, args: dict[str, Any], progress: Progress) -> Summary:
-    """If the client gives the call up, the run is cancelled."""
+async def run_item(project: OpenProject, item: Item, args: dict[str, Any], send_progress: SendProgress) -> Summary:
+    """Runs a tool, a script or an agent. If the client gives the call up, the run is cancelled."""
     if item.state == "broken":
         raise ConfigError(str(item.reason))
-    if item.kind == "agent":
-        try:
-            said = Validator(Message).convert(args)
-        except ValidationError as error:
-            raise InputError(f"Bad call to the agent {item.name!r}: {error}.") from None
-        wanted = runs.NewRun(prompt=said.message, agent=item.name, thread=said.thread and f"mcp:{said.thread}")
-    else:
-        wanted = runs.NewRun(**{item.kind: item.name}, args=args)  # type: ignore[arg-type]
+    new_run = _as_new_run(item, args)
     context = StartContext(launch=replace(project.launch, caller="mcp"), thread=project.log.thread(OPERATOR))
-    started = project.start(runs.spec(project, wanted), context)
-    news: list[str] = []
+    run = project.start(prepare_run(project, new_run), context)
 
-    def note(entry: Entry, *_: int) -> None:
-        if entry.type == "capsule:stdout" or entry.type == "script:stdout":
-            news[:] = [clip(as_text(entry.payload.data).strip().rpartition("\n")[2])]
-        elif entry.type == "capsule:call" and item.kind != "tool":
-            news[:] = [f"calling {entry.payload.name}"]
-
-    async def report() -> None:
-        while True:
-            await asyncio.sleep(PROGRESS_SECONDS)
-            if news:
-                await progress(news.pop())
-
-    started.listeners.append(note)
-    reporting = asyncio.create_task(report())
+    progress = _ProgressReporter(send_progress, reports_calls=item.kind != "tool")
+    run.listeners.append(progress.on_entry)
+    reporting = asyncio.create_task(progress.run_forever())
     try:
-        with suppress(Exception):  # The log has it, with no secret in it.
-            await drain(started)
+        with suppress(Exception):  # The summary gives the error from the log, where it has no secret in it.
+            await drain(run)
     finally:
         reporting.cancel()
-    return await status(started.id)
+    return await summarize_run(run.id)
 
 
-async def status(run_id: str) -> Summary:
-    """Only of a run that an MCP client started."""
-    log = current_project().log
-    log.flush()
-    if queries.launch(log, run_id).caller != "mcp":
+def _as_new_run(item: Item, args: dict[str, Any]) -> NewRun:
+    if item.kind == "tool":
+        return NewRun(tool=item.name, args=args)
+    if item.kind == "script":
+        return NewRun(script=item.name, args=args)
+    try:
+        arguments = Validator(AgentArguments).convert(args)
+    except ValidationError as error:
+        raise InputError(f"Bad call to the agent {item.name!r}: {error}.") from None
+    thread = arguments.thread and f"mcp:{arguments.thread}"  # A client cannot reach the operator's own threads.
+    return NewRun(prompt=arguments.message, agent=item.name, thread=thread)
+
+
+class _ProgressReporter:
+    """Tells the client, at a steady pace, the latest thing that a run has printed or called."""
+
+    def __init__(self, send: SendProgress, *, reports_calls: bool) -> None:
+        self._send = send
+        self._reports_calls = reports_calls
+        self._unsent: str | None = None
+
+    def on_entry(self, entry: Entry, *_: int) -> None:
+        if entry.type == "capsule:stdout" or entry.type == "script:stdout":
+            last_line = as_text(entry.payload.data).strip().rpartition("\n")[2]
+            self._unsent = clip(last_line)
+        elif entry.type == "capsule:call" and self._reports_calls:
+            self._unsent = f"calling {entry.payload.name}"
+
+    async def run_forever(self) -> None:
+        while True:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            message = self._unsent
+            self._unsent = None
+            if message is not None:
+                await self._send(message)
+
+
+async def summarize_run(run_id: str) -> Summary:
+    """The summary of a run that an MCP client started. Any other run is unknown."""
+    project = current_project()
+    project.log.flush()
+    if queries.launch(project.log, run_id).caller != "mcp":
         raise NotFound(f"No run {clip(run_id, 80)!r} was started over MCP. Give the run_id of an earlier result.")
-    summary = await runs.summarize(Caller(current_project(), OPERATOR), run_id)
+    summary = await summarize(Caller(project, OPERATOR), run_id)
     if summary.approvals:  # The usual text gives the command that approves, which is not for an agent to run.
         summary.error = (
             f"Not done yet: it waits for a person to decide on the approval {', '.join(summary.approvals)}. "
@@ -103,16 +139,9 @@ async def status(run_id: str) -> Summary:
     return summary
 
 
-async def render(project: OpenProject, item: Item, args: dict[str, Any]) -> str:
-    fields = schema_of(item).get("properties", {})
-    for name in args.keys() - fields.keys():
-        raise InputError(f"The prompt {item.name!r} has no variable {clip(name)!r}. {suggest(name, fields)}")
+async def render_prompt(item: Item, args: dict[str, Any]) -> str:
+    variables = schema_of(item).get("properties", {})
+    for name in args:
+        if name not in variables:
+            raise InputError(f"The prompt {item.name!r} has no variable {clip(name)!r}. {suggest(name, variables)}")
     return await handle.prompt(item.name, args)
-
-
-def pick(found: dict[str, Item], name: str) -> Item:
-    if name not in found:
-        usable = [key for key, item in found.items() if item.is_usable]
-        faults = "".join(f"\n{item.reason}" for item in found.values() if item.state == "broken")
-        raise NotFound(f"Nothing named {clip(name)!r} is offered. {suggest(name, usable)}{faults}")
-    return found[name]

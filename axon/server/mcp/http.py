@@ -1,7 +1,7 @@
 """`/mcp`: streamable HTTP with no sessions, so that any server of a project can answer any request."""
 
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -11,29 +11,34 @@ from starlette.types import Message, Receive, Scope, Send
 
 from axon.core.to_thread import in_thread
 from axon.runtime.open_project import current_project
-from axon.server.http.route import Endpoint
+from axon.server.http.endpoint import Endpoint
 
 
-class _Exchange(Response):
-    def __init__(self, routed: bool, body: bytes) -> None:
-        self._routed, self._unread = routed, [{"type": "http.request", "body": body}]
-        self.status_code, self.raw_headers = 200, []  # For a middleware to read, and to add to.
+class _McpResponse(Response):
+    """A response that hands the whole exchange to the MCP SDK, with the body that has been read already."""
+
+    def __init__(self, body: bytes, *, routed: bool) -> None:
+        self._routed = routed
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+        # A middleware may read the status, and add headers.
+        self.status_code = 200
+        self.raw_headers = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-        async def again() -> Message:
+        async def receive_body_first() -> Message:
             return self._unread.pop() if self._unread else await receive()
 
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), *self.raw_headers]
             await send(message)
 
-        largest = current_project().settings.server.max_body_bytes
-        manager = StreamableHTTPSessionManager(_server(self._routed), stateless=True, max_request_body_size=largest)
+        limit = current_project().settings.server.max_body_bytes
+        manager = StreamableHTTPSessionManager(_server(self._routed), stateless=True, max_request_body_size=limit)
         async with manager.run():
-            await manager.handle_request(scope, again, with_headers)
+            await manager.handle_request(scope, receive_body_first, send_with_headers)
 
 
 @cache
@@ -43,11 +48,14 @@ def _server(routed: bool) -> Any:
     return Handlers(lambda: nullcontext(current_project()), routed).server()
 
 
-async def _answer(request: Request) -> Response:
-    """Speak MCP."""
-    if not _server.cache_info().currsize:  # The import takes long enough to stall other streams.
+async def _speak_mcp(request: Request, *, routed: bool) -> Response:
+    is_first_use = _server.cache_info().currsize == 0
+    if is_first_use:  # Importing the SDK takes long enough to stall other streams.
         await in_thread(import_module, "axon.server.mcp.handlers")
-    return _Exchange(request.url.path.rstrip("/").endswith("/router"), await request.body())
+    return _McpResponse(await request.body(), routed=routed)
 
 
-ENDPOINTS = [Endpoint("POST", path, _answer, "operator") for path in ("/mcp", "/mcp/router")]
+ENDPOINTS = [
+    Endpoint("POST", "/mcp", partial(_speak_mcp, routed=False), "operator"),
+    Endpoint("POST", "/mcp/router", partial(_speak_mcp, routed=True), "operator"),
+]

@@ -5,8 +5,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from axon.runtime.api import handle
+from axon.server.http.endpoint import Endpoint
 from axon.server.http.helpers import read_body, send_stream
-from axon.server.http.route import Endpoint
 
 
 class Chat(Struct, forbid_unknown_fields=True):
@@ -20,4 +20,4 @@ async def chat(request: Request) -> Response:
     return send_stream(request, handle.stream(body.message, thread=body.thread, from_user=True))
 
 
-CHAT = Endpoint("POST", "/api/chat", chat, "principal", body=Chat, returns="entries")
+ENDPOINT = Endpoint("POST", "/api/chat", chat, "principal", body=Chat, streams=True)

@@ -1,0 +1,84 @@
+"""Starts or queues the run that a request describes."""
+
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from axon.contracts.validator import ValidationError
+from axon.core.errors import Conflict, InputError, clip
+from axon.runs.spec import RunSpec
+from axon.runtime.open_project import OpenProject
+from axon.runtime.start_context import StartContext
+from axon.runtime.start_script import prepare_script
+from axon.runtime.start_turn import prepare_turn
+from axon.runtime.tool_proxy import prepare_call
+from axon.store import queries
+from axon.workers.queue import queue_of
+
+
+class NewRun(Struct, forbid_unknown_fields=True):
+    """Give one of `script`, `tool` and `prompt`, which is the text of a message."""
+
+    script: str | None = None
+    tool: str | None = None
+    prompt: str | None = None
+    args: dict[str, Any] = {}
+    agent: str | None = None
+    thread: str | None = None
+    wait: bool | None = None
+    queue: bool = False
+    attended: bool = False
+
+
+def prepare_run(project: OpenProject, body: NewRun) -> RunSpec:
+    """Finds all that can be wrong with the request, before anything starts."""
+    targets = [target for target in (body.script, body.tool, body.prompt) if target is not None]
+    if len(targets) != 1:
+        raise InputError("Give exactly one of `script`, `tool` and `prompt`.")
+    misplaced = body.agent if body.prompt is None else body.args
+    if misplaced:
+        raise InputError("`args` goes with `script` or `tool`, and `agent` goes with `prompt`.")
+
+    if body.prompt is not None:
+        return prepare_turn(project, body.prompt, None, {"agent": body.agent, "thread": body.thread}).spec()
+    if body.script is not None:
+        return prepare_script(project, body.script, body.args, body.thread)
+    tool = project.tools.find(body.tool or "")
+    try:
+        tool.parameters.validate(body.args)
+    except ValidationError as error:
+        raise InputError(f"Bad call to {tool.name}: {error}") from None
+    return prepare_call(project, tool, body.args, body.thread)
+
+
+def start_run(project: OpenProject, body: NewRun, context: StartContext) -> str:
+    """Starts the run here, or queues it for a worker, and returns its id."""
+    if not body.queue:
+        return project.start(prepare_run(project, body), context).id
+    if not project.is_shared or body.attended:
+        raise InputError("`queue` needs Postgres, by AXON_DATABASE_URL, and does not go with `attended`.")
+    return queue_of(project).submit(prepare_run(project, body), context.launch or project.launch)
+
+
+def start_run_once(project: OpenProject, body: NewRun, context: StartContext, key: str) -> str:
+    """Returns the id of the run that has this idempotency key, and starts that run if there is none.
+
+    The key is stored in one transaction with the run's first entry.
+    """
+    log = project.log
+    key_digest = sha256(key.encode()).hexdigest()
+    # A repeat may differ from the first request in whether it waits.
+    body_digest = sha256(msgspec.json.encode(replace(body, wait=True), order="sorted")).hexdigest()
+    with log.locks.blocking("idempotency"):
+        if earlier := queries.idempotent_run(log, key_digest):
+            run_id, earlier_body_digest = earlier
+            if earlier_body_digest != body_digest:
+                raise Conflict(f"The Idempotency-Key {clip(key, 80)!r} was used with another body. Use a new key.")
+            return str(run_id)
+        launch = replace(context.launch or project.launch, idempotency=(key_digest, body_digest))
+        run_id = start_run(project, body, replace(context, launch=launch))
+        log.flush()
+        return run_id
