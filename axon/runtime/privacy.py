@@ -23,6 +23,9 @@ class Sender(Protocol):
     def wrote(self, text: str) -> bool:
         """Whether the text is one of the request's strings."""
 
+    def named_thread(self, name: str) -> bool:
+        """Whether the request gave the name as a thread's, and does not merely hold it somewhere."""
+
 
 def strings_in(data: object) -> Iterator[str]:
     """Every string value in JSON data, at any depth."""
@@ -43,11 +46,13 @@ def normalize(text: str) -> str:
 
 
 def remember_own_words(launch: LaunchOptions, spec: RunSpec, sender: Sender | None) -> LaunchOptions:
-    """Notes which of a script's arguments its principal wrote, since a resume no longer has the HTTP request."""
+    """Notes what of a script's arguments its principal wrote or gave as threads: a resume has no HTTP request."""
     if sender is None or spec.kind != "script":
         return launch
-    digests = {_digest(text) for text in strings_in(to_jsonable(spec.args)) if sender.wrote(text)}
-    return replace(launch, own_words=tuple(sorted(digests)))
+    strings = set(strings_in(to_jsonable(spec.args)))
+    words = {_digest(text) for text in strings if sender.wrote(text)}
+    threads = {_digest(text) for text in strings if sender.named_thread(text)}
+    return replace(launch, own_words=tuple(sorted(words)), own_threads=tuple(sorted(threads)))
 
 
 def is_own(text: str, launch: LaunchOptions, sender: Sender | None) -> bool:
@@ -55,6 +60,13 @@ def is_own(text: str, launch: LaunchOptions, sender: Sender | None) -> bool:
     if launch.own_words and _digest(text) in launch.own_words:
         return True
     return sender is not None and sender.wrote(text)
+
+
+def _is_own_thread(name: str, launch: LaunchOptions, sender: Sender | None) -> bool:
+    """Whether the principal asked for the thread of that name."""
+    if launch.own_threads and _digest(name) in launch.own_threads:
+        return True
+    return sender is not None and sender.named_thread(name)
 
 
 def is_concealed(
@@ -70,7 +82,7 @@ def is_concealed(
     # The reply to a prompt of the project's is meant for the principal, unless it is given in a side thread.
     if not _is_side_thread(spec, thread, above):
         return False
-    return not is_own(spec.thread or thread.name or thread.id, launch, sender)
+    return not _is_own_thread(spec.thread or thread.name or thread.id, launch, sender)
 
 
 def _is_side_thread(spec: RunSpec, thread: Thread, above: Scope | None) -> bool:

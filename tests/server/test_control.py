@@ -97,6 +97,17 @@ def test_an_idempotency_key_runs_once_across_servers(project):
     assert post(0, n=2).json()["error_code"] == "conflict"
 
 
+def test_a_request_that_does_not_wait_gets_202_even_if_its_run_has_ended(project):
+    project.settings(model="mock")
+    server = project.serve()
+    key = {"Idempotency-Key": "k"}
+    assert server.post("/_axon/runs", json={"prompt": "Hi"}, headers=key).status_code == 200
+
+    repeat = server.post("/_axon/runs", json={"prompt": "Hi", "wait": False}, headers=key)
+    assert repeat.status_code == 202
+    assert repeat.json()["status"] == "succeeded"
+
+
 def test_pages_miss_nothing_and_repeat_nothing(project):
     project.settings(model="mock")
     server = project.serve()

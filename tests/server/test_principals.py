@@ -7,6 +7,7 @@ from textwrap import dedent
 import pytest
 
 import axon
+from tests.support.approvals import SEND
 from tests.support.entries import kinds, texts
 from tests.support.provider import DROP, call, delta, sse
 from tests.support.server import AUTH, bearer, events, route
@@ -251,6 +252,58 @@ def test_a_thread_that_she_names_is_no_side_thread(project, model):
     server = project.serve()
     assert texts(server.entries("/api/go", HI | {"thread": "main"}, headers=ANN)) == ["Hello."]
     assert [thread["name"] for thread in listed(server, "threads") if thread["name"]] == ["main"]
+
+
+def test_a_side_thread_is_shown_only_if_she_gave_its_name_as_a_thread(project, model):
+    body = """
+        await event.body()
+        return (await axon.request("INTERNAL note", thread="billing")).run_id
+    """
+    for name in ("go", "by/[category]", "in/[thread]"):
+        handler(project, body, name=name)
+    model.always = "ok"
+    server = project.serve()
+
+    def is_shown(path="go", **sent):
+        run_id = server.post(f"/api/{path}", headers=ANN, **sent).json()
+        return server.get(f"/_axon/runs/{run_id}", headers=ANN).status_code == 200
+
+    assert not is_shown(json={"category": "billing"})
+    assert not is_shown(json={"chat_message": "billing", "chat": {"topic": "billing"}, "obsession": "billing"})
+    assert not is_shown(data={"category": "billing"})
+    assert not is_shown(content="billing")
+    assert not is_shown("go?x=billing")
+    assert not is_shown("by/billing")
+
+    assert is_shown(json={"thread": "billing"})
+    assert is_shown(json={"events": [{"conversationId": "billing"}]})
+    assert is_shown(json={"chat": {"id": "billing"}})
+    assert is_shown(data={"session_id": "billing"})
+    assert is_shown(files={"thread": (None, "billing")})
+    assert is_shown("go?chat=billing")
+    assert is_shown("in/billing")
+
+
+def test_a_resume_tells_the_thread_that_she_named_from_a_string_that_she_sent(project, model):
+    project.tool(SEND)
+    stream_script(
+        project,
+        """
+        DURABLE = True
+
+        async def main(category: str, thread: str):
+            await send("staff")
+            await axon.request("INTERNAL note", thread="billing")
+            await axon.request("INTERNAL rules", thread=thread)
+        """,
+    )
+    model.replies("INTERNAL reply", "Hello.")
+    server = project.serve()
+    paused = server.entries("/api/go", {"category": "billing", "thread": "main"}, headers=ANN)[-1]
+    project.axon("approve", paused["payload"]["approvals"][0])
+
+    assert texts(server.entries(f"/_axon/runs/{paused['run_id']}/entries", headers=ANN)) == ["Hello."]
+    assert "INTERNAL" not in all_that_ann_can_read(project, server)
 
 
 @pytest.mark.stores

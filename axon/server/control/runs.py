@@ -106,7 +106,7 @@ async def run_response(request: Request, run_id: str, *, wait: bool) -> Response
     if wait:
         await _wait_until_inactive(run_id)
     summary = await summarize(caller_of(request), run_id)
-    status = 202 if summary.status in ACTIVE else 200
+    status = 200 if wait and summary.status not in ACTIVE else 202
     return json_response(summary, status, {"X-Axon-Run": run_id})
 
 
