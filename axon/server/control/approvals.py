@@ -19,7 +19,7 @@ from axon.store.queries import Page
 from axon.views.summary import Summary
 
 
-class DecisionBody(Struct, forbid_unknown_fields=True):
+class Verdict(Struct, forbid_unknown_fields=True):
     """`by` names the person, for a front end that has the operator's token."""
 
     reason: str | None = None
@@ -50,7 +50,7 @@ async def reject(request: Request) -> Response:
 
 async def _decide(request: Request, approved: bool) -> Response:
     project = current_project()
-    body = await read_body(request, DecisionBody)
+    body = await read_body(request, Verdict)
     approval_id = request.path_params["id"]
     run_id = root_of(approvals.get(project.log, approval_id).run_id)
     attended = body.attended and queries.launch(project.log, run_id).attended
@@ -68,6 +68,6 @@ async def _decide(request: Request, approved: bool) -> Response:
 
 ENDPOINTS = [
     Endpoint("GET", "/_axon/approvals", list_approvals, "operator", returns=Page[Approval], query=(*PAGING, "status")),
-    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "operator", body=DecisionBody, returns=Summary),
-    Endpoint("POST", "/_axon/approvals/{id}/reject", reject, "operator", body=DecisionBody, returns=Summary),
+    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "operator", body=Verdict, returns=Summary),
+    Endpoint("POST", "/_axon/approvals/{id}/reject", reject, "operator", body=Verdict, returns=Summary),
 ]

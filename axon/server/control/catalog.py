@@ -14,7 +14,7 @@ from axon.server.control.query import read_choice
 from axon.server.http.endpoint import Endpoint
 
 
-class ProjectInfo(Struct):
+class About(Struct):
     name: str
     version: str
     model: str | None
@@ -24,7 +24,7 @@ class ProjectInfo(Struct):
 async def get_project(request: Request) -> object:
     """Name the project, its model and its agents."""
     project = current_project()
-    return ProjectInfo(
+    return About(
         name=project.root.name,
         version=__version__,
         model=project.launch.model or project.settings.model,
@@ -61,7 +61,7 @@ async def disable_module(request: Request) -> object:
 
 
 ENDPOINTS = [
-    Endpoint("GET", "/_axon/project", get_project, "operator", returns=ProjectInfo),
+    Endpoint("GET", "/_axon/project", get_project, "operator", returns=About),
     Endpoint(
         "GET", "/_axon/catalog", list_items, "operator", returns=dict[str, list[Item]], query=("search", "effect")
     ),

@@ -30,8 +30,8 @@ RUNNABLE: tuple[Kind, ...] = ("tool", "script", "agent")
 PROGRESS_SECONDS = 0.5
 
 
-# An agent's arguments. The docstring is for the client's model, which finds it in the schema.
-class AgentArguments(Struct, forbid_unknown_fields=True):
+# An agent's arguments. Its name and docstring go into the schema that clients read.
+class Message(Struct, forbid_unknown_fields=True):
     """Name a `thread` to go on with it in a later call."""
 
     message: str
@@ -64,7 +64,7 @@ def find_item(items: dict[str, Item], name: str) -> Item:
 def schema_of(item: Item) -> dict[str, Any]:
     """The JSON Schema of the item's arguments."""
     if item.kind == "agent":
-        return Validator(AgentArguments).schema
+        return Validator(Message).schema
     return item.schema or {"type": "object"}
 
 
@@ -93,7 +93,7 @@ def _as_new_run(item: Item, args: dict[str, Any]) -> NewRun:
     if item.kind == "script":
         return NewRun(script=item.name, args=args)
     try:
-        arguments = Validator(AgentArguments).convert(args)
+        arguments = Validator(Message).convert(args)
     except ValidationError as error:
         raise InputError(f"Bad call to the agent {item.name!r}: {error}.") from None
     thread = arguments.thread and f"mcp:{arguments.thread}"  # A client cannot reach the operator's own threads.

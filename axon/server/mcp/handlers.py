@@ -66,7 +66,7 @@ class Handlers:
 
     async def _list_tools(self, context: Any, params: object) -> types.ListToolsResult:
         if self._routed:
-            schema = Validator(router.RouterCall).schema
+            schema = Validator(router.Asked).schema
             tool = types.Tool(name=router.NAME, description=router.DESCRIPTION, input_schema=schema)
             return types.ListToolsResult(tools=[tool])
         async with self._open_project() as project:
@@ -120,7 +120,7 @@ async def _call_router(
     try:
         if name != router.NAME:
             raise ValidationError(f"it is the only tool, and there is no {name!r}")
-        call = Validator(router.RouterCall).convert(args)
+        call = Validator(router.Asked).convert(args)
     except ValidationError as error:
         raise InputError(f"Bad call to {router.NAME}: {error}. See operation=help.") from None
     answer = map_text(await router.answer(project, call, send_progress), project.secrets.redact)

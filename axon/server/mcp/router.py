@@ -41,8 +41,8 @@ class Target(Struct, forbid_unknown_fields=True):
     id: str
 
 
-# The arguments of the router's tool. A docstring would go into the schema that the client's model reads.
-class RouterCall(Struct, forbid_unknown_fields=True):
+# The arguments of the router's tool. Its name and any docstring go into the schema that clients read.
+class Asked(Struct, forbid_unknown_fields=True):
     operation: Literal["help", "guide", "list", "explain", "inspect", "run", "status", "doctor", "scout_check"]
     target: Annotated[str | Target | None, Meta(description="A name from `list`, or a run's id.")] = None
     args: dict[str, Any] = {}
@@ -60,7 +60,7 @@ class RouterCall(Struct, forbid_unknown_fields=True):
         return self.target if isinstance(self.target, str) else self.target.id
 
 
-async def answer(project: OpenProject, call: RouterCall, send_progress: SendProgress) -> dict[str, Any]:
+async def answer(project: OpenProject, call: Asked, send_progress: SendProgress) -> dict[str, Any]:
     """Performs one call of the router. Its `detail` changes what surrounds a result, and never the result."""
     result: dict[str, Any] = {"ok": True, "operation": call.operation}
     result |= await _perform(project, call, send_progress)
@@ -77,7 +77,7 @@ async def answer(project: OpenProject, call: RouterCall, send_progress: SendProg
     return jsonable
 
 
-async def _perform(project: OpenProject, call: RouterCall, send_progress: SendProgress) -> dict[str, Any]:
+async def _perform(project: OpenProject, call: Asked, send_progress: SendProgress) -> dict[str, Any]:
     match call.operation:
         case "help":
             return {"operations": OPERATIONS, "details": DETAILS}
@@ -101,7 +101,7 @@ async def _perform(project: OpenProject, call: RouterCall, send_progress: SendPr
             return {"drift": bool(survey.changes), "sources": survey.sources, "changes": survey.changes}
 
 
-async def _guide(project: OpenProject, call: RouterCall) -> dict[str, Any]:
+async def _guide(project: OpenProject, call: Asked) -> dict[str, Any]:
     guide = await search.guide(project, call.target_name if call.target else None)
     offered = {}
     for purpose, items in guide.items():
@@ -109,7 +109,7 @@ async def _guide(project: OpenProject, call: RouterCall) -> dict[str, Any]:
     return {"guide": offered}
 
 
-def _list(project: OpenProject, call: RouterCall) -> dict[str, Any]:
+def _list(project: OpenProject, call: Asked) -> dict[str, Any]:
     found = search.search(project, call.search, call.kind, call.effect).items
     offered = [item for item in found if item.kind != "server" and exposed.is_offered(project, item)]
     limit = call.limit
@@ -118,14 +118,14 @@ def _list(project: OpenProject, call: RouterCall) -> dict[str, Any]:
     return {"items": [_as_listed(item, call) for item in offered[:limit]], "total": len(offered)}
 
 
-def _inspect(project: OpenProject, call: RouterCall) -> dict[str, Any]:
+def _inspect(project: OpenProject, call: Asked) -> dict[str, Any]:
     item = _single_item(project, call)
     if item.kind in exposed.RUNNABLE:
         item.schema = exposed.schema_of(item)
     return {"item": item}
 
 
-async def _run(project: OpenProject, call: RouterCall, send_progress: SendProgress) -> dict[str, Any]:
+async def _run(project: OpenProject, call: Asked, send_progress: SendProgress) -> dict[str, Any]:
     item = _single_item(project, call)
     if item.kind == "prompt":
         return {"output": await exposed.render_prompt(item, call.args)}
@@ -134,13 +134,13 @@ async def _run(project: OpenProject, call: RouterCall, send_progress: SendProgre
     return _run_result(await exposed.run_item(project, item, call.args, send_progress), call)
 
 
-def _as_listed(item: Item, call: RouterCall) -> Item:
+def _as_listed(item: Item, call: Asked) -> Item:
     """The item with its contract or without, as the call asks."""
     is_compact = call.detail == "compact" if call.compact is None else call.compact
     return item.brief() if is_compact else item
 
 
-def _matching_items(project: OpenProject, call: RouterCall) -> list[Item]:
+def _matching_items(project: OpenProject, call: Asked) -> list[Item]:
     """The items that the target may mean. What is not offered is as unknown as what is not there."""
     kinds = [call.kind] if call.kind else []
     offered = exposed.offered_items(project, *kinds)
@@ -155,7 +155,7 @@ def _matching_items(project: OpenProject, call: RouterCall) -> list[Item]:
     return explanations
 
 
-def _single_item(project: OpenProject, call: RouterCall) -> Item:
+def _single_item(project: OpenProject, call: Asked) -> Item:
     """The one item that the target means."""
     first, *others = _matching_items(project, call)
     if first.state == "missing":
@@ -167,7 +167,7 @@ def _single_item(project: OpenProject, call: RouterCall) -> Item:
     return first
 
 
-def _run_result(summary: Summary, call: RouterCall) -> dict[str, Any]:
+def _run_result(summary: Summary, call: Asked) -> dict[str, Any]:
     fields: dict[str, Any] = to_jsonable(summary)
     del fields["content"]
     if call.detail == "compact":
