@@ -156,7 +156,7 @@ def test_a_run_of_another_process_is_followed_and_cancelled(project, model):
     run = f"/_axon/runs/{server.get('/_axon/runs').json()['items'][0]['id']}"
     with server.stream("GET", f"{run}/entries") as response:
         assert server.post(f"{run}/cancel").json()["status"] == "cancelled"
-        assert kinds(events(response)) == ["pathway:start", "user:message", "pathway:abort"]
+        assert kinds(events(response)) == ["pathway:start", "user:message", "engine:lost", "pathway:abort"]
     assert process.wait(10) == 130
     assert server.post(f"{run}/cancel").json()["error_code"] == "conflict"
 
