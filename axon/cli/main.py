@@ -1,4 +1,4 @@
-"""The `axon` command. Each subcommand is imported only when it runs."""
+"""The entry point of the `axon` command. A subcommand is imported only when it runs."""
 
 import gc
 import sys
@@ -11,8 +11,10 @@ def main() -> None:
         from axon.cli.parsing.parser import parse
 
         options = parse(sys.argv[1:])
-        code = __import__(f"axon.cli.commands.{options.module}", fromlist=["main"]).main(options)
+        # This is `importlib.import_module`, without the cost of importing `importlib`.
+        command = __import__(f"axon.cli.commands.{options.module}", fromlist=["main"])
+        exit_code = command.main(options)
     except KeyboardInterrupt:
-        code = 130
-    gc.freeze()  # Spares the interpreter a last sweep of everything on its way out.
-    sys.exit(code)
+        exit_code = 130
+    gc.freeze()  # This spares the interpreter a last collection on its way out.
+    sys.exit(exit_code)

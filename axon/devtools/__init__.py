@@ -1,1 +1,1 @@
-"""What lists, checks and writes an author's files."""
+"""What lists, checks and writes the files of a project, for its author."""

@@ -1,12 +1,14 @@
-"""Looks for all that would fail later, and for rules that do nothing. No script, tool or model is called."""
+"""The checks of `axon doctor`: for all that would fail later, and for settings that do nothing.
+
+No script, tool or model is called.
+"""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Literal
-
-from msgspec import Struct
+from pathlib import Path
+from typing import get_args
 
 from axon.catalog.config import user_folder
 from axon.catalog.tools import BUILT_IN
@@ -14,163 +16,157 @@ from axon.contracts.tool import Tool
 from axon.core.env import expand, require_program
 from axon.core.errors import ConfigError, suggest
 from axon.core.secrets.classify import SHORTEST
-from axon.devtools import misnamed_files, scout, stubs
-from axon.devtools import search as discover
-from axon.devtools.inventory import Item, items
-from axon.policy import rules as policy
+from axon.devtools import inventory, misnamed_files, scout, search, stubs, useless_rules
+from axon.devtools.findings import Diagnosis, Finding, Level, attempt
+from axon.devtools.inventory import Item
 from axon.policy.files import Workspace
-from axon.policy.rules import Layer
 from axon.policy.sandbox import launch as sandbox
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_turn import models_of
-from axon.toolbox.mcp.server import concerns
 from axon.turn.agent import LoadedAgent
 
-Level = Literal["fault", "warning", "ok"]
+__all__ = ["Diagnosis", "Finding", "attempt", "examine"]
+
+_SANDBOXED_TOOLS = {"shell", "run_python", "run_command", "builtin.*", "builtin.shell", "builtin.run_python"}
 
 
-class Finding(Struct, frozen=True):
-    level: Level
-    subject: str
-    message: str
-
-
-class Diagnosis(Struct):
-    ok: bool
-    findings: list[Finding]
-    roots: dict[str, str]
-
-
-async def examine(project: OpenProject, *more: Finding) -> Diagnosis:
-    known = list(items(project))
+async def examine(project: OpenProject, *extra: Finding) -> Diagnosis:
+    """Runs every check. `extra` are the findings of checks that the caller has run."""
+    items = list(inventory.items(project))
     tools = [tool for file in project.tools.files for tool in project.tools.loadable(file)]
-    found = [*more, *attempt("settings", project.check), *attempt("src/policy.py", project.gate.judge.load_hook)]
-    found += (finding for item in known for finding in _of_item(project, item))
-    for tool in filter(lambda tool: "command" in tool.facts, tools):
-        level: Level = "fault" if tool.contract.lifecycle == "active" else "warning"
-        found += attempt(f"tool {tool.id}", partial(_check_command, tool), level)
-    profiles = [project.agents.get(i.name) for i in known if (i.kind, i.state) == ("agent", "available")]
-    tools += map(project.tools.built_in, BUILT_IN)
-    for profile in profiles:
-        found += (*_of_agent(project, profile), *_of_rules(project, profile, tools))
-    for purpose, named in (await discover.guide(project)).items():
-        lost = (item for item in named if not item.is_usable)
-        found += (Finding("fault", f"guide.{purpose}", f"{item.name}: {item.reason}") for item in lost)
-    for rule in project.settings.mcp.offer:
-        if rule != "*" and not any(discover.offers(project, rule, item) for item in known):
-            hint = suggest(rule, [name for item in known for name in item.names])
-            found.append(
-                Finding("warning", "mcp", f"{project.where(('mcp', 'offer'))}: {rule!r} offers nothing. {hint}")
-            )
-    found += (*_of_sandbox(profiles), *(_of_files(project) if project.exists else ()))
-    found += _of_secrets(project)
-    # One fault may stop several things, and is told of once.
-    distinct: dict[str, Finding] = {}
-    for finding in found:
-        distinct.setdefault(finding.message, finding)
-    findings = sorted(distinct.values(), key=lambda each: ("fault", "warning", "ok").index(each.level))
-    roots = {"project": str(project.root)} if project.exists else {}
-    roots |= {"log": project.log.database.name} if project.is_shared else {}
-    roots |= {"state": str(project.state), "user": str(user_folder("CONFIG"))}
-    return Diagnosis(all(finding.level != "fault" for finding in findings), findings, roots)
+    findings = list(extra)
+    findings += attempt("settings", project.check)
+    findings += attempt("src/policy.py", project.gate.judge.load_hook)
+    for item in items:
+        findings += _check_item(project, item)
+    findings += _check_command_tools(tools)
+
+    agents = [project.agents.get(item.name) for item in items if item.kind == "agent" and item.state == "available"]
+    tools += [project.tools.built_in(name) for name in BUILT_IN]
+    for agent in agents:
+        findings += _check_agent(project, agent)
+        findings += [Finding("warning", "policy", message) for message in useless_rules.find(project, agent, tools)]
+
+    findings += _check_guide(await search.guide(project))
+    findings += _check_mcp_offers(project, items)
+    findings.append(_check_sandbox(agents))
+    if project.exists:
+        findings += _check_files(project)
+    findings += _check_secrets(project)
+
+    findings = _distinct_by_seriousness(findings)
+    ok = all(finding.level != "fault" for finding in findings)
+    return Diagnosis(ok=ok, findings=findings, roots=_roots(project))
 
 
-def attempt(subject: str, check: Callable[[], object], level: Level = "fault") -> list[Finding]:
-    try:
-        check()
-    except ConfigError as error:
-        return [Finding(level, subject, str(error))]
-    return []
+def _distinct_by_seriousness(findings: list[Finding]) -> list[Finding]:
+    """One fault may stop several things, and is reported once."""
+    by_message: dict[str, Finding] = {}
+    for finding in findings:
+        by_message.setdefault(finding.message, finding)
+    return sorted(by_message.values(), key=lambda finding: get_args(Level).index(finding.level))
 
 
-def _of_item(project: OpenProject, item: Item) -> Iterator[Finding]:
+def _roots(project: OpenProject) -> dict[str, str]:
+    roots = {}
+    if project.exists:
+        roots["project"] = str(project.root)
+    if project.is_shared:
+        roots["log"] = project.log.database.name
+    roots["state"] = str(project.state)
+    roots["user"] = str(user_folder("CONFIG"))
+    return roots
+
+
+def _check_item(project: OpenProject, item: Item) -> list[Finding]:
     subject = f"{item.kind} {item.name}"
     if item.state == "broken":
-        yield Finding("fault", subject, str(item.reason))
-    elif item.kind == "module" and item.state == "filtered":
-        yield Finding("warning", subject, str(item.reason))
-    elif item.state == "shadowed":
-        clash = attempt(subject, partial(project.tools.by_global, item.names[1])) if item.kind == "tool" else []
-        yield from clash or [Finding("warning", subject, f"{item.source or item.name}: {item.reason}")]
+        return [Finding("fault", subject, str(item.reason))]
+    if item.kind == "module" and item.state == "filtered":
+        return [Finding("warning", subject, str(item.reason))]
+    if item.state != "shadowed":
+        return []
+    # It is a fault, and not only a warning, if two tools claim one global name.
+    if item.kind == "tool" and (clash := attempt(subject, partial(project.tools.by_global, item.global_name))):
+        return clash
+    return [Finding("warning", subject, f"{item.source or item.name}: {item.reason}")]
 
 
-def _check_command(tool: Tool) -> None:
-    require_program(tool.facts["command"][0], "/", tool.facts["file"])
+def _check_command_tools(tools: list[Tool]) -> Iterator[Finding]:
+    for tool in tools:
+        if "command" in tool.facts:
+            level: Level = "fault" if tool.contract.lifecycle == "active" else "warning"
+            yield from attempt(f"tool {tool.id}", partial(_require_program_and_variables, tool), level)
+
+
+def _require_program_and_variables(tool: Tool) -> None:
+    file = tool.facts["file"]
+    require_program(tool.facts["command"][0], "/", file)
     for name in tool.facts.get("variables", ()):
-        expand(f"${{{name}}}", tool.facts["file"])
+        expand("${" + name + "}", file)
 
 
-def _of_agent(project: OpenProject, profile: LoadedAgent) -> Iterator[Finding]:
-    subject, above = f"agent {profile.name}", Workspace(str(project.root))
-    level: Level = "fault" if profile.settings.model else "warning"
-    yield from attempt(subject, partial(models_of, project, profile, None), level)
-    yield from attempt(subject, lambda: profile.toolset)
-    yield from attempt(subject, lambda: profile.workspace(above, pinned=False, skill=profile.skill))
-    for server in profile.own_servers.values():
+def _check_agent(project: OpenProject, agent: LoadedAgent) -> Iterator[Finding]:
+    subject = f"agent {agent.name}"
+    model_level: Level = "fault" if agent.settings.model else "warning"
+    yield from attempt(subject, partial(models_of, project, agent, None), model_level)
+    yield from attempt(subject, lambda: agent.toolset)
+    outer = Workspace(str(project.root))
+    yield from attempt(subject, lambda: agent.workspace(outer, pinned=False, skill=agent.skill))
+    for server in agent.own_servers.values():
         yield from attempt(subject, server.check)
-    if not profile.path and (boot := project.agents.boot) and boot.exists():
+    boot = project.agents.boot
+    if not agent.path and boot and boot.exists():
         yield from attempt(subject, lambda: project.prompts.schema(project.prompts.at(boot)))
 
 
-def _of_rules(project: OpenProject, profile: LoadedAgent, tools: list[Tool]) -> Iterator[Finding]:
-    """What a server has is not known here, so a rule that might be about one is left alone."""
-    rules, servers = profile.settings.policy, [*project.tools.servers, *profile.own_servers]
-    layers = [Layer("", rules)]
-    for key in ("allow", "ask", "only"):
-        for rule in getattr(rules, key) or ():
-            matched = [tool for tool in tools if policy.matches(rule, tool, undeclared_as_write=key == "ask")]
-            verdicts = {found.action if (found := policy.decide(layers, tool)) else "allow" for tool in matched}
-            unknown = rule.startswith("effect:") or any(concerns(rule, name) for name in servers)
-            if key == "allow" and profile.path and project.exists:
-                why = "an agent can only narrow the project's policy. Move it to axon.toml"
-            elif unknown:
-                continue
-            elif not matched:
-                if project.tools.can_match(rule):  # In a file that is broken, or a module that is off.
-                    continue
-                why = f"it matches no tool. {project.tools.suggest(rule).rstrip('.')}"
-            elif verdicts == {"deny"} or (key == "allow" and "allow" not in verdicts):
-                why = "a stricter rule covers all that it matches. Remove one of the two"
-            elif key == "allow" and not any(
-                tool.assess or tool.contract.effect == "write-external" for tool in matched
-            ):
-                why = "only write-external tools need one. Remove it, or declare the tool's effect"
-            else:
-                continue
-            message = f"{profile.where(('policy', key))}: the {key} rule {rule!r} does nothing, as {why}"
-            yield Finding("warning", "policy", message if message.endswith("?") else f"{message}.")
+def _check_guide(guide: dict[str, list[Item]]) -> Iterator[Finding]:
+    for purpose, items in guide.items():
+        for item in items:
+            if not item.is_usable:
+                yield Finding("fault", f"guide.{purpose}", f"{item.name}: {item.reason}")
 
 
-def _of_sandbox(profiles: list[LoadedAgent]) -> Iterator[Finding]:
-    if not (fault := sandbox.fault()):
-        yield Finding("ok", "sandbox", "It ran a command, and kept a secret from it.")
-        return
-    wanted = {"shell", "run_python", "run_command", "builtin.*", "builtin.shell", "builtin.run_python"}
-    level: Level = "warning" if any(wanted & set(profile.settings.tools) for profile in profiles) else "ok"
-    yield Finding(level, "sandbox", f"Each call of shell and run_python needs approval: {fault}.")
+def _check_mcp_offers(project: OpenProject, items: list[Item]) -> Iterator[Finding]:
+    for rule in project.settings.mcp.offer:
+        if rule != "*" and not any(search.offers(project, rule, item) for item in items):
+            hint = suggest(rule, [name for item in items for name in item.names])
+            yield Finding("warning", "mcp", f"{project.where(('mcp', 'offer'))}: {rule!r} offers nothing. {hint}")
 
 
-def _of_secrets(project: OpenProject) -> Iterator[Finding]:
-    """Names what is masked, and what was asked to be and is not. No value is shown."""
-    masked, place = project.secrets.names, project.where(("secrets", "add"))
+def _check_sandbox(agents: list[LoadedAgent]) -> Finding:
+    fault = sandbox.fault()
+    if not fault:
+        return Finding("ok", "sandbox", "It ran a command, and kept a secret from it.")
+    is_needed = any(_SANDBOXED_TOOLS.intersection(agent.settings.tools) for agent in agents)
+    level: Level = "warning" if is_needed else "ok"
+    return Finding(level, "sandbox", f"Each call of shell and run_python needs approval: {fault}.")
+
+
+def _check_files(project: OpenProject) -> Iterator[Finding]:
+    for message in misnamed_files.find(project.root):
+        yield Finding("warning", "files", message)
+    yield from attempt("scout", partial(_require_no_drift, project.root), "warning")
+    if stubs.is_stale(project.root, project.tools):
+        yield Finding("warning", "types", f"{stubs.FILE} is out of date. Run: axon prepare")
+
+
+def _require_no_drift(root: Path) -> None:
+    if changes := scout.survey(root, known_only=True).changes:
+        names = ", ".join(change.tool for change in changes[:10])
+        raise ConfigError(f"The repository's commands have changed: {names}. Run: axon scout --write")
+
+
+def _check_secrets(project: OpenProject) -> Iterator[Finding]:
+    """Names the variables that are masked, and those that were asked to be and are not. No value is shown."""
+    masked = project.secrets.names
+    place = project.where(("secrets", "add"))
     for pattern in project.settings.secrets.add:
-        names = [name for name in os.environ if fnmatchcase(name, pattern)]
+        names = {name for name in os.environ if fnmatchcase(name, pattern)}
         if not names:
             hint = suggest(pattern, list(os.environ))
             yield Finding("warning", "secrets", f"{place}: no variable that is set matches {pattern!r}. {hint}".strip())
-        for name in sorted(set(names) - masked):
-            why = f"its value is a well-known placeholder or has under {SHORTEST} characters"
-            yield Finding("warning", "secrets", f"{place}: {name} is not masked, as {why}. Give it a stronger one.")
+        for name in sorted(names - masked):
+            reason = f"its value is a well-known placeholder or has under {SHORTEST} characters"
+            yield Finding("warning", "secrets", f"{place}: {name} is not masked, as {reason}. Give it a stronger one.")
     yield Finding("ok", "secrets", f"Masked: {', '.join(sorted(masked))}." if masked else "Nothing is masked.")
-
-
-def _of_files(project: OpenProject) -> Iterator[Finding]:
-    def check_drift() -> None:
-        if drift := scout.survey(project.root, known_only=True).changes:
-            names = ", ".join(change.tool for change in drift[:10])
-            raise ConfigError(f"The repository's commands have changed: {names}. Run: axon scout --write")
-
-    yield from (Finding("warning", "files", message) for message in misnamed_files.find(project.root))
-    yield from attempt("scout", check_drift, "warning")
-    if stubs.is_stale(project.root, project.tools):
-        yield Finding("warning", "types", f"{stubs.FILE} is out of date. Run: axon prepare")

@@ -1,6 +1,7 @@
-"""Changes a file that an author wrote, and leaves the rest of it as it was."""
+"""Writes files in an author's project, without losing anything of theirs."""
 
 import os
+from codecs import BOM_UTF8
 from pathlib import Path
 
 from axon.catalog.files import read_text
@@ -8,15 +9,38 @@ from axon.core.errors import ConfigError, ToolError
 from axon.toolbox.io.disk import write_text
 
 
-def rewrite(path: Path, after: str) -> bool:
-    """`after` has plain line ends, as `read_text` gives. False means that the file says that already."""
-    if path.exists() and read_text(path) == after:
+def rewrite(path: Path, text: str) -> bool:
+    """Replaces a file's text, keeping its byte order mark and line endings. Returns whether the file changed.
+
+    `text` has plain newlines, as `read_text` gives them.
+    """
+    if path.exists() and read_text(path) == text:
         return False
     saved = path.read_bytes() if path.exists() else b""
-    if 2 * saved.count(b"\r\n") > saved.count(b"\n"):
-        after = after.replace("\n", "\r\n")
+    is_mostly_crlf = 2 * saved.count(b"\r\n") > saved.count(b"\n")
+    if is_mostly_crlf:
+        text = text.replace("\n", "\r\n")
+    if saved.startswith(BOM_UTF8):
+        text = "\ufeff" + text
     try:
-        write_text(os.path.realpath(path), "\ufeff" * saved.startswith("\ufeff".encode()) + after)
+        write_text(os.path.realpath(path), text)
     except ToolError as error:
         raise ConfigError(f"Cannot write {error} Check that this user may write there.") from None
     return True
+
+
+def create_file(path: Path, text: str, mode: int = 0o666) -> bool:
+    """Writes a new file, with its folders. Returns False, and writes nothing, if the path is taken."""
+    if os.path.lexists(path):
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
+    return True
+
+
+def read_if_present(path: Path) -> str:
+    return read_text(path) if path.exists() else ""

@@ -1,4 +1,7 @@
-"""What a project offers, with each item's contract. No script runs, and a broken file is an item like any other."""
+"""The inventory: all that a project offers, with each item's state and contract.
+
+No script is run to make it, and a broken file is an item like any other.
+"""
 
 import builtins
 import shlex
@@ -11,12 +14,12 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from axon.catalog import agents, skills
-from axon.catalog.modules import Disabled, Module
+from axon.catalog.modules import Disabled, Module, ModuleFileIndex
 from axon.catalog.tools import BUILT_IN
 from axon.contracts.tool import Tool
 from axon.core.errors import ConfigError
 from axon.core.tracebacks import shorten
-from axon.policy import rules as policy
+from axon.policy import rules
 from axon.policy.rules import Layer
 from axon.runtime.open_project import OpenProject
 from axon.runtime.tool_proxy import ToolProxy
@@ -30,7 +33,11 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Item(Struct, omit_defaults=True):
-    """`reason` says why it is in that state, or what to know before using it."""
+    """One tool, script, prompt, agent, skill, module or MCP server.
+
+    It is `filtered` if policy, its lifecycle or a disabled module keeps it from use, and `shadowed` if something else
+    has its name. `reason` says why it is in its state, or what to know before using it.
+    """
 
     kind: Kind
     name: str
@@ -46,190 +53,254 @@ class Item(Struct, omit_defaults=True):
     contract: dict[str, Any] | None = None
 
     @property
+    def global_name(self) -> str:
+        """The name that a script calls a tool by. For any other item, it is just the name."""
+        name: str = (self.contract or {}).get("global", self.name)
+        return name
+
+    @property
     def names(self) -> tuple[str, ...]:
-        return self.name, (self.contract or {}).get("global", self.name)
+        return self.name, self.global_name
 
     @property
     def is_usable(self) -> bool:
         return self.state in ("available", "shadowed")
 
     def brief(self) -> "Item":
+        """Returns a copy for a listing, with one paragraph of description and no details."""
         summary = " ".join(self.description.partition("\n\n")[0].split())
         return replace(self, description=summary, usage=None, schema=None, contract=None)
 
 
 def items(project: OpenProject, *kinds: Kind) -> Iterator[Item]:
-    """Of these kinds, or of all. What another item of its name hides comes after that one."""
+    """Yields the items of these kinds, or of all. A shadowed item comes after the one that shadows it."""
     for kind in kinds or KINDS:
         yield from _FINDERS[kind](project)
 
 
-def _guarded(kind: Kind, name: str, source: Path | str | None, build: Callable[[Item], Item]) -> Item:
-    item = Item(kind, name, "", "available", source=shorten(source) if source else None)
-    try:
-        return build(item)
-    except ConfigError as error:
-        return replace(item, state="filtered" if isinstance(error, Disabled) else "broken", reason=str(error))
-
-
-def _hidden(kind: Kind, name: str, path: Path, by: Path) -> Item:
-    return Item(kind, name, "", "shadowed", f"{shorten(by)} has the same name, and comes first.", shorten(path))
-
-
-def _tools(project: OpenProject) -> Iterator[Item]:
-    tools = project.tools
-    for file in tools.files:
-        try:
-            yield from (tool_item(project, tool) for tool in tools.load(file))
-        except ConfigError as error:
-            if file not in tools.modules:  # That is an item of its own.
-                yield Item("tool", file, "", "broken", str(error))
-    yield from (tool_item(project, tools.built_in(name)) for name in BUILT_IN)
-
-
 def tool_item(project: OpenProject, tool: Tool, layers: tuple[Layer, ...] = ()) -> Item:
-    """`layers` are those of an agent."""
-
-    def build(item: Item) -> Item:
-        contract = to_builtins(tool.contract) | {"global": tool.name, "idempotent": tool.contract.repeatable}
-        contract |= {"returns": tool.returns.schema} | tool.facts
-        item.description, item.contract = tool.parameters.docs[0], contract
-        item.effect, item.lifecycle, item.usage = tool.contract.effect, tool.contract.lifecycle, _use("call", tool.id)
-        verdict = policy.decide(project.with_project_policy(layers), tool)
-        item.verdict = verdict.action if verdict else "allow"
-        if verdict and verdict.action == "deny":
-            item.state, item.reason = "filtered", f"It is denied by {verdict.layer}: {verdict.rule}."
-        elif tool.contract.lifecycle != "active":
-            item.state = "filtered"
-            item.reason = (
-                f"It is {item.lifecycle}. Try it with --any-lifecycle, or: {_use('promote', tool.id, '--to', 'active')}"
-            )
-        elif rival := _rival(project, tool):
-            item.state = "shadowed"
-            item.reason = f"{rival} has the name {tool.name.partition('.')[0]!r}. Call it as axon.tools.{tool.id}."
-        elif verdict:
-            item.reason = f"It needs approval ({verdict.layer}: {verdict.rule})."
-        item.schema = tool.parameters.schema
-        return item
-
-    is_ours = tool.id.startswith("builtin.") or tool.id.partition(".")[0] in project.tools.servers
-    return _guarded("tool", tool.id, None if is_ours else tool.place, build)
-
-
-def _rival(project: OpenProject, tool: Tool) -> str | None:
-    """What else claims the tool's global name."""
-    name, file = tool.name.partition(".")[0], tool.id.partition(".")[0]
-    if not isinstance(project.globals.names.get(name), ToolProxy | None):
-        return "A built-in of Python's" if hasattr(builtins, name) else "One of Axon's globals"
-    others = [other for other in project.tools.candidates.get(name, ()) if other != file]
-    found = (each for other in others for each in project.tools.loadable(other))
-    return next((each.place for each in found if each.name.partition(".")[0] == name), None)
-
-
-def _scripts(project: OpenProject) -> Iterator[Item]:
-    def build(item: Item) -> Item:
-        script = project.scripts.get(item.name)
-        item.schema = project.scripts.parameters(script).schema
-        item.description, item.contract = project.scripts.description(script), {"durable": script.durable}
-        item.usage = _use("run", "-s", item.name)
-        return item
-
-    yield from _shelved("script", project.scripts.index, project, build)
-
-
-def _prompts(project: OpenProject) -> Iterator[Item]:
-    def build(item: Item) -> Item:
-        prompt = project.prompts.get(item.name)
-        item.description, item.schema = prompt.header.description or "", project.prompts.schema(prompt)
-        item.usage = f"await axon.prompt({item.name!r})"
-        return item
-
-    yield from _shelved("prompt", project.prompts.index, project, build)
-
-
-def _shelved(kind: Kind, index: Any, project: OpenProject, build: Callable[[Item], Item]) -> Iterator[Item]:
-    for name in index.names():
-        if path := index.lookup(name):
-            yield _guarded(kind, name, path, build)
-        head, _, rest = name.partition("/")
-        if head in project.modules.all and (theirs := index.of(project.modules.all[head]).lookup(rest)):
-            yield from [_hidden(kind, name, theirs, path)] * (theirs != path)
-
-
-def _agents(project: OpenProject) -> Iterator[Item]:
-    def build(item: Item) -> Item:
-        settings = project.agents.get(item.name).settings
-        item.description = settings.description
-        item.contract = {"model": settings.model, "tools": settings.tools, "policy": to_builtins(settings.policy)}
-        item.contract |= {key: value for key in ("skills", "sub_agents") if (value := getattr(settings, key))}
-        item.usage = _use("run", *[item.name] * (item.name != DEFAULT), "-p", "TEXT")
-        return item
-
-    for name in project.agents.names()[0 if project.exists else 1 :]:
-        found = [path for folder in project.launch.agents if (path := agents.lookup(name, [folder]))]
-        first, *others = [project.root / "axon.toml", *found] if name == DEFAULT else found or [Path(f"{name}.toml")]
-        yield _guarded("agent", name, first, build)
-        yield from (_hidden("agent", name, path, first) for path in others)
-
-
-def _skills(project: OpenProject) -> Iterator[Item]:
-    def build(path: Path, item: Item) -> Item:
-        skill = skills.read(item.name, path)
-        return replace(item, description=skill.description, contract={"for_models": skill.for_models})
-
-    paths = project.skills.paths()
-    yield from (_guarded("skill", name, path, partial(build, path)) for name, path in sorted(paths.items()))
-    for folder in project.skills.folders:
-        found = skills.in_folder(folder).items()
-        yield from (_hidden("skill", name, path, paths[name]) for name, path in found if path != paths[name])
-
-
-def _modules(project: OpenProject) -> Iterator[Item]:
-    modules = project.modules
-    yield from (module_item(project, module) for module in modules.all.values())
-    yield from (_hidden("module", each.name, each.folder, modules.all[each.name].folder) for each in modules.shadowed)
+    """Returns a tool's item, under the project's policy and an agent's `layers`."""
+    has_no_file = tool.id.startswith("builtin.") or _first_part(tool.id) in project.tools.servers
+    return _load("tool", tool.id, None if has_no_file else tool.place, partial(_fill_tool, project, tool, layers))
 
 
 def module_item(project: OpenProject, module: Module) -> Item:
-    def build(item: Item) -> Item:
-        item.description = module.manifest.description
-        enabled = module.name not in project.modules.disabled()
-        item.contract = {"origin": module.origin, "secrets": module.manifest.secrets, "enabled": enabled}
-        project.modules.open(module.name)
-        item.contract["tools"] = [tool.id for tool in project.tools.load(module.name)]
-        for key, index in (("scripts", project.scripts.index), ("prompts", project.prompts.index)):
-            item.contract[key] = [f"{module.name}/{name}" for name in index.of(module).names()]
-        item.contract["skills"] = [name for name in project.skills.paths([module]) if "/" in name]
-        return item
+    source = module.folder if module.folder.is_dir() else None
+    return _load("module", module.name, source, partial(_fill_module, project, module))
 
-    return _guarded("module", module.name, module.folder if module.folder.is_dir() else None, build)
+
+def server_item(server: Server) -> Item:
+    """Returns an MCP server's item. The server is not started, so its tools are not known."""
+    return _load("server", server.name, server.place, partial(_fill_server, server))
 
 
 def switch_module(project: OpenProject, name: str, on: bool, by: str) -> Item:
+    """Enables or disables a module for every process, and returns its item."""
     module = project.modules.get(name)
     disabled_modules.switch(project.log, name, on, by)
     return module_item(project, module)
+
+
+def _load(kind: Kind, name: str, source: Path | str | None, fill: Callable[[Item], None]) -> Item:
+    """Makes an item and has `fill` complete it. If that fails, the item keeps what it has, and says why."""
+    item = Item(kind, name, description="", state="available", source=shorten(source) if source else None)
+    try:
+        fill(item)
+    except ConfigError as error:
+        item.state = "filtered" if isinstance(error, Disabled) else "broken"
+        item.reason = str(error)
+    return item
+
+
+def _shadowed(kind: Kind, name: str, path: Path, by: Path) -> Item:
+    reason = f"{shorten(by)} has the same name, and comes first."
+    return Item(kind, name, description="", state="shadowed", reason=reason, source=shorten(path))
+
+
+def _command_line(*words: str) -> str:
+    return shlex.join(["axon", *words])
+
+
+def _first_part(dotted_name: str) -> str:
+    return dotted_name.partition(".")[0]
+
+
+def _tools(project: OpenProject) -> Iterator[Item]:
+    for file in project.tools.files:
+        try:
+            yield from (tool_item(project, tool) for tool in project.tools.load(file))
+        except ConfigError as error:
+            if file not in project.tools.modules:  # A broken module is reported by its own item.
+                yield Item("tool", file, description="", state="broken", reason=str(error))
+    for name in BUILT_IN:
+        yield tool_item(project, project.tools.built_in(name))
+
+
+def _fill_tool(project: OpenProject, tool: Tool, layers: tuple[Layer, ...], item: Item) -> None:
+    contract = {
+        **to_builtins(tool.contract),
+        "global": tool.name,
+        "idempotent": tool.contract.repeatable,
+        "returns": tool.returns.schema,
+        **tool.facts,
+    }
+    item.description = tool.parameters.docs[0]
+    item.contract = contract
+    item.effect = tool.contract.effect
+    item.lifecycle = tool.contract.lifecycle
+    item.usage = _command_line("call", tool.id)
+
+    objection = rules.decide(project.with_project_policy(layers), tool)
+    item.verdict = objection.action if objection else "allow"
+    if objection and objection.action == "deny":
+        item.state = "filtered"
+        item.reason = f"It is denied by {objection.layer}: {objection.rule}."
+    elif tool.contract.lifecycle != "active":
+        promote = _command_line("promote", tool.id, "--to", "active")
+        item.state = "filtered"
+        item.reason = f"It is {item.lifecycle}. Try it with --any-lifecycle, or: {promote}"
+    elif owner := _other_owner_of_name(project, tool):
+        item.state = "shadowed"
+        item.reason = f"{owner} has the name {_first_part(tool.name)!r}. Call it as axon.tools.{tool.id}."
+    elif objection:
+        item.reason = f"It needs approval ({objection.layer}: {objection.rule})."
+    item.schema = tool.parameters.schema
+
+
+def _other_owner_of_name(project: OpenProject, tool: Tool) -> str | None:
+    """Returns what else claims the tool's global name, if anything does."""
+    name = _first_part(tool.name)
+    if not isinstance(project.globals.names.get(name), ToolProxy | None):
+        return "A built-in of Python's" if hasattr(builtins, name) else "One of Axon's globals"
+    other_files = [file for file in project.tools.candidates.get(name, ()) if file != _first_part(tool.id)]
+    for file in other_files:
+        for other in project.tools.loadable(file):
+            if _first_part(other.name) == name:
+                return other.place
+    return None
+
+
+def _scripts(project: OpenProject) -> Iterator[Item]:
+    return _indexed_files(project, "script", project.scripts.index, partial(_fill_script, project))
+
+
+def _fill_script(project: OpenProject, item: Item) -> None:
+    script = project.scripts.get(item.name)
+    item.schema = project.scripts.parameters(script).schema
+    item.description = project.scripts.description(script)
+    item.contract = {"durable": script.durable}
+    item.usage = _command_line("run", "-s", item.name)
+
+
+def _prompts(project: OpenProject) -> Iterator[Item]:
+    return _indexed_files(project, "prompt", project.prompts.index, partial(_fill_prompt, project))
+
+
+def _fill_prompt(project: OpenProject, item: Item) -> None:
+    prompt = project.prompts.get(item.name)
+    item.schema = project.prompts.schema(prompt)
+    item.description = prompt.header.description or ""
+    item.usage = f"await axon.prompt({item.name!r})"
+
+
+def _indexed_files(
+    project: OpenProject, kind: Kind, index: ModuleFileIndex, fill: Callable[[Item], None]
+) -> Iterator[Item]:
+    """Yields the items of an index, and each module's file that one of the project's own shadows."""
+    for name in index.names():
+        path = index.lookup(name)
+        if not path:
+            continue
+        yield _load(kind, name, path, fill)
+        module_name, _, name_in_module = name.partition("/")
+        if module := project.modules.all.get(module_name):
+            modules_path = index.of(module).lookup(name_in_module)
+            if modules_path and modules_path != path:
+                yield _shadowed(kind, name, modules_path, by=path)
+
+
+def _agents(project: OpenProject) -> Iterator[Item]:
+    names = project.agents.names()
+    if not project.exists:
+        names = names[1:]  # The first is the default agent, which is a project's axon.toml.
+    for name in names:
+        first, *others = _agent_files(project, name)
+        yield _load("agent", name, first, partial(_fill_agent, project))
+        for path in others:
+            yield _shadowed("agent", name, path, by=first)
+
+
+def _agent_files(project: OpenProject, name: str) -> list[Path]:
+    """Returns each file that defines an agent of this name, with the one that is used first."""
+    found = (agents.lookup(name, [folder]) for folder in project.launch.agents)
+    paths = [path for path in found if path]
+    if name == DEFAULT:
+        return [project.root / "axon.toml", *paths]
+    return paths or [Path(f"{name}.toml")]  # A link that leads nowhere is listed, but cannot be looked up.
+
+
+def _fill_agent(project: OpenProject, item: Item) -> None:
+    settings = project.agents.get(item.name).settings
+    item.description = settings.description
+    item.contract = {"model": settings.model, "tools": settings.tools, "policy": to_builtins(settings.policy)}
+    if settings.skills:
+        item.contract["skills"] = settings.skills
+    if settings.sub_agents:
+        item.contract["sub_agents"] = settings.sub_agents
+    agent_argument = [] if item.name == DEFAULT else [item.name]
+    item.usage = _command_line("run", *agent_argument, "-p", "TEXT")
+
+
+def _skills(project: OpenProject) -> Iterator[Item]:
+    used = project.skills.paths()
+    for name, path in sorted(used.items()):
+        yield _load("skill", name, path, partial(_fill_skill, path))
+    for folder in project.skills.folders:
+        for name, path in skills.in_folder(folder).items():
+            if path != used[name]:
+                yield _shadowed("skill", name, path, by=used[name])
+
+
+def _fill_skill(path: Path, item: Item) -> None:
+    skill = skills.read(item.name, path)
+    item.description = skill.description
+    item.contract = {"for_models": skill.for_models}
+
+
+def _modules(project: OpenProject) -> Iterator[Item]:
+    used = project.modules.all
+    for module in used.values():
+        yield module_item(project, module)
+    for module in project.modules.shadowed:
+        yield _shadowed("module", module.name, module.folder, by=used[module.name].folder)
+
+
+def _fill_module(project: OpenProject, module: Module, item: Item) -> None:
+    item.description = module.manifest.description
+    enabled = module.name not in project.modules.disabled()
+    item.contract = {"origin": module.origin, "secrets": module.manifest.secrets, "enabled": enabled}
+    project.modules.open(module.name)
+    item.contract["tools"] = [tool.id for tool in project.tools.load(module.name)]
+    item.contract["scripts"] = [f"{module.name}/{name}" for name in project.scripts.index.of(module).names()]
+    item.contract["prompts"] = [f"{module.name}/{name}" for name in project.prompts.index.of(module).names()]
+    item.contract["skills"] = [name for name in project.skills.paths([module]) if "/" in name]
 
 
 def _servers(project: OpenProject) -> Iterator[Item]:
     return map(server_item, project.tools.servers.values())
 
 
-def server_item(server: Server) -> Item:
-    """It is not started, so its tools are not known."""
-
-    def build(item: Item) -> Item:
-        item.description = f"An MCP server. For its tools: {_use('inspect', server.name)}"
-        server.check()
-        return item
-
-    return _guarded("server", server.name, server.place, build)
+def _fill_server(server: Server, item: Item) -> None:
+    item.description = f"An MCP server. For its tools: {_command_line('inspect', server.name)}"
+    server.check()
 
 
-def _use(*words: str) -> str:
-    return shlex.join(["axon", *words])
-
-
-_FINDERS: dict[Kind, Callable[[OpenProject], Iterator[Item]]] = dict(
-    zip(KINDS, (_tools, _scripts, _prompts, _agents, _skills, _modules, _servers), strict=True)
-)
+_FINDERS: dict[Kind, Callable[[OpenProject], Iterator[Item]]] = {
+    "tool": _tools,
+    "script": _scripts,
+    "prompt": _prompts,
+    "agent": _agents,
+    "skill": _skills,
+    "module": _modules,
+    "server": _servers,
+}

@@ -1,11 +1,12 @@
-"""Files that look as if they were meant to be read, and are not; and copies that are."""
+"""Finds files that look as if they were meant to be loaded and are not, and stray copies that are."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 _HOME = r"(src|modules/[^/]+)"
-_NAMES = {
+# Each pattern is matched in any case, and with or without a final .txt. Its value is the name that is loaded.
+_LOADED_NAMES = {
     r"(src/)?boot\.md": "src/boot.md",
     r"(src/)?policy\.py": "src/policy.py",
     r"agents\.md": "AGENTS.md",
@@ -15,18 +16,28 @@ _NAMES = {
     rf"({_HOME}/(tools|agents)/[^/]+)\.toml": r"\1.toml",
     rf"({_HOME}/prompts/.+)\.md": r"\1.md",
 }
+_COPY_SUFFIX = r"( - Copy| copy( \d+)?| \(\d+\))(?=\.(py|toml)$)"  # As Windows, macOS and browsers name a copy.
 
 
 def find(root: Path) -> Iterator[str]:
-    """A message for each."""
-    paths = [*root.glob("*"), *(path for top in ("src", "server", "modules") for path in root.glob(f"{top}/**/*"))]
+    """Yields a message for each such file of a project."""
+    paths = list(root.glob("*"))
+    for folder in ("src", "server", "modules"):
+        paths += root.glob(f"{folder}/**/*")
     names = {path.relative_to(root).as_posix() for path in paths}
-    for name in sorted(name for name in names if "/." not in name and "/_" not in name):
-        for pattern, right in _NAMES.items():
-            if (found := re.fullmatch(rf"{pattern}(?:\.txt)?", name, re.IGNORECASE)) and found.expand(
-                right
-            ) not in names:
-                yield f"{name} is not read. If it should be, name it {found.expand(right)}."
-        original = re.sub(r"( - Copy| copy( \d+)?| \(\d+\))(?=\.(py|toml)$)", "", name)
+
+    for name in sorted(names):
+        if "/." in name or "/_" in name:  # These are hidden on purpose.
+            continue
+        for intended in _intended_names(name):
+            if intended not in names:
+                yield f"{name} is not read. If it should be, name it {intended}."
+        original = re.sub(_COPY_SUFFIX, "", name)
         if original != name and original in names and "/" in name:
             yield f"{name} looks like a copy of {original}, and rules that name that one do not cover it. Remove it."
+
+
+def _intended_names(name: str) -> Iterator[str]:
+    for pattern, loaded_name in _LOADED_NAMES.items():
+        if match := re.fullmatch(rf"{pattern}(?:\.txt)?", name, re.IGNORECASE):
+            yield match.expand(loaded_name)

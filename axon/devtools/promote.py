@@ -1,4 +1,4 @@
-"""Writes a tool's lifecycle into its own file."""
+"""Writes a tool's lifecycle into the file that defines it, and changes nothing else there."""
 
 import ast
 import inspect
@@ -11,81 +11,127 @@ from typing import Any
 import tomlkit
 
 from axon.catalog.files import read_text
-from axon.contracts.tool import Lifecycle, Tool
+from axon.contracts.tool import Lifecycle, Tool, declared_contract
 from axon.core.errors import ConfigError
 from axon.devtools.editing import rewrite
 
 
 def set_lifecycles(wanted: Mapping[Tool, Lifecycle]) -> None:
-    """Each file is written once, and none is if one of the tools cannot be changed."""
-    commands: dict[str, dict[str, str]] = {}
-    texts: dict[str, str] = {}
+    """Edits the tools' files. Each is written once, and none is written if any of the tools cannot be changed."""
+    edited: dict[str, str] = {}  # The new text of each file.
+    commands: dict[str, dict[str, str]] = {}  # For each TOML file, the new lifecycle of each command.
     for tool, lifecycle in wanted.items():
         if "key" in tool.facts:
             commands.setdefault(tool.facts["file"], {})[tool.facts["key"]] = lifecycle
-            continue
-        function = inspect.unwrap(tool.function)
-        code, name = getattr(function, "__code__", None), getattr(function, "__qualname__", "")
-        if code is None or "<" in name or not str(function.__module__).startswith(("src.", "modules.")):
-            raise _by_hand(tool, lifecycle)
-        text = texts.get(code.co_filename) or read_text(Path(code.co_filename))
-        texts[code.co_filename] = _in_python(tool, name.split("."), lifecycle, text)
-    texts |= {file: _in_toml(states, read_text(Path(file))) for file, states in commands.items()}
-    for file, text in texts.items():
+        else:
+            file, qualified_name = _locate(tool, lifecycle)
+            text = edited.get(file) or read_text(Path(file))
+            edited[file] = _edit_python(text, tool, qualified_name, lifecycle)
+    for file, lifecycles in commands.items():
+        edited[file] = _edit_toml(read_text(Path(file)), lifecycles)
+    for file, text in edited.items():
         rewrite(Path(file), text)
 
 
-def _in_toml(states: dict[str, str], text: str) -> str:
-    """A new line goes just below the table's header. tomlkit would put it below the next table's comment."""
-    unset = {key for key, table in tomllib.loads(text)["commands"].items() if "lifecycle" not in table} & states.keys()
-    header = r"^\[commands\.([\w-]+)\].*"
-    text = re.sub(header, lambda found: found[0] + '\nlifecycle = ""' * (found[1] in unset), text, flags=re.MULTILINE)
+def _edit_toml(text: str, lifecycles: dict[str, str]) -> str:
+    tables = tomllib.loads(text)["commands"]
+    lacking = {key for key, table in tables.items() if key in lifecycles and "lifecycle" not in table}
+
+    # A new key goes just below its table's header. tomlkit would put it below the next table's comment.
+    def add_key(header: re.Match[str]) -> str:
+        return f'{header[0]}\nlifecycle = ""' if header["key"] in lacking else header[0]
+
+    text = re.sub(r"^\[commands\.(?P<key>[\w-]+)\].*", add_key, text, flags=re.MULTILINE)
     document: Any = tomlkit.parse(text)
     commands = document["commands"]
-    for key, lifecycle in states.items():
+    for key, lifecycle in lifecycles.items():
         commands[key]["lifecycle"] = lifecycle
     return tomlkit.dumps(document)
 
 
-def _in_python(tool: Tool, names: list[str], lifecycle: str, text: str) -> str:
-    node: Any = ast.parse(text)
-    for name in names:
-        found = [each for each in node.body if getattr(each, "name", None) == name]
+def _locate(tool: Tool, lifecycle: str) -> tuple[str, str]:
+    """Returns the file and the qualified name of a tool's function, if it is a plain `def` of the author's."""
+    function = inspect.unwrap(tool.function)
+    code = getattr(function, "__code__", None)
+    qualified_name = getattr(function, "__qualname__", "")
+    is_local_or_lambda = "<" in qualified_name
+    if code is None or is_local_or_lambda or not str(function.__module__).startswith(("src.", "modules.")):
+        raise _cannot_edit(tool, lifecycle)
+    return code.co_filename, qualified_name
+
+
+class _Source:
+    """Python source that is edited at the positions of its syntax tree, whose columns count bytes."""
+
+    def __init__(self, text: str) -> None:
+        self._bytes = text.encode()
+        self._lines = self._bytes.split(b"\n")
+
+    def text_before(self, node: Any) -> str:
+        """Returns what comes before a node on its line."""
+        before: bytes = self._lines[node.lineno - 1][: node.col_offset]
+        return before.decode()
+
+    def insert_before(self, node: Any, text: str) -> str:
+        start = self._offset(node.lineno, node.col_offset)
+        return self._splice(start, start, text)
+
+    def replace(self, node: Any, text: str) -> str:
+        start = self._offset(node.lineno, node.col_offset)
+        end = self._offset(node.end_lineno, node.end_col_offset)
+        return self._splice(start, end, text)
+
+    def _offset(self, line_number: int, column: int) -> int:
+        return sum(len(line) + 1 for line in self._lines[: line_number - 1]) + column
+
+    def _splice(self, start: int, end: int, text: str) -> str:
+        return (self._bytes[:start] + text.encode() + self._bytes[end:]).decode()
+
+
+def _edit_python(text: str, tool: Tool, qualified_name: str, lifecycle: str) -> str:
+    function = _find_definition(ast.parse(text), qualified_name)
+    if function is None:
+        raise _cannot_edit(tool, lifecycle)
+    source = _Source(text)
+    argument = f'lifecycle="{lifecycle}"'
+
+    decorator = next((node for node in function.decorator_list if _callee(node) in ("axon.tool", "tool")), None)
+    if decorator is None:
+        if declared_contract(tool.function) is not None:  # It was declared in some other way, as through an alias.
+            raise _cannot_edit(tool, lifecycle)
+        return source.insert_before(function, f"@axon.tool({argument})\n{source.text_before(function)}")
+
+    keywords = decorator.keywords if isinstance(decorator, ast.Call) else []
+    if not keywords:
+        return source.replace(decorator, f"{_callee(decorator)}({argument})")
+    values = {keyword.arg: keyword.value for keyword in keywords}
+    if None in values:  # A `**mapping` may hold a lifecycle.
+        raise _cannot_edit(tool, lifecycle)
+    if "lifecycle" in values:
+        return source.replace(values["lifecycle"], f'"{lifecycle}"')
+    # It goes first, since the last argument may end in a bracket that the tree does not count.
+    before = source.text_before(keywords[0])
+    separator = f"\n{before}" if before.isspace() else " "
+    return source.insert_before(keywords[0], f"{argument},{separator}")
+
+
+def _find_definition(module: ast.Module, qualified_name: str) -> Any:
+    """Returns the node that defines a function or method, or None unless there is exactly one."""
+    node: Any = module
+    for name in qualified_name.split("."):
+        found = [child for child in node.body if getattr(child, "name", None) == name]
         if len(found) != 1:
-            raise _by_hand(tool, lifecycle)
+            return None
         node = found[0]
-    source, keyword = text.encode(), f'lifecycle="{lifecycle}"'  # The tree's columns count bytes.
-    lines = source.split(b"\n")
-
-    def at(line: int, column: int) -> int:
-        return sum(len(each) + 1 for each in lines[: line - 1]) + column
-
-    def replaced(part: Any, new: str) -> str:
-        start, end = at(part.lineno, part.col_offset), at(part.end_lineno, part.end_col_offset)
-        return (source[:start] + new.encode() + source[end:]).decode()
-
-    ours = [d for d in node.decorator_list if ast.unparse(getattr(d, "func", d)) in ("axon.tool", "tool")]
-    if not ours:
-        if hasattr(tool.function, "__axon_contract__"):
-            raise _by_hand(tool, lifecycle)
-        lines.insert(node.lineno - 1, lines[node.lineno - 1][: node.col_offset] + f"@axon.tool({keyword})".encode())
-        return b"\n".join(lines).decode()
-    keywords = getattr(ours[0], "keywords", [])
-    if any(each.arg is None for each in keywords):
-        raise _by_hand(tool, lifecycle)
-    for each in keywords:
-        if each.arg == "lifecycle":
-            return replaced(each.value, f'"{lifecycle}"')
-    if keywords:  # Before the first, as the last may end in a bracket that the tree does not count.
-        first = keywords[0]
-        indent = lines[first.lineno - 1][: first.col_offset]
-        gap = f"\n{indent.decode()}" if indent.isspace() else " "
-        start = at(first.lineno, first.col_offset)
-        return (source[:start] + f"{keyword},{gap}".encode() + source[start:]).decode()
-    return replaced(ours[0], f"{ast.unparse(getattr(ours[0], 'func', ours[0]))}({keyword})")
+    return node
 
 
-def _by_hand(tool: Tool, lifecycle: str) -> ConfigError:
+def _callee(decorator: ast.expr) -> str:
+    """Returns a decorator as it is written, without its arguments."""
+    return ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
+
+
+def _cannot_edit(tool: Tool, lifecycle: str) -> ConfigError:
     return ConfigError(
         f"{tool.place}: Axon cannot tell where to write the lifecycle of {tool.id}. "
         f'Give it @axon.tool(lifecycle="{lifecycle}") yourself.'

@@ -1,5 +1,6 @@
-"""The questions that a person or an outside agent asks of the catalog: list, inspect, explain and guide."""
+"""Answers what a person or an outside agent asks of the inventory: list, inspect, explain and guide."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -9,10 +10,11 @@ from axon.contracts.tool import EFFECTS
 from axon.core.errors import ConfigError, InputError, NotFound, ToolError, clip, suggest
 from axon.devtools.inventory import KINDS, Item, Kind, items, module_item, server_item, tool_item
 from axon.runtime.open_project import OpenProject
+from axon.toolbox.mcp.server import Server
 
 
 class Listing(Struct):
-    """`total` counts those past the limit too."""
+    """The result of a search. `total` also counts the matches past the limit."""
 
     items: list[Item]
     total: int
@@ -26,114 +28,168 @@ def search(
     agent: str | None = None,
     limit: int | None = None,
 ) -> Listing:
-    """Each word must be in the name or the description. With `agent`, only its tools, under its policy."""
-    effects = [each for each in EFFECTS if effect and (fnmatchcase(each, effect) or each.startswith(f"{effect}-"))]
-    if effect and not effects:
-        raise InputError(f"There is no effect {clip(effect, 40)!r}. {suggest(effect, EFFECTS)}")
-    kinds: list[Kind] = [kind] if kind else ["tool"] if effect else []
-    found = items(project, *kinds)
+    """Returns the items with each word of `text` in their name or description, with matches by name first.
+
+    With `agent`, only its tools are searched, under its policy.
+    """
+    effects = _matching_effects(effect) if effect else None
+    candidates: Iterable[Item]
     if agent:
-        profile = project.agents.get(agent)
-        found = (tool_item(project, tool, profile.layers) for tool in profile.toolset.chosen)
+        loaded = project.agents.get(agent)
+        candidates = (tool_item(project, tool, loaded.layers) for tool in loaded.toolset.chosen)
+    else:
+        candidates = _items_of(project, "tool" if effect and not kind else kind)
     words = text.casefold().split()
-    chosen = [
-        item
-        for item in found
-        if kind in (None, item.kind) and (not effect or item.effect in effects)
-        if all(word in f"{item.name} {item.description}".casefold() for word in words)
-    ]
-    chosen.sort(key=lambda item: (not all(word in item.name.casefold() for word in words), _is_built_in(item)))
-    return Listing(chosen[:limit], len(chosen))
+
+    def has_words(text: str) -> bool:
+        return all(word in text.casefold() for word in words)
+
+    def is_wanted(item: Item) -> bool:
+        if kind and item.kind != kind:
+            return False
+        if effects and item.effect not in effects:
+            return False
+        return has_words(f"{item.name} {item.description}")
+
+    found = sorted(filter(is_wanted, candidates), key=lambda item: (not has_words(item.name), _is_built_in(item)))
+    return Listing(found[:limit], len(found))
 
 
 async def inspect(project: OpenProject, name: str, kind: Kind | None = None) -> Item:
-    """Of several of that name, the one that would be used. An MCP server is started, to ask it for its tools."""
-    found = await _named(project, name, kind)
-    if found[0].state == "missing":
-        raise NotFound(str(found[0].reason))
-    return found[0]
+    """Returns the item of that name that would be used. An MCP server is started, to ask it for its tools."""
+    item, *_ = await _find(project, name, kind)
+    if item.state == "missing":
+        raise NotFound(str(item.reason))
+    return item
 
 
 async def explain(project: OpenProject, name: str, kind: Kind | None = None, agent: str | None = None) -> list[Item]:
-    """Everything of that name, with why it can or cannot be used: by anyone, or by that agent's model."""
-    found = await _named(project, name, kind)
+    """Returns every item of that name, with why it can or cannot be used: by anyone, or by that agent's model."""
+    found = await _find(project, name, kind)
     if agent:
-        profile = project.agents.get(agent)
-        offered = {tool.id: tool for tool in profile.toolset.chosen}
-        for at, item in enumerate(found):
-            if item.kind == "tool" and item.name in offered:
-                found[at] = tool_item(project, offered[item.name], profile.layers)
-            elif item.kind == "tool" and item.state == "available" and (item.source or _is_built_in(item)):
-                reason = f"The agent {agent!r} is not offered it. Add it to `tools` in {profile.where(('tools',))}."
-                found[at] = replace(item, state="filtered", reason=reason)
+        found = [_as_agent_sees(project, agent, item) for item in found]
     return [item.brief() for item in found]
 
 
 async def guide(project: OpenProject, purpose: str | None = None) -> dict[str, list[Item]]:
-    """The entry points that `[guide]` names. Nothing is run."""
-    written = asdict(project.settings.guide)
-    if purpose not in (None, *written):
-        raise InputError(f"The guide has no {clip(str(purpose), 40)!r}. {suggest(str(purpose), written)}")
-    known = list(items(project)) if any(written.values()) else []
-    return {
-        key: [match(project, known, name)[0] for name in ([names] if isinstance(names, str) else names)]
-        for key, names in written.items()
-        if purpose in (None, key)
-    }
+    """Returns the entry points that `[guide]` names, for one purpose or for each. Nothing is run."""
+    settings = asdict(project.settings.guide)
+    if purpose is not None and purpose not in settings:
+        raise InputError(f"The guide has no {clip(str(purpose), 40)!r}. {suggest(str(purpose), settings)}")
+    known = list(items(project)) if any(settings.values()) else []
+    entry_points = {}
+    for key, value in settings.items():
+        if purpose in (None, key):
+            names = [value] if isinstance(value, str) else value
+            entry_points[key] = [match(project, known, name)[0] for name in names]
+    return entry_points
 
 
 def offers(project: OpenProject, rule: str, item: Item) -> bool:
-    """Whether a rule of `[mcp] offer` matches. No glob reaches what is built in, or the user's own."""
+    """Whether a rule of `[mcp] offer` matches an item. A glob alone never reaches a built-in, or the user's own."""
     kind, _, pattern = rule.rpartition(":")
-    names = [name for each in item.names for name in (each, each.replace("/", ".").partition(".")[0])]
-    module = project.modules.all.get(names[1])
-    is_users = module.origin == "user" if module else item.kind == "agent" and str(item.source).startswith("/")
-    if (is_users or names[1] == "builtin") and pattern.replace("/", ".").partition(".")[0] not in names:
+    names = [*item.names, *map(_namespace, item.names)]
+    must_be_named = _namespace(item.name) == "builtin" or _is_users_own(project, item)
+    if must_be_named and _namespace(pattern) not in names:
         return False
     return kind in ("", item.kind) and any(fnmatchcase(name, pattern) for name in names)
 
 
-async def _named(project: OpenProject, name: str, kind: Kind | None) -> list[Item]:
-    head = name.partition(".")[0]
-    if (server := project.tools.servers.get(head)) and kind in (None, "tool", "server"):
-        if (item := server_item(server)).state != "available":
-            return [item]
-        try:
-            known = [tool_item(project, tool) for tool in await server.tools()]
-        except ToolError as error:
-            return [replace(item, state="broken", reason=str(error))]
-        if name == head:
-            return [replace(item, description="An MCP server.", contract={"tools": [each.name for each in known]})]
-        return [each for each in known if each.name == name] or [missing(name, kind, known)]
-    return match(project, list(items(project, *filter(None, [kind]))), name, kind)
-
-
 def match(project: OpenProject, known: list[Item], name: str, kind: Kind | None = None) -> list[Item]:
-    """`KIND:NAME` chooses among those of one name."""
+    """Returns the known items of that name, or else one item that says why there is none.
+
+    `KIND:NAME` chooses among items of one name, and the name of a tool file stands for its tools.
+    """
     prefix, _, rest = name.partition(":")
     if prefix in KINDS and rest:
         return match(project, [item for item in known if item.kind == prefix], rest, prefix)
     found = [item for item in known if name in item.names]
-    found = found or [item for item in known if item.kind == "tool" and item.name.startswith(f"{name}.")]
+    if not found:
+        found = [item for item in known if item.kind == "tool" and item.name.startswith(f"{name}.")]
     if found:
         return sorted(found, key=_is_built_in)
-    # It may be in a file or a module that does not load.
-    head = name.replace("/", ".").partition(".")[0]
-    if head in project.modules.all and (item := module_item(project, project.modules.all[head])).state != "available":
-        return [replace(item, kind=kind or ("script" if "/" in name else "tool"), name=name, description="")]
-    for file in project.tools.candidates.get(head, ()) if kind in (None, "tool") else ():
-        try:
-            project.tools.load(file)
-        except ConfigError as error:
-            return [Item("tool", name, "", "broken", str(error))]
-    if head in project.tools.servers:
-        return [Item("tool", name, "A tool of an MCP server.", "available", usage=f"axon call {name}")]
-    return [missing(name, kind, known)]
+    return [_unlisted(project, name, kind) or missing(name, kind, known)]
 
 
 def missing(name: str, kind: Kind | None, known: list[Item]) -> Item:
-    hint = suggest(name, [each for item in known for each in item.names])
-    return Item(kind or "tool", name, "", "missing", f"The catalog has no {clip(name)!r}. {hint}")
+    """Returns the item for a name that does not exist, with a suggestion."""
+    hint = suggest(name, [known_name for item in known for known_name in item.names])
+    reason = f"The catalog has no {clip(name)!r}. {hint}"
+    return Item(kind or "tool", name, description="", state="missing", reason=reason)
+
+
+def _matching_effects(pattern: str) -> list[str]:
+    effects: list[str] = [name for name in EFFECTS if fnmatchcase(name, pattern) or name.startswith(f"{pattern}-")]
+    if not effects:
+        raise InputError(f"There is no effect {clip(pattern, 40)!r}. {suggest(pattern, EFFECTS)}")
+    return effects
+
+
+def _items_of(project: OpenProject, kind: Kind | None) -> list[Item]:
+    return list(items(project, kind) if kind else items(project))
+
+
+async def _find(project: OpenProject, name: str, kind: Kind | None) -> list[Item]:
+    server = project.tools.servers.get(name.partition(".")[0])
+    if server and kind in (None, "tool", "server"):
+        return await _find_on_server(project, server, name, kind)
+    return match(project, _items_of(project, kind), name, kind)
+
+
+async def _find_on_server(project: OpenProject, server: Server, name: str, kind: Kind | None) -> list[Item]:
+    item = server_item(server)
+    if item.state != "available":
+        return [item]
+    try:
+        tools = [tool_item(project, tool) for tool in await server.tools()]
+    except ToolError as error:
+        return [replace(item, state="broken", reason=str(error))]
+    if "." not in name:
+        return [replace(item, description="An MCP server.", contract={"tools": [tool.name for tool in tools]})]
+    return [tool for tool in tools if tool.name == name] or [missing(name, kind, tools)]
+
+
+def _as_agent_sees(project: OpenProject, agent_name: str, item: Item) -> Item:
+    agent = project.agents.get(agent_name)
+    offered = {tool.id: tool for tool in agent.toolset.chosen}
+    if item.kind != "tool":
+        return item
+    if item.name in offered:
+        return tool_item(project, offered[item.name], agent.layers)
+    if item.state == "available" and (item.source or _is_built_in(item)):
+        reason = f"The agent {agent_name!r} is not offered it. Add it to `tools` in {agent.where(('tools',))}."
+        return replace(item, state="filtered", reason=reason)
+    return item
+
+
+def _unlisted(project: OpenProject, name: str, kind: Kind | None) -> Item | None:
+    """Returns an item for a name that may be in a module or file that does not load, or on an MCP server."""
+    namespace = _namespace(name)
+    if module := project.modules.all.get(namespace):
+        item = module_item(project, module)
+        if item.state != "available":
+            likely_kind: Kind = "script" if "/" in name else "tool"
+            return replace(item, kind=kind or likely_kind, name=name, description="")
+    if kind in (None, "tool"):
+        try:
+            for file in project.tools.candidates.get(namespace, ()):
+                project.tools.load(file)
+        except ConfigError as error:
+            return Item("tool", name, description="", state="broken", reason=str(error))
+    if namespace in project.tools.servers:
+        return Item("tool", name, description="A tool of an MCP server.", state="available", usage=f"axon call {name}")
+    return None
+
+
+def _namespace(name: str) -> str:
+    """Returns the first part of a name, which may be a module's, a tool file's or an MCP server's."""
+    return name.replace("/", ".").partition(".")[0]
+
+
+def _is_users_own(project: OpenProject, item: Item) -> bool:
+    if module := project.modules.all.get(_namespace(item.name)):
+        return module.origin == "user"
+    return item.kind == "agent" and str(item.source).startswith("/")  # A source in the project is relative to it.
 
 
 def _is_built_in(item: Item) -> bool:

@@ -1,209 +1,211 @@
-"""Tells editors about the injected globals: `__builtins__.pyi` for Pyright, and a list of names for ruff."""
+"""Writes `__builtins__.pyi`, which gives editors and Pyright the types of the injected globals."""
 
 import ast
 import builtins
 import inspect
-import os
 import sys
-import tomllib
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from keyword import iskeyword
 from pathlib import Path
 from textwrap import indent
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from axon.catalog.files import read_text
 from axon.catalog.tools import BUILT_IN, Tools
 from axon.contracts.tool import Tool
 from axon.core.errors import ConfigError
 from axon.core.tracebacks import shorten
-from axon.devtools.editing import rewrite
+from axon.devtools import ruff_settings
+from axon.devtools.editing import read_if_present, rewrite
 
 FILE = "__builtins__.pyi"
-_IGNORES = "extend-per-file-ignores"
-_MARK = "# Written by `axon prepare`"
-_HEAD = f"""\
-{_MARK}, for editors and type checkers. Run it again when the tools change.
+_MARKER = "# Written by `axon prepare`"
+_HEADER = f"""\
+{_MARKER}, for editors and type checkers. Run it again when the tools change.
 # ruff: noqa
 # fmt: off
 import axon as axon
 from axon import define_event_handler as define_event_handler
 from axon import read_body as read_body
 from axon import send_stream as send_stream
-from axon.runtime.script import define_args as define_args
+from axon.runtime.start_script import define_args as define_args
 """
-RunTree = dict[str, "Tool | RunTree"]
+_INDENT = "    "
+
+Namespace = dict[str, "Tool | Namespace"]  # Tools by the parts of their dotted names.
 
 
 def prepare(root: Path, tools: Tools) -> list[str]:
-    """The files that had to change."""
-    path, text = root / FILE, _Stub(tools).text()
-    before = read_text(path) if path.exists() else ""
-    if before and not before.startswith(_MARK):
+    """Writes the stub and tells ruff of its names. Returns the names of the files that changed."""
+    path = root / FILE
+    text = _StubWriter(tools).render()
+    earlier = read_if_present(path)
+    if earlier and not earlier.startswith(_MARKER):
         raise ConfigError(f"{shorten(path)} is not Axon's, and would be replaced. Move it away.")
-    return [FILE] * rewrite(path, text) + _tell_ruff(root, _declared(before), _declared(text))
+    written = [FILE] if rewrite(path, text) else []
+    return written + ruff_settings.declare_globals(root, _public_names(text), _public_names(earlier))
 
 
 def is_stale(root: Path, tools: Tools) -> bool:
-    text = read_text(root / FILE) if (root / FILE).exists() else ""
-    return text.startswith(_MARK) and text != _Stub(tools).text()
+    text = read_if_present(root / FILE)
+    return text.startswith(_MARKER) and text != _StubWriter(tools).render()
 
 
-def _declared(text: str) -> list[str]:
+def _public_names(stub: str) -> list[str]:
+    try:
+        statements = ast.parse(stub).body
+    except SyntaxError:
+        return []
     names = []
-    with suppress(SyntaxError):
-        for node in ast.parse(text).body:
-            names += [alias.asname for alias in getattr(node, "names", ())]
-            names += [getattr(node, "name", None), getattr(getattr(node, "target", None), "id", None)]
-    return [name for name in names if name and not name.startswith("_")]
+    for node in statements:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names += [alias.asname for alias in node.names if alias.asname]
+        elif isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef | ast.ClassDef):
+            names.append(node.name)
+        elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+            names.append(node.target.id)
+    return [name for name in names if not name.startswith("_")]
 
 
-def _ruff_settings(folder: Path) -> Path | None:
-    for name in (".ruff.toml", "ruff.toml", "pyproject.toml"):
-        if os.path.isfile(path := folder / name) and (name != "pyproject.toml" or "[tool.ruff" in read_text(path)):
-            return path
-    return None
-
-
-def _tell_ruff(root: Path, earlier: list[str], names: list[str]) -> list[str]:
-    """In the settings that ruff would use. Names that the author has put there stay."""
-    import tomlkit
-
-    path = _ruff_settings(root) or root / "ruff.toml"
-
-    def tell(document: Any, is_new: bool) -> Any:
-        """It works on tomlkit's document and on plain data alike, so that one can be checked by the other."""
-        settings = document["tool"]["ruff"] if path.name == "pyproject.toml" else document
-        if is_new and (above := next(filter(None, map(_ruff_settings, root.parents)), None)):
-            settings["extend"] = os.path.relpath(above, root)
-        listed = settings.setdefault("builtins", tomlkit.array().multiline(True))
-        for name in set(listed) & set(earlier) - set(names):
-            listed.remove(name)
-        listed.extend(sorted(set(names) - set(listed)))
-        # An inline table fits under a header, under dotted keys and inside another.
-        ignored = settings.setdefault("lint", tomlkit.table()).setdefault(_IGNORES, tomlkit.inline_table())
-        ignored.setdefault("**/scripts/**", ["F704", "PLE1142"])  # Top-level await.
-        return document
-
-    def change(text: str) -> str:
-        with suppress(ValueError, TypeError, AttributeError, KeyError):
-            changed = tomlkit.dumps(tell(tomlkit.parse(text), not text))
-            if tomllib.loads(changed) == tell(tomllib.loads(text), not text):
-                return changed
-        raise ConfigError(
-            f"{shorten(path)} is left as it is, as Axon cannot add to it safely. Check that it is valid, "
-            "or give the project a ruff.toml of its own."
-        )
-
-    return [path.name] * rewrite(path, change(read_text(path) if path.exists() else ""))
-
-
-class _Text(str):
-    """Stands in a signature as it is."""
+class _Verbatim(str):
+    """Source text that `inspect.Signature` prints without quotes."""
 
     __repr__ = str.__str__
 
 
-class _Stub:
+class _StubWriter:
+    """Renders the stub for a project's tools, and collects the imports that their types need."""
+
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
         self._imports: set[str] = set()
-        self._methods: set[str] = set()
+        self._member_names: set[str] = set()  # Inside a class, a member such as `list` hides that built-in.
 
-    def text(self) -> str:
-        """A name that cannot be used bare is left out. One whose file does not load is there, with no type."""
-        tools, tree, untyped = self._tools, RunTree(), set(self._tools.servers)
-        taken = {*vars(builtins), *_declared(_HEAD)}
-        for name in sorted({*tools.candidates, *BUILT_IN} - taken):
+    def render(self) -> str:
+        """A name that a script cannot use bare is left out. One whose file does not load is there, with no type."""
+        reserved = {*vars(builtins), *_public_names(_HEADER)}
+        namespace: Namespace = {}
+        untyped = set(self._tools.servers) - reserved
+        for name in sorted({*self._tools.candidates, *BUILT_IN} - reserved):
             try:
-                found = tools.exported(name)
+                exported = self._tools.exported(name)
             except ConfigError:
                 untyped.add(name)
                 continue
-            for tool in found if len({tool.id.partition(".")[0] for tool in found}) == 1 else ():
-                *parents, last = tool.name.split(".")
-                branch: Any = tree
-                for parent in parents:
-                    branch = branch.setdefault(parent, {})
-                    self._methods.update(parents[1:], [last])
-                if isinstance(branch, dict):
-                    branch[last] = tool
-        lines = [*self._members(tree), *(f"{name}: {self._spell(Any)}" for name in _spellable(sorted(untyped - taken)))]
-        imports = "".join(f"import {module} as {_alias(module)}\n" for module in sorted(self._imports))
-        return f"{_HEAD}{imports}\n" + "\n\n".join(lines) + "\n"
+            files = {tool.id.partition(".")[0] for tool in exported}
+            if len(files) == 1:  # A name that two files export is ambiguous.
+                for tool in exported:
+                    self._insert(namespace, tool)
 
-    def _members(self, tree: RunTree, *, in_class: bool = False) -> Iterator[str]:
-        for name in _spellable(tree):
-            member = tree[name]
+        declarations = list(self._declare_members(namespace))
+        declarations += [self._declare_untyped(name) for name in sorted(untyped) if _is_identifier(name)]
+        imports = "".join(f"import {module} as {_alias(module)}\n" for module in sorted(self._imports))
+        return f"{_HEADER}{imports}\n" + "\n\n".join(declarations) + "\n"
+
+    def _insert(self, namespace: Namespace, tool: Tool) -> None:
+        *parents, last = tool.name.split(".")
+        if parents:
+            self._member_names.update([*parents[1:], last])
+        branch: Any = namespace
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        if isinstance(branch, dict):
+            branch[last] = tool
+
+    def _declare_members(self, namespace: Namespace, *, in_class: bool = False) -> Iterator[str]:
+        for name, member in namespace.items():
+            if not _is_identifier(name):
+                continue
             if isinstance(member, dict):
-                body = indent("\n".join(self._members(member, in_class=True)) or "...", "    ")
-                yield f"class _Tools_{name}:\n{body}\n{name}: _Tools_{name}"
+                body = "\n".join(self._declare_members(member, in_class=True)) or "..."
+                yield f"class _Tools_{name}:\n{indent(body, _INDENT)}\n{name}: _Tools_{name}"
                 continue
             try:
-                doc = member.parameters.docs[0].replace("\\", "\\\\").replace('"', '\\"')
-                head = f"{'@staticmethod' if in_class else ''}\nasync def {name}{self._signature(member)}:".lstrip()
-                yield f"{head}\n{indent(f'{_QUOTES}{doc}{_QUOTES}', '    ')}" if doc else f"{head} ..."
+                yield self._declare_function(name, member, in_class=in_class)
             except ConfigError:
-                yield f"{name}: {self._spell(Any)}"
+                yield self._declare_untyped(name)
+
+    def _declare_untyped(self, name: str) -> str:
+        return f"{name}: {self._annotation(Any)}"
+
+    def _declare_function(self, name: str, tool: Tool, *, in_class: bool) -> str:
+        description = tool.parameters.docs[0].replace("\\", "\\\\").replace('"', '\\"')
+        head = f"async def {name}{self._signature(tool)}:"
+        if in_class:
+            head = f"@staticmethod\n{head}"
+        if not description:
+            return f"{head} ..."
+        return f"{head}\n" + indent(f'"""{description}"""', _INDENT)
 
     def _signature(self, tool: Tool) -> inspect.Signature:
-        parameters = []
-        for each in inspect.signature(tool.function).parameters.values():
-            known = tool.parameters.named.get(each.name)
-            kind = known.shape.kind if known else Any
-            kind = get_args(kind)[0] if each.kind is each.VAR_POSITIONAL else kind
-            optional = known and not known.required and each.kind is not each.VAR_POSITIONAL
-            default = _Text("...") if optional else each.empty
-            parameters.append(each.replace(annotation=_Text(self._spell(kind, given=True)), default=default))
-        with suppress(ValueError):  # pydantic's Field lets a required argument follow an optional one.
-            return inspect.Signature(parameters, return_annotation=_Text(self._spell(tool.returns.kind)))
-        raise ConfigError("Python cannot spell this signature.")
+        written = inspect.signature(tool.function).parameters.values()
+        parameters = [self._parameter(tool, parameter) for parameter in written]
+        try:
+            return inspect.Signature(parameters, return_annotation=_Verbatim(self._annotation(tool.returns.kind)))
+        except ValueError:  # pydantic's Field lets a required argument follow an optional one.
+            raise ConfigError("Python cannot spell this signature.") from None
 
-    def _spell(self, kind: Any, *, given: bool = False) -> str:
-        """A type that is `given` is an argument's, where text does for a path."""
-        origin, parts = get_origin(kind), get_args(kind)
-        if kind in (None, NoneType, ...):
-            return "..." if kind is ... else "None"
+    def _parameter(self, tool: Tool, parameter: inspect.Parameter) -> inspect.Parameter:
+        declared = tool.parameters.named.get(parameter.name)
+        kind = declared.shape.kind if declared else Any
+        default: object = parameter.empty
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            kind = get_args(kind)[0]
+        elif declared and not declared.required:
+            default = _Verbatim("...")
+        return parameter.replace(annotation=_Verbatim(self._annotation(kind, is_argument=True)), default=default)
+
+    def _annotation(self, kind: Any, *, is_argument: bool = False) -> str:
+        """Returns a type as source text. For an argument, a string is accepted wherever a path is."""
+        origin = get_origin(kind)
+        args = get_args(kind)
+        if kind is ...:
+            return "..."
+        if kind in (None, NoneType):
+            return "None"
         if origin is Annotated:
-            return self._spell(parts[0], given=given)
+            return self._annotation(args[0], is_argument=is_argument)
         if origin in (Union, UnionType):
-            return " | ".join(self._spell(part, given=given) for part in parts)
-        if origin is Literal and all(type(part) in (str, int, bool, NoneType) for part in parts):
-            return f"{self._named('typing', 'Literal')}[{', '.join(map(repr, parts))}]"
-        if isinstance(origin, type) and parts and not any(isinstance(part, list) for part in parts):
-            is_paths = given and origin is list and parts == (Path,)  # A list of one type is no list of two.
-            head = self._named("typing", "Sequence") if is_paths else self._spell(origin)
-            if not head.endswith(".Any"):
-                return f"{head}[{', '.join(self._spell(part, given=is_paths) for part in parts)}]"
+            return " | ".join(self._annotation(member, is_argument=is_argument) for member in args)
+        if origin is Literal and all(type(value) in (str, int, bool, NoneType) for value in args):
+            return f"{self._qualify('typing', 'Literal')}[{', '.join(map(repr, args))}]"
+        if kind is Path and is_argument:
+            return f"{self._qualify('pathlib', 'Path')} | {self._annotation(str)}"
         if kind is Path:
-            return self._named("pathlib", "Path") + f" | {self._spell(str)}" * given
-        if isinstance(kind := origin or kind, type) and self._can_import(kind.__module__, kind.__qualname__):
-            return self._named(kind.__module__, kind.__qualname__)
-        return self._named("typing", "Any")
+            return self._qualify("pathlib", "Path")
+        return self._class_annotation(origin or kind, args, is_argument=is_argument)
+
+    def _class_annotation(self, cls: Any, args: tuple[Any, ...], *, is_argument: bool) -> str:
+        if is_argument and cls is list and args == (Path,):
+            # A list is invariant, so `list[Path | str]` would refuse a `list[str]`.
+            return f"{self._qualify('typing', 'Sequence')}[{self._annotation(Path, is_argument=True)}]"
+        if not isinstance(cls, type) or not self._can_import(cls.__module__, cls.__qualname__):
+            return self._qualify("typing", "Any")
+        name = self._qualify(cls.__module__, cls.__qualname__)
+        if not args or any(isinstance(arg, list) for arg in args):  # A list holds the parameters of a Callable.
+            return name
+        return f"{name}[{', '.join(self._annotation(arg) for arg in args)}]"
 
     def _can_import(self, module: str, name: str) -> bool:
-        """A checker finds the modules in the project's folder, and no others."""
+        """Whether a type checker can find a class. Of Axon's modules, it finds only those in the project's folder."""
         parts = module.split(".")
         if parts[0] == "modules" and getattr(self._tools.modules.get(parts[1]), "origin", None) != "project":
             return False
-        words = [*parts, *name.split(".")]
-        return list(_spellable(words)) == words and hasattr(sys.modules.get(module), name.partition(".")[0])
+        is_spellable = all(map(_is_identifier, [*parts, *name.split(".")]))
+        return is_spellable and hasattr(sys.modules.get(module), name.partition(".")[0])
 
-    def _named(self, module: str, name: str) -> str:
-        if module == "builtins" and name not in self._methods:
+    def _qualify(self, module: str, name: str) -> str:
+        """Returns how the stub refers to a module's name, and notes the import."""
+        if module == "builtins" and name not in self._member_names:
             return name
         self._imports.add(module)
         return f"{_alias(module)}.{name}"
 
 
-_QUOTES = '"""'
-
-
 def _alias(module: str) -> str:
+    """Returns a private name for a module, so that importing it does not declare a global."""
     return f"_{module.replace('.', '_')}"
 
 
-def _spellable(names: Iterable[str]) -> Iterator[str]:
-    return (name for name in names if name.isidentifier() and not iskeyword(name))
+def _is_identifier(name: str) -> bool:
+    return name.isidentifier() and not iskeyword(name)

@@ -1,4 +1,4 @@
-"""The command line."""
+"""`axon run` and `axon call`: finding the project, piped input, the forms of output, and what start-up imports."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from tests.support.provider import call, delta, error, sse
 
 
 def on_terminal(project, *words):
+    """Runs a command in a pseudo-terminal, and returns all that it wrote there."""
     ours, theirs = pty.openpty()
     process = project.spawn(*words, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)
@@ -28,6 +29,7 @@ def on_terminal(project, *words):
 
 
 def imports(project, *words):
+    """Runs a command, and returns the top-level packages that it imported."""
     stderr = project.axon(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     return set(re.findall(r"\| +(\w+)", stderr))
 
@@ -83,14 +85,13 @@ def test_a_turn_needs_no_project_and_loads_nothing_from_the_folder(project, tmp_
         ([], "", "Follow your instructions."),
     ],
 )
-def test_piped_input(project, words, piped, message):
+def test_piped_input_follows_the_prompt(project, words, piped, message):
     assert project.axon("run", "--model", "mock", *words, input=piped).stdout == f"{message}\n"
 
 
 def test_a_silent_pipe_is_an_error_unless_told_to_wait(project):
-    waiting, hasty = (
-        project.spawn("run", "--model=mock", "-p", "Hi", *more, stdin=subprocess.PIPE) for more in (["--stdin"], [])
-    )
+    waiting = project.spawn("run", "--model=mock", "-p", "Hi", "--stdin", stdin=subprocess.PIPE)
+    hasty = project.spawn("run", "--model=mock", "-p", "Hi", stdin=subprocess.PIPE)
     assert hasty.wait(30) == 2
     assert re.search("--stdin.*--no-stdin", hasty.stderr.read())
     assert waiting.communicate("late")[0] == "Hi\n\nlate\n"
@@ -102,7 +103,12 @@ def test_bad_piped_input_is_refused(project):
 
 
 def test_a_script_reads_its_own_input_and_its_result_follows_its_prints(project):
-    project.script("import sys\nasync def main():\n    print(sys.stdin.read())\n    return {'a': [1]}")
+    project.script("""
+        import sys
+        async def main():
+            print(sys.stdin.read())
+            return {'a': [1]}
+    """)
     assert project.axon("run", "-s", "main", input="mine").stdout == 'mine\n{"a":[1]}\n'
 
 
@@ -117,7 +123,9 @@ def test_json_is_one_object_whatever_else_is_printed(project, model):
     """)
     model.replies(error(500), call("add", a=1, b=2), "I cannot go on.")
     report = project.json("run", "-s", "main")
-    assert report.pop("run_id") and report.pop("thread_id") and report.pop("duration_ms") > 0
+    assert report.pop("run_id")
+    assert report.pop("thread_id")
+    assert report.pop("duration_ms") > 0
     assert report == {
         "status": "succeeded",
         "output": "I cannot go on.",
@@ -147,21 +155,26 @@ def test_json_is_one_object_whatever_else_is_printed(project, model):
         ("call", 2, "Name a tool"),
     ],
 )
-def test_json_on_failure(project, words, code, said):
+def test_json_reports_a_failure_too(project, words, code, said):
     project.script("raise ValueError('boom')")
     report = project.json(*words.split(), code=code)
-    assert report["status"] == "failed" and said in report["error"]
+    assert report["status"] == "failed"
+    assert said in report["error"]
 
 
-def test_a_cut_reply_is_printed_and_is_not_a_success(project, model):
+def test_a_truncated_reply_is_printed_and_is_not_a_success(project, model):
     model.always = sse(delta(content="half"), delta("length"))
     done = project.axon("run", code=3)
-    assert done.stdout == "half\n" and "max_tokens" in done.stderr
+    assert done.stdout == "half\n"
+    assert "max_tokens" in done.stderr
     assert project.json("run", code=3)["output"] == "half"
 
 
 def test_jsonl_is_the_entries(project):
-    project.script("print('hi')\nawait axon.request('a b')")
+    project.script("""
+        print('hi')
+        await axon.request('a b')
+    """)
     stdout = project.axon("run", "-s", "main", "--jsonl", "--model", "mock").stdout
     entries = [json.loads(line) for line in stdout.splitlines()]
     assert all(list(entry) == ["id", "type", "thread_id", "run_id", "time", "payload"] for entry in entries)
@@ -173,10 +186,12 @@ def test_verbose_goes_to_standard_error(project, model):
     project.tool()
     model.replies(call("add", a=1, b=2), "3")
     done = project.axon("run", "-v")
-    assert done.stdout == "3\n" and 'call add {"a":1,"b":2}' in done.stderr and "20 tokens in" in done.stderr
+    assert done.stdout == "3\n"
+    assert 'call add {"a":1,"b":2}' in done.stderr
+    assert "20 tokens in" in done.stderr
 
 
-def test_call(project):
+def test_call_takes_a_tools_arguments_as_flags(project):
     project.tool()
     assert project.axon("call", "add", "--a", "1", "--b=2").stdout == "3\n"
     assert project.json("call", "kit.add", "--a", "1", "--b=2")["output"] == 3
@@ -185,23 +200,33 @@ def test_call(project):
 
 
 def test_a_terminal_shows_progress_and_no_model_can_drive_it(project, model):
-    project.tool("import time\ndef nap(): time.sleep(0.5)")
+    project.tool("""
+        import time
+        def nap(): time.sleep(0.5)
+    """)
     project.script("print('\\x1b[1mbold\\x1b[0m', (await axon.request('Go')).text)")
     hostile = "a\x1b]52;c;x\x07b\x1b[2J"
     model.replies(call("nap"), sse(delta(content=hostile), 0.4, delta("stop")), hostile)
     shown = on_terminal(project, "run", "-p", "Go")
-    assert "calling nap" in shown and "\x1b]" not in shown and "\x1b[2J" not in shown
+    assert "calling nap" in shown
+    assert "\x1b]" not in shown
+    assert "\x1b[2J" not in shown
     assert shown.endswith("\r\x1b[Ka\\x1b]52;c;x\\x07b\\x1b[2J\r\n")
     assert on_terminal(project, "run", "-s", "main").endswith("\x1b[1mbold\x1b[0m a\\x1b]52;c;x\\x07b\\x1b[2J\r\n")
 
 
 def test_a_closed_pipe_ends_the_run_quietly(project):
-    project.script("import asyncio\nwhile True:\n    print('y' * 1000)\n    await asyncio.sleep(0)")
+    project.script("""
+        import asyncio
+        while True:
+            print('y' * 1000)
+            await asyncio.sleep(0)
+    """)
     process = project.spawn("run", "-s", "main")
     process.stdout.readline()
     process.stdout.close()
     assert (process.wait(20), process.stderr.read()) == (141, "")
 
 
-def test_python_dash_m():
+def test_python_dash_m_is_the_same_command():
     assert subprocess.check_output([sys.executable, "-m", "axon", "--version"]).startswith(b"axon ")

@@ -15,7 +15,10 @@ from tests.support.approvals import SEND
 from tests.support.paths import AXON
 from tests.support.provider import STALL, delta, sse
 
-ASK = "print('chose', (await axon.ui.ask('Which way?', ['left', 'right'])).selected)\nprint(await send('ann'))"
+ASK_THEN_SEND = """
+    print("chose", (await axon.ui.ask("Which way?", ["left", "right"])).selected)
+    print(await send("ann"))
+"""
 
 
 class Terminal:
@@ -27,7 +30,8 @@ class Terminal:
             environment.pop(name, None)
         line = line.replace("axon", shlex.quote(AXON), 1)
         self.child = pexpect.spawn("bash", ["-c", line], cwd=project.root, env=environment, dimensions=(24, 80))
-        self.screen, self.raw = pyte.HistoryScreen(80, 24, history=5000), b""
+        self.screen = pyte.HistoryScreen(80, 24, history=5000)
+        self.raw = b""
         self.screen.write_process_input = self.child.send
         self.stream = pyte.ByteStream(self.screen)
 
@@ -73,35 +77,45 @@ class Terminal:
 def terminal(project):
     project.tool(SEND)
     opened = []
-    yield lambda line: opened.append(Terminal(project, line)) or opened[-1]
+
+    def open_terminal(line):
+        opened.append(Terminal(project, line))
+        return opened[-1]
+
+    yield open_terminal
     for each in opened:
         each.child.close(force=True)
 
 
 def test_i_asks_on_the_terminal(project, terminal):
-    project.script(ASK)
+    project.script(ASK_THEN_SEND)
     screen = terminal("axon run -s main -i")
     screen.answer("Choose 1 to 2:", "7\r")
     screen.answer("7\nChoose 1 to 2:", "2\r")
     screen.answer("a reason)", "y\r")
-    assert screen.ends() == 0 and "  1. left\n  2. right" in screen.text
-    assert "chose right\nkit.send needs approval" in screen.text and screen.text.endswith("sent to ann")
+    assert screen.ends() == 0
+    assert "  1. left\n  2. right" in screen.text
+    assert "chose right\nkit.send needs approval" in screen.text
+    assert screen.text.endswith("sent to ann")
 
 
 def test_piped_input_is_the_message_and_never_an_answer(project, model, terminal):
     model.replies(call("send", to="\x1b[2Jbob\u202e"), "I did not.")
     screen = terminal("printf 'y\\ny\\n' | axon run -i > out.txt")
     screen.answer("a reason)", "n wrong person\r")
-    assert screen.ends() == 0 and 'to: "\\u001b[2Jbob\\u202e"' in screen.text
-    assert model.said("user") == ["y\ny"] and "wrong person" in model.said("tool")[0]
+    assert screen.ends() == 0
+    assert 'to: "\\u001b[2Jbob\\u202e"' in screen.text
+    assert model.said("user") == ["y\ny"]
+    assert "wrong person" in model.said("tool")[0]
     assert (project.root / "out.txt").read_text() == "I did not.\n"
 
 
 def test_with_no_terminal_the_answers_may_be_piped(project):
     project.tool(SEND)
-    project.script(ASK)
+    project.script(ASK_THEN_SEND)
     done = project.axon("run", "-i", "-s", "main", input="1\ny\n", start_new_session=True)
-    assert done.stdout == "chose left\nsent to ann\n" and "Which way?" in done.stderr
+    assert done.stdout == "chose left\nsent to ann\n"
+    assert "Which way?" in done.stderr
     assert "chose None" in project.axon("run", "-i", "-s", "main", input="", start_new_session=True, code=5).stdout
     assert "needs a terminal" in project.axon("run", "-i", input="y\n", start_new_session=True, code=2).stderr
 
@@ -110,7 +124,8 @@ def test_ctrl_c_at_a_question_leaves_nothing_waiting(project, terminal):
     project.script("await send('ann')")
     screen = terminal("exec axon run -s main -i")
     screen.answer("a reason)", "\x03")
-    assert screen.ends() == 130 and project.json("approvals") == []
+    assert screen.ends() == 130
+    assert project.json("approvals") == []
 
 
 def test_chat_streams_markdown_and_shows_calls(project, model, terminal):
@@ -123,7 +138,8 @@ def test_chat_streams_markdown_and_shows_calls(project, model, terminal):
     screen = terminal("axon chat")
     screen.say("Add\\\rthese\x1b\rtwo\r")
     screen.see("40. item")
-    assert "✓ add a=1 b=2\n  3\n" in screen.text and "It is bold, code and <b>List<int></b>." in screen.text
+    assert "✓ add a=1 b=2\n  3\n" in screen.text
+    assert "It is bold, code and <b>List<int></b>." in screen.text
     go.set()
     screen.say("/cost\r")
     screen.see("This thread: 10 tokens in, 5 out")
@@ -131,7 +147,8 @@ def test_chat_streams_markdown_and_shows_calls(project, model, terminal):
     assert not any(code in screen.raw for code in (b"\x1b]0", b"\x1b[2J", b"\x1b[3J", b"\x1b[4J", b"\x07"))
     assert model.said("user") == ["Add\nthese\ntwo"]
     screen.say("\x04")
-    assert screen.ends() == 0 and "To go on: axon chat --thread th_" in screen.text
+    assert screen.ends() == 0
+    assert "To go on: axon chat --thread th_" in screen.text
 
 
 def test_chat_interrupts_remembers_and_goes_on(project, model, terminal):
@@ -143,7 +160,8 @@ def test_chat_interrupts_remembers_and_goes_on(project, model, terminal):
     screen.see("Interrupted.")
     screen.say("Second\r")
     screen.say("/exit\r")
-    assert screen.ends() == 0 and termios.tcgetattr(screen.child.child_fd)[3] & termios.ECHO
+    assert screen.ends() == 0
+    assert termios.tcgetattr(screen.child.child_fd)[3] & termios.ECHO
     screen = terminal("axon chat --thread t")
     screen.see("> Second\n\nWhole.")
     screen.say("\x1b[A")
@@ -154,7 +172,10 @@ def test_chat_interrupts_remembers_and_goes_on(project, model, terminal):
 
 
 def test_chat_shows_a_diff_and_takes_up_a_parked_thread(project, model, terminal):
-    project.settings('tools = ["edit_file"]\npolicy.ask = ["edit_file"]')
+    project.settings("""
+        tools = ["edit_file"]
+        policy.ask = ["edit_file"]
+    """)
     path = project.write("data/a.txt", "one\ntwo\n")
     model.replies(call("edit_file", path="data/a.txt", old_string="two", new_string="2"), "Edited.")
     project.axon("run", "-p", "Edit", "--thread", "t", code=5)
@@ -162,11 +183,16 @@ def test_chat_shows_a_diff_and_takes_up_a_parked_thread(project, model, terminal
     screen.answer("all the arguments)", "a\r")
     screen.answer('new_string: "2"\nApprove? (y, n, or n and a reason; a shows all the arguments)', "y\r")
     screen.see("Edited.")
-    assert "   one\n  -two\n  +2\n" in screen.text and path.read_text() == "one\n2\n"
+    assert "   one\n  -two\n  +2\n" in screen.text
+    assert path.read_text() == "one\n2\n"
 
 
-def test_chat_commands(project, terminal):
-    project.script(f"async def main(n: int):\n    {ASK.splitlines()[0]}\n    return n + 1")
+def test_chat_obeys_slash_commands(project, terminal):
+    project.script("""
+        async def main(n: int):
+            print("chose", (await axon.ui.ask("Which way?", ["left", "right"])).selected)
+            return n + 1
+    """)
     screen = terminal("axon chat")
     for keys, shown in [
         ("/modle\r", "Did you mean '/model'?"),
@@ -180,4 +206,7 @@ def test_chat_commands(project, terminal):
         screen.see(shown)
     screen.answer("Choose 1 to 2:", "1\r")
     screen.see("chose left\n\n42")
+
+
+def test_chat_needs_a_terminal(project):
     assert "needs a terminal" in project.axon("chat", code=2).stderr

@@ -1,8 +1,10 @@
 """`axon new`, `promote`, `demote` and `prepare`."""
 
+import ast
 import json
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -43,9 +45,13 @@ def test_everything_that_new_writes_works(fresh):
     assert fresh.axon("call", "forge.echo", "--text", "hi").stdout == "hi\n"
     assert fresh.axon("doctor").stdout.endswith("No faults, no warnings.\n")
     assert ruff(fresh.root, "check") + ruff(fresh.root, "format", "--check") == ""
+
+
+def test_new_refuses_a_name_that_is_malformed_or_taken(project):
+    project.tool()
     for kind, name in [("tool", "a-b"), ("tool", "class"), ("script", "../x"), ("route", "/x"), ("module", "_x")]:
-        assert "cannot name" in fresh.axon("new", kind, name, code=2).stderr
-    assert "is taken" in fresh.axon("new", "tool", "add", code=2).stderr
+        assert "cannot name" in project.axon("new", kind, name, code=2).stderr
+    assert "is taken" in project.axon("new", "tool", "add", code=2).stderr
 
 
 @pyright
@@ -69,7 +75,14 @@ def test_pyright_knows_the_globals(fresh):
         """,
         "kanban",
     )
-    fresh.write("src/tools/git.toml", "[commands.log]\noutput = 'text'\nargs.count = { default = 1 }")
+    fresh.write(
+        "src/tools/git.toml",
+        """
+        [commands.log]
+        output = 'text'
+        args.count = { default = 1 }
+        """,
+    )
     fresh.write("modules/forge/src/tools/pulls.py", "def merge(number: int) -> bool: return True")
     fresh.script(
         """
@@ -91,16 +104,39 @@ def test_pyright_knows_the_globals(fresh):
     assert set(type_errors(fresh.root)) == {("main.py", line) for line in range(5, 12)}
 
 
+def test_each_import_in_the_stub_exists(fresh):
+    statements = ast.parse((fresh.root / "__builtins__.pyi").read_text()).body
+    imports = [node for node in statements if isinstance(node, ast.ImportFrom)]
+    assert imports
+    for node in imports:
+        assert hasattr(import_module(node.module), node.names[0].name)
+
+
 def test_prepare_keeps_the_authors_ruff_settings(project):
-    settings = project.write("pyproject.toml", '[tool.ruff]\n# Ours.\nbuiltins = ["_"]\n\n[tool.other]\na = 1\n')
+    settings = project.write(
+        "pyproject.toml",
+        """
+        [tool.ruff]
+        # Ours.
+        builtins = ["_"]
+
+        [tool.other]
+        a = 1
+        """,
+    )
     project.tool()
     project.script("print(await add(1, 2), _, axon, define_args)")
     assert project.json("prepare") == {"written": ["__builtins__.pyi", "pyproject.toml"]}
-    assert project.json("prepare") == {"written": []} and ruff(project.root, "check") == ""
-    assert "# Ours." in settings.read_text() and not (project.root / "ruff.toml").exists()
+    assert project.json("prepare") == {"written": []}
+    assert ruff(project.root, "check") == ""
+    assert "# Ours." in settings.read_text()
+    assert not (project.root / "ruff.toml").exists()
     project.tool("def sub(): ...")
     project.serve("dev")
     wait_until(lambda: "Undefined name `add`" in ruff(project.root, "check"))
+
+
+def test_prepare_never_replaces_the_authors_own_stub(project):
     project.write("__builtins__.pyi", "mine: int")
     assert "not Axon's" in project.axon("prepare", code=2).stderr
 
@@ -112,7 +148,8 @@ def test_prepare_fits_any_layout_of_ruffs_settings(project, lint):
     project.script("print(await count('a'), _)")
     project.axon("prepare")
     project.axon("new", "tool", "count")
-    assert ruff(project.root, "check") == "" and "# gettext" in settings.read_text()
+    assert ruff(project.root, "check") == ""
+    assert "# gettext" in settings.read_text()
 
 
 @pytest.mark.parametrize(
@@ -138,9 +175,11 @@ def test_demote_changes_only_the_lifecycle_of_a_python_tool(project, before, aft
     def saved(text):
         return f"\ufeff# A note.\n{text}\n".replace("\n", "\r\n").encode()
 
-    (path := project.tool(saved(before))).chmod(0o640)
+    path = project.tool(saved(before))
+    path.chmod(0o640)
     assert project.json("demote", "kit.f") == [{"tool": "kit.f", "from": "active", "to": "reviewed"}]
-    assert path.read_bytes() == saved(after) and path.stat().st_mode & 0o777 == 0o640
+    assert path.read_bytes() == saved(after)
+    assert path.stat().st_mode & 0o777 == 0o640
     assert project.json("inspect", "kit.f")["lifecycle"] == "reviewed"
 
 
@@ -153,6 +192,14 @@ def test_promote_walks_a_command_through_its_lifecycle(project):
     assert "axon demote echo.a --to draft" in project.axon("promote", "echo", "--to", "draft", code=2).stderr
     project.axon("promote", "echo", "--to", "active")
     assert project.axon("call", "echo.b_c").stdout == "b-c\n"
-    project.tool("mark = axon.tool(effect='none')\n@mark\ndef f(): ...\n__all__ = ['f']")
+
+
+def test_demote_refuses_a_tool_that_it_cannot_edit(project):
+    project.tool("""
+        mark = axon.tool(effect='none')
+        @mark
+        def f(): ...
+        __all__ = ['f']
+    """)
     assert "yourself" in project.axon("demote", "f", code=2).stderr
     assert "deny it" in project.axon("demote", "shell", code=2).stderr

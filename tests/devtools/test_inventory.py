@@ -25,11 +25,30 @@ MAIL = """
 def project(project):
     project.tool()
     project.tool(MAIL, "mail")
-    project.script('"""Send the digest."""\nopen("ran", "w")\nasync def main(days: int = 1): ...', "digest")
-    project.prompt(
-        "---\ndescription: Greet.\nvars: {tone: warm}\n---\n{{ who }} {{ tone }} {{ x | default(1) }} {{ add(1, 2) }}"
+    project.script(
+        """
+        '''Send the digest.'''
+        open("ran", "w")
+        async def main(days: int = 1): ...
+        """,
+        "digest",
     )
-    project.write("src/agents/reader.toml", 'tools = ["add", "send"]\npolicy.deny = ["send"]')
+    project.prompt(
+        """
+        ---
+        description: Greet.
+        vars: {tone: warm}
+        ---
+        {{ who }} {{ tone }} {{ x | default(1) }} {{ add(1, 2) }}
+    """
+    )
+    project.write(
+        "src/agents/reader.toml",
+        """
+        tools = ["add", "send"]
+        policy.deny = ["send"]
+        """,
+    )
     yield project
     assert not (project.root / "ran").exists()
 
@@ -42,7 +61,8 @@ def test_list_searches_filters_and_stops(project):
     assert names(project.json("list", "SEND")) == ["mail.send", "digest"]
     assert names(project.json("list", "--search", "send", "--kind", "script")) == ["digest"]
     listing = project.json("list", "--effect", "read", "--limit", "2")
-    assert names(listing) == ["mail.inbox", "builtin.read_file"] and listing["total"] == 7
+    assert names(listing) == ["mail.inbox", "builtin.read_file"]
+    assert listing["total"] == 7
     assert [item["verdict"] for item in project.json("list", "--agent", "reader")["items"]] == ["allow", "deny"]
     assert project.axon("list", "mail.").stdout.splitlines() == [
         "KIND  NAME         EFFECT          STATE",
@@ -79,8 +99,9 @@ def test_explain_tells_each_state_apart(project, tmp_path):
         (["lost"], ["broken"], "src/tools/bad.py:1"),
         (["sned"], ["missing"], "Did you mean 'send'"),
     ]:
-        found = project.json("explain", *words, code=int(states[0] not in ("available", "shadowed")))
-        assert [item["state"] for item in found] == states and said in str(found), words
+        found = project.json("explain", *words, code=0 if states[0] in ("available", "shadowed") else 1)
+        assert [item["state"] for item in found] == states, words
+        assert said in str(found), words
 
 
 def test_the_guide_runs_nothing(project):
@@ -92,7 +113,8 @@ def test_the_guide_runs_nothing(project):
         ["axon run -s digest", None],
         [],
     ]
-    assert list(project.json("guide", "check")) == ["check"] and "missing" in project.axon("guide").stdout
+    assert list(project.json("guide", "check")) == ["check"]
+    assert "missing" in project.axon("guide").stdout
 
 
 def findings(project, level, code, **options):
@@ -106,9 +128,22 @@ def test_doctor_finds_every_fault_at_once(project):
     project.settings('policy.deny = ["sned"]\nguide.check = "gone"\n' + table(command="no-such-server"), "openai/gpt-5")
     project.tool("def add(): ...", "twin")
     project.write("src/tools/absent.toml", "[commands.a]")
-    project.write("src/tools/env.toml", "[commands.a]\nenv.T = '${UNSET_TOKEN}'")
+    project.write(
+        "src/tools/env.toml",
+        """
+        [commands.a]
+        env.T = '${UNSET_TOKEN}'
+        """,
+    )
     project.write("modules/m/module.toml", "secrets = ['M_PASS']")
-    project.write("src/agents/lost.toml", "model = 'mock'\ntools = ['nothing']\nsub_agents = ['nobody']")
+    project.write(
+        "src/agents/lost.toml",
+        """
+        model = 'mock'
+        tools = ['nothing']
+        sub_agents = ['nobody']
+        """,
+    )
     broken = ["src/tools/bad.py", "src/scripts/bad.py", "src/policy.py", "server/api/a.py", "server/api/b.py"]
     broken += ["server/auth.py", "src/prompts/bad.md", "src/boot.md", "src/skills/s/SKILL.md", "src/agents/bad.toml"]
     for name in broken:
@@ -116,16 +151,32 @@ def test_doctor_finds_every_fault_at_once(project):
     faults = findings(project, "fault", 1)
     for said in [
         *(f"{name}:1" for name in broken),
-        *("'sned' matches no tool", "no 'gone'", "'no-such-server'", "OPENAI_API_KEY", "exports 'add'", "'absent'"),
-        *("UNSET_TOKEN", "M_PASS", "'nothing' in tools", "No agent 'nobody'"),
+        "'sned' matches no tool",
+        "no 'gone'",
+        "'no-such-server'",
+        "OPENAI_API_KEY",
+        "exports 'add'",
+        "'absent'",
+        "UNSET_TOKEN",
+        "M_PASS",
+        "'nothing' in tools",
+        "No agent 'nobody'",
     ]:
         assert said in faults
+
+
+def test_doctor_reports_settings_that_do_not_load(project):
     project.write("axon.toml", "model = ")
     assert "axon.toml:1" in findings(project, "fault", 1)
 
 
 def test_doctor_finds_rules_that_do_nothing(project):
-    project.settings('tools = ["shell"]\n[policy]\nallow = ["sned", "add", "send", "shell"]\nask = ["send"]')
+    project.settings("""
+        tools = ["shell"]
+        [policy]
+        allow = ["sned", "add", "send", "shell"]
+        ask = ["send"]
+    """)
     project.write("src/agents/loose.toml", 'policy.allow = ["send"]')
     warnings = findings(project, "warning", 0, env=os.environ | {"PATH": "/nowhere"})
     for said in [
@@ -136,7 +187,8 @@ def test_doctor_finds_rules_that_do_nothing(project):
         "bubblewrap is not installed",
     ]:
         assert said in warnings
-    assert "'shell'" not in warnings and "ask rule" not in warnings
+    assert "'shell'" not in warnings
+    assert "ask rule" not in warnings
 
 
 @real
@@ -147,8 +199,11 @@ def test_an_mcp_server_is_started_only_to_inspect_it(project):
     assert project.json("inspect", "demo.echo")["schema"]["required"] == ["message"]
 
 
-def test_a_link_that_leads_nowhere_and_a_built_in_that_is_not_offered(project):
-    agent = project.write("src/agents/bare.toml", "")
+def test_explain_says_that_an_agent_is_not_offered_a_built_in(project):
+    project.write("src/agents/bare.toml", "")
     assert "not offered" in project.axon("explain", "shell", "--agent", "bare", code=1).stdout
-    agent.with_name("gone.toml").symlink_to("nowhere")
+
+
+def test_doctor_finds_a_link_that_leads_nowhere(project):
+    (project.root / "src/agents/gone.toml").symlink_to("nowhere")
     assert "gone" in project.axon("doctor", code=1).stdout

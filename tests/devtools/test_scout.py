@@ -1,4 +1,4 @@
-"""`axon scout`."""
+"""`axon scout`: reading task files, proposing tools for them, and keeping those in step."""
 
 import json
 import shutil
@@ -64,7 +64,13 @@ def changes(report):
 
 def test_it_reads_all_three_and_runs_nothing(project):
     project.write("Makefile", MAKEFILE.replace("\n", "\r\n").encode("utf-8-sig"))
-    project.write("more.mk", "include Makefile\nimport: ## From elsewhere.")
+    project.write(
+        "more.mk",
+        """
+        include Makefile
+        import: ## From elsewhere.
+        """,
+    )
     project.write("justfile", JUSTFILE)
     scripts = dict.fromkeys(["test:unit", "prebuild", "build", "postinstall", "preview", "2fa", "--help"], "touch ran")
     project.write("package.json", json.dumps({"scripts": scripts, "packageManager": "pnpm@9"}))
@@ -112,7 +118,14 @@ def test_drift_is_found_and_edits_are_kept(project):
     text = text.replace("[commands.d]", '[commands.d]\n# Careful.\neffect = "none"').replace("= []", '= ["h"]')
     path.write_text(text.replace("[commands.e]", "[commands.renamed]\nrun = 'e V=1'") + "\n[commands.mine]\n")
     project.axon("scout", "--check")
-    project.write("Makefile", "a b: ## New.\ne f: ## Old.\ng h mine:")
+    project.write(
+        "Makefile",
+        """
+        a b: ## New.
+        e f: ## Old.
+        g h mine:
+        """,
+    )
     assert "axon scout --write" in project.axon("doctor").stdout
     expected = {"make.a": "changed", "make.b": "changed", "make.c": "gone", "make.d": "gone", "make.g": "new"}
     assert changes(project.json("scout", "--check", code=1)) == expected

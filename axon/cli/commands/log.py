@@ -2,19 +2,18 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from axon.cli.choose_project import choose
-from axon.cli.terminal.host import user
-from axon.cli.terminal.progress import spent
-from axon.cli.terminal.results import Answer, answer, table
-from axon.contracts.validator import ValidationError, Validator
+from axon.cli.choose_project import choose_project
+from axon.cli.terminal.host import user_name
+from axon.cli.terminal.progress import format_usage
+from axon.cli.terminal.results import Result, run_and_print, table
+from axon.contracts.duration import parse_duration
 from axon.core.errors import ConfigError, clip
 from axon.core.ids import OPERATOR, now_ms, root_of
 from axon.core.json import as_text
 from axon.core.secrets.masking import Secrets
-from axon.core.settings import Duration, read_duration
 from axon.core.terminal import escape_invisible, one_line
 from axon.runs.durable.recovery import recover
 from axon.runtime.approvals import expire
@@ -24,107 +23,121 @@ from axon.store.backends.connect import open_existing
 from axon.store.log import Log
 from axon.views.trace import Span, trace
 
+_NO_LIMIT = 1 << 60
+
 
 def main(options: Namespace) -> int:
-    return answer(options, _execute)
+    return run_and_print(options, _verify if options.command == "verify" else _execute)
 
 
-async def _execute(options: Namespace) -> Answer:
-    if options.command == "verify":
-        return await _verify(options)
-    async with choose(options, code=False) as project:
-        if project.log.is_migrated or _writes(options):  # A read leaves an older log as it is.
+async def _execute(options: Namespace) -> Result:
+    writes = options.command == "cancel" or (options.command == "prune" and not options.dry_run)
+    async with choose_project(options, code=False) as project:
+        if project.log.is_migrated or writes:  # A read leaves an older log as it is.
             recover(project.log)
             expire(project.log)
-        if options.command == "cancel":
-            await project.supervisor.cancel(options.run, user())
-        return _COMMANDS[options.command](project, options)
+        return await _COMMANDS[options.command](project, options)
 
 
-def _writes(options: Namespace) -> bool:
-    return options.command == "cancel" or (options.command == "prune" and not options.dry_run)
-
-
-def _approvals(project: OpenProject, options: Namespace) -> Answer:
-    found = approvals.page(project.log, None if options.all else "pending", 1 << 60).items
-    lines = []
-    for each in found:
-        run = queries.run(project.log, root_of(each.run_id))
-        state = each.status + (f" by {each.decided_by}" if each.decided_by else "")
-        state += f": {each.reason}" if each.reason else ""
-        state += f", expires {_when(each.expires_ms)}" if each.expires_ms and each.status == "pending" else ""
-        # Whole and unambiguous, since this is what a person consents to.
-        lines += [f"{each.id}  {one_line(state)}", f"  {each.tool} {escape_invisible(as_text(each.args))}"]
-        lines += [f"    {escape_invisible(line.expandtabs(4))}" for line in (each.diff or "").split("\n")[2:]]
-        lines += [f"  {each.layer}: {each.rule}"]
-        lines += [f"  {run.kind} {run.name} of {run.principal}, {_when(each.created_ms)}, {run.id}", ""]
+async def _approvals(project: OpenProject, options: Namespace) -> Result:
+    found = approvals.page(project.log, None if options.all else "pending", _NO_LIMIT).items
+    lines = [line for approval in found for line in _approval_lines(project.log, approval)]
     if due := inbox.due_roots(project.log):
         lines.append(f"Decided, but not yet carried on: {', '.join(due)}. Run `axon resume --due`.")
-    return found, lines or ["Nothing waits for approval."], 0
+    return Result(found, lines or ["Nothing waits for approval."])
 
 
-def _runs(project: OpenProject, options: Namespace) -> Answer:
-    thread = queries.find_thread(project.log, options.thread, OPERATOR).id if options.thread else None
-    rows = queries.runs(project.log, max(options.limit, 1), status=options.status, thread_id=thread).items
-    cells = [[row.id, _when(row.started_ms), row.status, f"{row.kind} {row.name}", row.principal] for row in rows]
-    return rows, table([["RUN", "STARTED", "STATUS", "WHAT", "BY"], *cells]) if rows else ["No runs."], 0
+def _approval_lines(log: Log, approval: approvals.Approval) -> Iterator[str]:
+    state: str = approval.status
+    if approval.decided_by:
+        state += f" by {approval.decided_by}"
+    if approval.reason:
+        state += f": {approval.reason}"
+    if approval.expires_ms and approval.status == "pending":
+        state += f", expires {_format_time(approval.expires_ms)}"
+    yield f"{approval.id}  {one_line(state)}"
+
+    # The call is shown whole and unambiguously, since it is what a person consents to.
+    yield f"  {approval.tool} {escape_invisible(as_text(approval.args))}"
+    for line in (approval.diff or "").split("\n")[2:]:  # The first two lines only name the file.
+        yield f"    {escape_invisible(line.expandtabs(4))}"
+    yield f"  {approval.layer}: {approval.rule}"
+    run = queries.run(log, root_of(approval.run_id))
+    yield f"  {run.kind} {run.name} of {run.principal}, {_format_time(approval.created_ms)}, {run.id}"
+    yield ""
 
 
-def _trace(project: OpenProject, options: Namespace) -> Answer:
-    root = trace(project.log.read_tree(queries.run(project.log, options.run).id))
-    return root, table(list(_rows(root, "", ""))), 0
+async def _runs(project: OpenProject, options: Namespace) -> Result:
+    thread_id = queries.find_thread(project.log, options.thread, OPERATOR).id if options.thread else None
+    runs = queries.runs(project.log, max(options.limit, 1), status=options.status, thread_id=thread_id).items
+    if not runs:
+        return Result(runs, ["No runs."])
+    rows = [[run.id, _format_time(run.started_ms), run.status, f"{run.kind} {run.name}", run.principal] for run in runs]
+    return Result(runs, table([["RUN", "STARTED", "STATUS", "WHAT", "BY"], *rows]))
 
 
-def _rows(span: Span, lead: str, below: str) -> Iterator[list[str]]:
-    what = one_line(f"{span.kind} {span.name} {clip(as_text(span.args), 40) if span.args else ''}")
-    took = "" if span.duration_ms is None else f"{span.duration_ms:>5,} ms"
-    outcome = ": ".join(filter(None, ["" if span.status == "succeeded" else span.status, clip(span.note or "", 100)]))
-    used = spent(span.usage) if span.usage and span.usage.tokens else ""
-    yield [lead + what, took, "  ".join(filter(None, [used, one_line(outcome)]))]
+async def _trace(project: OpenProject, options: Namespace) -> Result:
+    run = queries.run(project.log, options.run)
+    root = trace(project.log.read_tree(run.id))
+    return Result(root, table(list(_span_rows(root))))
+
+
+def _span_rows(span: Span, branch: str = "", indent: str = "") -> Iterator[list[str]]:
+    """Yields the rows of a span's tree. `branch` is drawn before the span itself, and `indent` before its children."""
+    args = clip(as_text(span.args), 40) if span.args else ""
+    duration = "" if span.duration_ms is None else f"{span.duration_ms:>5,} ms"
+    yield [branch + one_line(f"{span.kind} {span.name} {args}"), duration, _span_outcome(span)]
     for child in span.children:
-        last = child is span.children[-1]
-        yield from _rows(child, below + ("└─ " if last else "├─ "), below + ("   " if last else "│  "))
+        if child is span.children[-1]:
+            yield from _span_rows(child, indent + "└─ ", indent + "   ")
+        else:
+            yield from _span_rows(child, indent + "├─ ", indent + "│  ")
 
 
-def _cancel(project: OpenProject, options: Namespace) -> Answer:
-    row = queries.run(project.log, options.run)
-    if row.status == "running":
-        return row, [f"The run {row.id} has been told to stop, and has not yet: its code is still working."], 1
-    return row, [f"The run {row.id} is {row.status}."], 0
+def _span_outcome(span: Span) -> str:
+    status = "" if span.status == "succeeded" else span.status
+    outcome = ": ".join(filter(None, [status, clip(span.note or "", 100)]))
+    usage = format_usage(span.usage) if span.usage and span.usage.tokens else ""
+    return "  ".join(filter(None, [usage, one_line(outcome)]))
 
 
-async def _verify(options: Namespace) -> Answer:
+async def _cancel(project: OpenProject, options: Namespace) -> Result:
+    await project.supervisor.cancel(options.run, user_name())
+    run = queries.run(project.log, options.run)
+    if run.status == "running":
+        line = f"The run {run.id} has been told to stop, and has not yet: its code is still working."
+        return Result(run, [line], exit_code=1)
+    return Result(run, [f"The run {run.id} is {run.status}."])
+
+
+async def _prune(project: OpenProject, options: Namespace) -> Result:
+    seconds = parse_duration(options.older_than)
+    if seconds is None:
+        raise ConfigError(f"--older-than cannot be {options.older_than!r}. Write it like 30d, 12h or 90m.")
+    removed = audit.prune(project.log, now_ms() - round(seconds * 1000), dry_run=options.dry_run)
+    verb = "Would remove" if options.dry_run else "Removed"
+    return Result({"threads": removed}, [f"{verb} {len(removed):,} threads."])
+
+
+async def _verify(options: Namespace) -> Result:
+    """It opens the database by itself, since checking a log must not change it."""
     if options.file:
         source = open_existing("", Path(options.file).resolve(), is_backup=True)
     else:
-        async with choose(options, code=False) as project:
+        async with choose_project(options, code=False) as project:
             source = open_existing(project.database_url, project.state, is_backup=False)
     with source as database:
-        verdicts = audit.verify(Log(database, Secrets()))
-    faults = [f"FAULT in {each.thread_id}: {one_line(each.fault)}" for each in verdicts if each.fault]
-    rows = [[each.thread_id, str(each.entries), each.head, one_line(each.name or "")] for each in verdicts]
-    total = f"{len(verdicts):,} threads, {sum(each.entries for each in verdicts):,} entries"
+        threads = audit.verify(Log(database, Secrets()))
+
+    rows = [[thread.thread_id, str(thread.entries), thread.head, one_line(thread.name or "")] for thread in threads]
+    faults = [f"FAULT in {thread.thread_id}: {one_line(thread.fault)}" for thread in threads if thread.fault]
+    total = f"{len(threads):,} threads, {sum(thread.entries for thread in threads):,} entries"
     ending = f"{total}: {len(faults):,} with a fault." if faults else f"{total}: every chain holds."
-    return {"ok": not faults, "threads": verdicts}, [*table(rows), *faults, ending], int(bool(faults))
+    return Result({"ok": not faults, "threads": threads}, [*table(rows), *faults, ending], exit_code=1 if faults else 0)
 
 
-def _prune(project: OpenProject, options: Namespace) -> Answer:
-    try:
-        seconds = read_duration(Validator(Duration).convert(options.older_than))
-    except ValidationError:
-        raise ConfigError(f"--older-than cannot be {options.older_than!r}. Write it like 30d, 12h or 90m.") from None
-    removed = audit.prune(project.log, now_ms() - round(seconds * 1000), dry_run=options.dry_run)
-    return {"threads": removed}, [f"{'Would remove' if options.dry_run else 'Removed'} {len(removed):,} threads."], 0
-
-
-def _when(ms: int) -> str:
+def _format_time(ms: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(ms / 1000))
 
 
-_COMMANDS: dict[str, Callable[[OpenProject, Namespace], Answer]] = {
-    "approvals": _approvals,
-    "runs": _runs,
-    "trace": _trace,
-    "cancel": _cancel,
-    "prune": _prune,
-}
+_COMMANDS = {"approvals": _approvals, "runs": _runs, "trace": _trace, "cancel": _cancel, "prune": _prune}

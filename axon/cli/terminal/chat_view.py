@@ -1,225 +1,299 @@
-"""Entries as `axon chat` draws them. Only what may still change is redrawn; the rest is ordinary scrollback."""
+"""Draws a run's entries for `axon chat`."""
 
 import asyncio
 import termios
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from axon.cli.terminal.markdown import markdown, settled
+from axon.cli.terminal.markdown import finished_blocks, render_markdown
 from axon.core.entries import CallResult, Denied, End, Entry
 from axon.core.json import as_text
 from axon.core.terminal import escape_controls, one_line, styled
 
 FRAME_SECONDS = 0.08
+_MAX_CALLS_SHOWN = 5
+_TAIL_LENGTH = 200
+_LOCAL_MODES = 3  # The index of the flags that include ECHO, in the list that `tcgetattr` returns.
 
 
-def _line(*parts: tuple[str, str]) -> Text:
-    """Each part is a text and its style."""
-    cleaned = ((" " * text.startswith(" ") + one_line(text[:1000]), style) for text, style in parts)
-    return Text.assemble(*cleaned, no_wrap=True, overflow="ellipsis")
+class _OpenCall(NamedTuple):
+    """A tool call that has no result yet. A nested one was made by another tool or by a sub-agent."""
+
+    name: str
+    arguments: str
+    is_nested: bool
 
 
-class View:
+class ChatView:
+    """The screen of a chat.
+
+    What is finished is printed once, as ordinary scrollback. Below it is the live area, which is redrawn while a turn
+    or call is going on. It holds the unfinished end of the reply, the open calls and a status line.
+    """
+
     def __init__(self, console: Console) -> None:
         self.console = console
-        self.thread_id = ""
+        self.thread_id = ""  # Entries of any other thread are a sub-agent's.
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
         self._spinner = Spinner("dots", style="cyan")
-        self._modes = termios.tcgetattr(0)
-        self._timer: asyncio.TimerHandle | None = None
-        self._calls: dict[str, tuple[str, str, bool]] = {}  # Those going on: a name, arguments, and if it is nested.
-        self._unshown, self._shown = "", 0  # Of the message that is streaming.
-        self._printed = self._tail = ""
-        self._held: list[Entry] | None = None
-        self._busy: set[str] | None = None  # The turns and calls of a run that is being followed.
-        self._after_text, self._began = False, 0.0
+        self._terminal_modes = termios.tcgetattr(0)
+        self._next_frame: asyncio.TimerHandle | None = None  # It is None while there is no live area.
+        self._began = 0.0
+
+        self._open_calls: dict[str, _OpenCall] = {}
+        self._active: set[str] | None = None  # The ids of the turns and calls going on, while a run is followed.
+        self._held: list[Entry] | None = None  # The entries that arrive while the view is paused.
+
+        self._reply_pending = ""  # The part of the streaming reply that is not in the scrollback yet.
+        self._reply_printed = 0  # The length of the part that is.
+        self._partial_line = ""  # What a script has printed since its last newline.
+        self._tail = ""  # The latest thinking or tool output, for the status line.
+        self._after_text = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._began, self._after_text = time.monotonic(), True
-        self._busy = set()
+        """Follows a run for the length of a block, and then prints whatever it left unfinished."""
+        self._began = time.monotonic()
+        self._after_text = True
+        self._active = set()
         try:
             yield
         finally:
-            self._end_message("")
-            self._print_lines("\n" * bool(self._printed))
-            self._calls.clear()
-            self._busy = None
+            self._end_reply("")
+            self._end_partial_line()
+            self._open_calls.clear()
+            self._active = None
             self.stop()
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """What happens while a person is being asked is drawn afterwards."""
-        was_running, self._held = self._timer is not None, []
-        self._print_lines("\n" * bool(self._printed))
+    def paused(self) -> Iterator[None]:
+        """Leaves the terminal to a question for the length of a block. What happens meanwhile is drawn afterwards."""
+        was_live = self._next_frame is not None
+        held: list[Entry] = []
+        self._held = held
+        self._end_partial_line()
         self.stop()
-        self._block(None)
+        self._separate(is_text=True)
         try:
             yield
         finally:
-            held, self._held = self._held, None
-            if was_running:
+            self._held = None
+            if was_live:
                 self._start()
             for entry in held:
                 self.add(entry)
 
-    def _start(self) -> None:
-        quiet = [*self._modes[:3], self._modes[3] & ~termios.ECHO, *self._modes[4:]]
-        termios.tcsetattr(0, termios.TCSANOW, quiet)  # What is typed ahead waits for the next prompt.
-        self._live.start()
-        self._draw()
-
     def stop(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None
+        """Removes the live area, and gives the terminal back as it was."""
+        if self._next_frame:
+            self._next_frame.cancel()
+        self._next_frame = None
         self._live.update("")
         self._live.stop()
-        termios.tcsetattr(0, termios.TCSANOW, self._modes)
+        termios.tcsetattr(0, termios.TCSANOW, self._terminal_modes)
 
-    def add(self, entry: Entry, *_: int) -> None:
+    def add(self, entry: Entry, position: int = 0, size: int = 0) -> None:
         if self._held is not None:
             self._held.append(entry)
             return
-        self._show(entry)
-        if self._busy is None or entry.type.endswith(":delta"):
-            return
-        if entry.type == "capsule:call" or (entry.type == "pathway:start" and entry.payload.kind == "turn"):
-            self._busy.add(getattr(entry.payload, "call_id", entry.run_id))
-        elif isinstance(entry.payload, End | CallResult | Denied):
-            self._busy.discard(getattr(entry.payload, "call_id", entry.run_id))
-        # A script's own code may ask for input, or start a program, and gets the terminal as it is.
-        if self._busy and not self._timer:
-            self._start()
-        elif self._timer and not self._busy:
-            self.stop()
+        is_own = entry.thread_id == self.thread_id
+        if entry.type.startswith("axon:agent:"):
+            self._show_reply(entry, is_own)
+        elif entry.type.startswith("capsule:"):
+            self._show_call(entry, is_own)
+        else:
+            self._show_notice(entry, is_own)
+        if self._active is not None and not entry.type.endswith(":delta"):
+            self._track_activity(entry, self._active)
 
     def echo(self, text: str) -> None:
-        """What a script prints."""
-        if self._timer:
-            return self._print_lines(text)
-        if self._after_text:
-            self._block(None, is_text=False)
-        self.console.file.write(styled(self._printed + text))
-        self._printed = ""
-        return self.console.file.flush()
+        """Shows what a script prints."""
+        if self._next_frame:
+            self._print_whole_lines(text)
+            return
+        self._separate(is_text=False)
+        self.console.file.write(styled(self._partial_line + text))
+        self._partial_line = ""
+        self.console.file.flush()
 
-    def _show(self, entry: Entry) -> None:
-        is_own = entry.thread_id == self.thread_id
+    def user_message(self, text: str) -> None:
+        """Shows a message that the user sent earlier."""
+        self._print(Text.assemble(("> ", "bold cyan"), (escape_controls(text[:2000]), "bold")))
+
+    def note(self, text: str, style: str = "dim") -> None:
+        self._print(Text(escape_controls(text), style))
+
+    def result(self, text: str) -> None:
+        self._print(render_markdown(text))
+
+    def _track_activity(self, entry: Entry, active: set[str]) -> None:
+        """Keeps the live area up only during a turn or a call.
+
+        A script's own code may ask for input or start a program, and gets the terminal as it is.
+        """
+        if entry.type == "capsule:call":
+            active.add(entry.payload.call_id)
+        elif entry.type == "pathway:start" and entry.payload.kind == "turn":
+            active.add(entry.run_id)
+        elif isinstance(entry.payload, CallResult | Denied):
+            active.discard(entry.payload.call_id)
+        elif isinstance(entry.payload, End):
+            active.discard(entry.run_id)
+
+        if active and not self._next_frame:
+            self._start()
+        elif self._next_frame and not active:
+            self.stop()
+
+    def _show_reply(self, entry: Entry, is_own: bool) -> None:
         if entry.type == "axon:agent:message:delta" and is_own:
-            self._unshown += entry.payload.content
+            self._reply_pending += entry.payload.content
         elif entry.type == "axon:agent:message:delta" or entry.type == "axon:agent:thinking:delta":
-            self._tail = (self._tail + entry.payload.content)[-200:]
+            self._tail = (self._tail + entry.payload.content)[-_TAIL_LENGTH:]
         elif entry.type == "axon:agent:message" and is_own:
-            self._end_message(entry.payload.content)
-        elif entry.type == "script:stdout" and self._busy is None:
-            self._print_lines(entry.payload.data)
-        elif entry.type == "capsule:stdout" or entry.type == "capsule:stderr":
-            self._tail = as_text(entry.payload.data).rstrip().rpartition("\n")[2][:200]
+            self._end_reply(entry.payload.content)
+
+    def _show_call(self, entry: Entry, is_own: bool) -> None:
+        if entry.type == "capsule:stdout" or entry.type == "capsule:stderr":
+            last_line = as_text(entry.payload.data).rstrip().rpartition("\n")[2]
+            self._tail = last_line[:_TAIL_LENGTH]
         elif entry.type == "capsule:call":
-            call, self._tail = entry.payload, ""
-            self._calls[call.call_id] = call.name, _arguments(call.args), bool(call.within) or not is_own
+            call = entry.payload
+            is_nested = bool(call.within) or not is_own
+            self._open_calls[call.call_id] = _OpenCall(call.name, _format_arguments(call.args), is_nested)
+            self._tail = ""
         elif entry.type == "capsule:result":
             result = entry.payload
-            self._end_call(result.call_id, result.ok, as_text(result.data) if result.ok else str(result.error))
+            self._end_call(result.call_id, as_text(result.data) if result.ok else str(result.error), ok=result.ok)
         elif entry.type == "capsule:denied":
-            self._end_call(entry.payload.call_id, False, f"denied by {entry.payload.layer}: {entry.payload.rule}")
+            denial = entry.payload
+            self._end_call(denial.call_id, f"denied by {denial.layer}: {denial.rule}", ok=False)
+
+    def _show_notice(self, entry: Entry, is_own: bool) -> None:
+        if entry.type == "script:stdout" and self._active is None:  # A live run's prints come through `echo`.
+            self._print_whole_lines(entry.payload.data)
         elif entry.type == "engine:retry":
-            void = " What it had said is void." * bool(self._shown and is_own)
-            self._unshown, self._shown = ("", 0) if is_own else (self._unshown, self._shown)
-            self.note(f"Trying again, after {entry.payload.error}.{void}", "yellow")
+            text = f"Trying again, after {entry.payload.error}."
+            if is_own:
+                if self._reply_printed:
+                    text += " What it had said is void."
+                self._forget_reply()
+            self.note(text, "yellow")
         elif entry.type == "thread:compacted" and is_own:
             self.note("The earlier messages were summarized, to make room.")
         elif entry.type == "thread:instructions":
             for note in entry.payload.notes:
                 self.note(note, "yellow")
 
-    def said(self, text: str) -> None:
-        """An earlier message of the user's."""
-        self._block(Text.assemble(("> ", "bold cyan"), (escape_controls(text[:2000]), "bold")))
-
-    def note(self, text: str, style: str = "dim") -> None:
-        self._block(Text(escape_controls(text), style))
-
-    def result(self, text: str) -> None:
-        self._block(markdown(text))
-
-    def _block(self, renderable: RenderableType | None, *, is_text: bool = True) -> None:
-        """Lines about calls stand together, and all else has a blank line above it."""
+    def _separate(self, *, is_text: bool) -> None:
+        """Prints a blank line before the next block, unless both it and the last one are lines about calls."""
         if is_text or self._after_text:
             self.console.print()
-        if renderable is not None:
-            self.console.print(renderable)
         self._after_text = is_text
 
-    def _end_message(self, whole: str) -> None:
-        rest, self._unshown, self._shown, self._tail = whole[self._shown :] or self._unshown, "", 0, ""
+    def _print(self, renderable: RenderableType, *, is_text: bool = True) -> None:
+        self._separate(is_text=is_text)
+        self.console.print(renderable)
+
+    def _forget_reply(self) -> None:
+        self._reply_pending = ""
+        self._reply_printed = 0
+
+    def _end_reply(self, whole: str) -> None:
+        rest = whole[self._reply_printed :] or self._reply_pending
+        self._forget_reply()
+        self._tail = ""
         if rest.strip():
             self._live.update("")
-            self._block(markdown(rest))
+            self._print(render_markdown(rest))
 
-    def _end_call(self, call_id: str, ok: bool, outcome: str) -> None:
-        if found := self._calls.pop(call_id, None):
-            name, arguments, is_nested = found
-            mark = Text("  " * is_nested + ("✓ " if ok else "✗ "), "green" if ok else "red")
-            head = mark + _line((name, "bold"), (f" {arguments}", "dim"))
-            below = Text("  " * is_nested + "  ") + _line((outcome, "dim" if ok else "red"))
-            for line in (head, below):
-                line.truncate(self.console.width, overflow="ellipsis")
-                line.no_wrap = True
-            self._live.update("")
-            self._block(Group(head, below) if outcome.strip() else head, is_text=False)
+    def _end_call(self, call_id: str, outcome: str, *, ok: bool) -> None:
         self._tail = ""
+        call = self._open_calls.pop(call_id, None)
+        if not call:
+            return
+        indent = "  " if call.is_nested else ""
+        mark = Text(f"{indent}✓ ", "green") if ok else Text(f"{indent}✗ ", "red")
+        lines = [mark + _line((call.name, "bold"), (f" {call.arguments}", "dim"))]
+        if outcome.strip():
+            lines.append(Text(f"{indent}  ") + _line((outcome, "dim" if ok else "red")))
+        for line in lines:
+            line.truncate(self.console.width, overflow="ellipsis")
+            line.no_wrap = True
+        self._live.update("")
+        self._print(Group(*lines), is_text=False)
 
-    def _print_lines(self, text: str) -> None:
-        lines, newline, self._printed = (self._printed + text).rpartition("\n")
+    def _print_whole_lines(self, text: str) -> None:
+        lines, newline, self._partial_line = (self._partial_line + text).rpartition("\n")
         if newline:
-            self._block(Text.from_ansi(styled(lines)), is_text=False)
+            self._print(Text.from_ansi(styled(lines)), is_text=False)
 
-    def _draw(self) -> None:
+    def _end_partial_line(self) -> None:
+        if self._partial_line:
+            self._print_whole_lines("\n")
+
+    def _start(self) -> None:
+        modes = list(self._terminal_modes)
+        modes[_LOCAL_MODES] &= ~termios.ECHO  # What is typed ahead waits, unseen, for the next prompt.
+        termios.tcsetattr(0, termios.TCSANOW, modes)
+        self._live.start()
+        self._draw_frame()
+
+    def _draw_frame(self) -> None:
         began = time.monotonic()
-        self._settle_blocks()
-        room, tail = max(self.console.height - 4 - min(len(self._calls), 5), 1), self._unshown
+        self._print_finished_blocks()
         parts: list[RenderableType] = []
-        if tail.strip():  # It must fit the screen, or it could not be wiped.
-            is_short = tail.count("\n") < room and len(tail) < room * self.console.width
-            shown = markdown(tail) if is_short else Text(escape_controls(tail[-room * self.console.width :]))
-            parts = [Text(), _Lines(self.console.render_lines(shown, pad=False, new_lines=True)[-room:])]
-        parts += [Text()] * bool(parts or self._after_text)
-        going = list(self._calls.values())[-5:]
-        parts += [_line(("…", "cyan"), (f" {name}", "bold"), (f" {arguments}", "dim")) for name, arguments, _ in going]
-        status = f"{began - self._began:.0f}s · Ctrl-C to interrupt  {self._tail or self._printed}"
+        if self._reply_pending.strip():
+            parts += [Text(), self._render_pending_reply()]
+        if parts or self._after_text:
+            parts.append(Text())
+        for call in list(self._open_calls.values())[-_MAX_CALLS_SHOWN:]:
+            parts.append(_line(("…", "cyan"), (f" {call.name}", "bold"), (f" {call.arguments}", "dim")))
+        status = f"{began - self._began:.0f}s · Ctrl-C to interrupt  {self._tail or self._partial_line}"
         self._spinner.update(text=_line((status[: self.console.width // 2 + 20], "dim")))
         self._live.update(Group(*parts, self._spinner), refresh=True)
+
         # However long a block gets, drawing it takes a fifth of the time at most.
         pause = max(FRAME_SECONDS, 4 * (time.monotonic() - began))
-        self._timer = asyncio.get_running_loop().call_later(pause, self._draw)
+        self._next_frame = asyncio.get_running_loop().call_later(pause, self._draw_frame)
 
-    def _settle_blocks(self) -> None:
-        if done := settled(self._unshown):
-            self._unshown, self._shown = self._unshown[len(done) :], self._shown + len(done)
+    def _print_finished_blocks(self) -> None:
+        if finished := finished_blocks(self._reply_pending):
+            self._reply_pending = self._reply_pending[len(finished) :]
+            self._reply_printed += len(finished)
             self._live.update("")
-            self._block(markdown(done))
+            self._print(render_markdown(finished))
+
+    def _render_pending_reply(self) -> RenderableType:
+        """Returns as much of its end as fits the screen, since a taller live area could not be wiped."""
+        text = self._reply_pending
+        rows = max(self.console.height - 4 - min(len(self._open_calls), _MAX_CALLS_SHOWN), 1)
+        cells = rows * self.console.width
+        is_short = text.count("\n") < rows and len(text) < cells
+        renderable = render_markdown(text) if is_short else Text(escape_controls(text[-cells:]))
+        return SegmentLines(self.console.render_lines(renderable, pad=False, new_lines=True)[-rows:])
 
 
-class _Lines:
-    def __init__(self, lines: list[list[Any]]) -> None:
-        self._lines = lines
+def _line(*parts: tuple[str, str]) -> Text:
+    """Returns one line that never wraps. Each part is a text, which keeps a leading space, and its style."""
+    line = Text(no_wrap=True, overflow="ellipsis")
+    for text, style in parts:
+        space = " " if text.startswith(" ") else ""
+        line.append(space + one_line(text[:1000]), style)
+    return line
 
-    def __rich_console__(self, *_: object) -> Iterator[Any]:
-        return (segment for line in self._lines for segment in line)
 
-
-def _arguments(args: object) -> str:
+def _format_arguments(args: object) -> str:
     if not isinstance(args, dict):
         return as_text(args)[:500]
     return " ".join(f"{name}={as_text(value)[:200]}" for name, value in args.items())

@@ -1,11 +1,11 @@
-"""The host of `-i` and `axon chat`: it puts one question at a time to the person at the terminal."""
+"""The host of `-i` and `axon chat`: it puts questions and approvals to the person at the terminal."""
 
 import asyncio
 import os
 import re
 import termios
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 
 from axon.core.entries import Question
 from axon.core.errors import ConfigError
@@ -14,11 +14,21 @@ from axon.core.terminal import escape_controls, escape_invisible, one_line
 from axon.runs.host import Verdict
 from axon.store.approvals import Approval
 
-_IN_DIFF = ("content", "old_string", "new_string")
-_COLOURS = {"+": "32", "-": "31", "@": "36"}
+# These are the parameters of ANSI's escape sequence for styles.
+_PLAIN = "0"
+_BOLD = "1"
+_DIM = "2"
+_RED = "31"
+_GREEN = "32"
+_CYAN = "36"
+_BOLD_YELLOW = "1;33"
+
+_DIFF_STYLES = {"+": _GREEN, "-": _RED, "@": _CYAN}
+_ARGUMENTS_IN_DIFF = ("content", "old_string", "new_string")
+_LONGEST_LINE = 1 << 16
 
 
-def user() -> str:
+def user_name() -> str:
     import getpass
 
     try:
@@ -28,31 +38,34 @@ def user() -> str:
 
 
 class TerminalHost:
-    """`aside` keeps whatever else draws on the terminal out of the way while it asks."""
+    """A host that asks on the terminal, one question at a time.
 
-    def __init__(self, *, stdin_is_free: bool, in_chat: bool = False) -> None:
-        self.aside: Callable[[], AbstractContextManager[object]] = nullcontext
-        self._in_chat = in_chat  # What is typed ahead there is the next message.
-        self._turn, self._unread = asyncio.Lock(), b""
-        try:  # Standard input may be a pipe, and what comes through that is nobody's consent.
-            self._input = self._output = os.open("/dev/tty", os.O_RDWR)
-        except OSError:
-            if not (stdin_is_free or os.isatty(0)):
-                raise ConfigError(
-                    "-i needs a terminal, as standard input is taken. Drop -i, or pass -p TEXT --no-stdin."
-                ) from None
-            self._input, self._output = 0, 2
+    Args:
+        pause_display: Keeps whatever else draws on the terminal out of the way during a question.
+        stdin_is_free: Whether answers may come from standard input, if the process has no terminal.
+        in_chat: Whether text that is typed ahead is the next message, and so never an answer.
+    """
+
+    def __init__(
+        self, pause_display: Callable[[], AbstractContextManager[object]], *, stdin_is_free: bool, in_chat: bool = False
+    ) -> None:
+        self._pause_display = pause_display
+        self._in_chat = in_chat
+        self._lock = asyncio.Lock()
+        self._unread = b""
+        self._input, self._output = _open_terminal(stdin_is_free)
         self._in_colour = os.isatty(self._output) and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
 
     async def ask(self, id: str, question: Question) -> str | None:
+        """Returns the option that was chosen, or None at the end of input."""
         options = question.options
-        async with self._floor():
-            self._say(self._styled(escape_controls(question.message), "1"))
+        async with self._asking():
+            self._print(self._styled(escape_controls(question.message), _BOLD))
             for number, option in enumerate(options, 1):
-                self._say(f"  {self._styled(str(number), '36')}. {one_line(option)}")
+                self._print(f"  {self._styled(str(number), _CYAN)}. {one_line(option)}")
             if self._in_chat:
-                self._forget_typing()
-            while (line := await self._read(f"Choose 1 to {len(options)}: ")) is not None:
+                self._discard_typed_ahead()
+            while (line := await self._read_line(f"Choose 1 to {len(options)}: ")) is not None:
                 if re.fullmatch(r"[0-9]{1,6}", line) and 1 <= int(line) <= len(options):
                     return options[int(line) - 1]
                 if line in options:
@@ -60,41 +73,45 @@ class TerminalHost:
         return None
 
     async def decide(self, approval: Approval, can_park: bool) -> Verdict | None:
-        async with self._floor():
-            self._say(self._styled(f"{one_line(approval.tool)} needs approval", "1;33"))
-            self._say(self._styled(f"  {one_line(f'{approval.layer}: {approval.rule}')}", "2"))
-            self._say(*self._details(approval, whole=not approval.diff))
-            self._forget_typing()
-            choices = "y, n, or n and a reason" + "; a shows all the arguments" * bool(approval.diff)
-            while (line := await self._read(f"Approve? ({choices}) ")) is not None:
+        """Returns the person's decision on a call, or None at the end of input."""
+        choices = "y, n, or n and a reason"
+        if approval.diff:
+            choices += "; a shows all the arguments"
+        async with self._asking():
+            self._print(self._styled(f"{one_line(approval.tool)} needs approval", _BOLD_YELLOW))
+            self._print(self._styled("  " + one_line(f"{approval.layer}: {approval.rule}"), _DIM))
+            if approval.diff:
+                self._print(*_argument_lines(approval, omit=_ARGUMENTS_IN_DIFF), *self._diff_lines(approval.diff))
+            else:
+                self._print(*_argument_lines(approval))
+            self._discard_typed_ahead()
+            while (line := await self._read_line(f"Approve? ({choices}) ")) is not None:
                 if line.lower() in ("y", "yes"):
-                    return Verdict(True, user())
-                if no := re.fullmatch(r"(?i)no?(?:[\s,:.]+(.*))?", line):
-                    return Verdict(False, user(), no[1] or None)
+                    return Verdict(True, user_name())
+                if refusal := re.fullmatch(r"(?i)no?(?:[\s,:.]+(?P<reason>.*))?", line):
+                    return Verdict(False, user_name(), refusal["reason"] or None)
                 if line.lower() == "a":
-                    self._say(*self._details(approval, whole=True))
+                    self._print(*_argument_lines(approval))
         return None
 
-    def _details(self, approval: Approval, *, whole: bool) -> Iterator[str]:
-        """Whole and unambiguous, since this is what a person consents to."""
-        for name, value in approval.args.items() if isinstance(approval.args, dict) else [("args", approval.args)]:
-            if whole or name not in _IN_DIFF:
-                yield f"  {escape_invisible(as_text(name))}: {escape_invisible(to_json(value).decode())}"
-        for line in () if whole else str(approval.diff).split("\n")[2:]:
-            yield f"  {self._styled(escape_invisible(line.expandtabs(4)), _COLOURS.get(line[:1], '0'))}"
+    def _diff_lines(self, diff: str) -> Iterator[str]:
+        for line in diff.split("\n")[2:]:  # The first two lines only name the file.
+            style = _DIFF_STYLES.get(line[:1], _PLAIN)
+            yield f"  {self._styled(escape_invisible(line.expandtabs(4)), style)}"
 
     @asynccontextmanager
-    async def _floor(self) -> AsyncIterator[None]:
-        async with self._turn:
-            with self.aside():
+    async def _asking(self) -> AsyncIterator[None]:
+        """Holds the terminal for one question."""
+        async with self._lock:
+            with self._pause_display():
                 try:
                     yield
                 except asyncio.CancelledError:
-                    self._say(self._styled("\nNo longer asked.", "2"))
-                    self._forget_typing()
+                    self._print(self._styled("\nNo longer asked.", _DIM))
+                    self._discard_typed_ahead()
                     raise
 
-    def _forget_typing(self) -> None:
+    def _discard_typed_ahead(self) -> None:
         """What was typed before a question was shown is no answer to it."""
         with suppress(termios.error):
             termios.tcflush(self._input, termios.TCIFLUSH)
@@ -102,26 +119,61 @@ class TerminalHost:
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self._in_colour else text
 
-    def _say(self, *lines: str, end: str = "\n") -> None:
+    def _print(self, *lines: str, end: str = "\n") -> None:
         with suppress(OSError), open(self._output, "w", encoding="utf-8", errors="replace", closefd=False) as screen:
             screen.writelines(line + end for line in lines)
 
-    async def _read(self, prompt: str) -> str | None:
-        """None at the end of input."""
-        self._say(prompt, end="")
-        loop, data = asyncio.get_running_loop(), b"?"
-        while b"\n" not in self._unread and data:
-            with suppress(PermissionError):  # A plain file cannot be waited for, and needs no wait.
-                loop.add_reader(self._input, (ready := asyncio.Event()).set)
-                try:
-                    await ready.wait()
-                finally:
-                    loop.remove_reader(self._input)
-            data = b""
-            with suppress(OSError):
-                data = os.read(self._input, 4096)
-            self._unread = (self._unread + data)[-1 << 16 :]
+    async def _read_line(self, prompt: str) -> str | None:
+        """Returns the next line, or None at the end of input."""
+        self._print(prompt, end="")
+        while b"\n" not in self._unread:
+            data = await _read_available(self._input)
+            if not data:
+                break
+            self._unread = (self._unread + data)[-_LONGEST_LINE:]
         line, newline, self._unread = self._unread.partition(b"\n")
-        if not newline or not os.isatty(self._input):
-            self._say("")
-        return line.decode(errors="replace").strip() if line or newline else None
+        if not newline or not os.isatty(self._input):  # No Enter was echoed, so the prompt's line is still open.
+            self._print("")
+        if not line and not newline:
+            return None
+        return line.decode(errors="replace").strip()
+
+
+def _open_terminal(stdin_is_free: bool) -> tuple[int, int]:
+    """Returns the descriptors to read answers from and to write questions to.
+
+    The terminal itself comes first: standard input may be a pipe, and what comes through that is nobody's consent.
+    """
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR)
+    except OSError:
+        if stdin_is_free or os.isatty(0):
+            return 0, 2
+        raise ConfigError(
+            "-i needs a terminal, as standard input is taken. Drop -i, or pass -p TEXT --no-stdin."
+        ) from None
+    return terminal, terminal
+
+
+async def _read_available(descriptor: int) -> bytes:
+    """Waits for input without blocking the event loop. The result is empty at the end of input."""
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    with suppress(PermissionError):  # A plain file cannot be waited for, and needs no wait.
+        loop.add_reader(descriptor, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(descriptor)
+    try:
+        return os.read(descriptor, 4096)
+    except OSError:
+        return b""
+
+
+def _argument_lines(approval: Approval, omit: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yields each argument whole and unambiguously, since it is what a person consents to."""
+    args = approval.args if isinstance(approval.args, dict) else {"args": approval.args}
+    for name, value in args.items():
+        if name not in omit:
+            yield f"  {escape_invisible(as_text(name))}: {escape_invisible(to_json(value).decode())}"

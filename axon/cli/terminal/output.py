@@ -1,4 +1,4 @@
-"""Where a command's results go: as text, as one JSON object, or as JSON Lines."""
+"""Prints a command's results: as text, as one JSON object, or as JSON Lines."""
 
 import os
 import sys
@@ -19,28 +19,44 @@ if TYPE_CHECKING:
     from axon.cli.terminal.progress import Progress
     from axon.runs.run import BaseRun
 
+BROKEN_PIPE = 141  # The exit code of a process that SIGPIPE ended.
+# After these, resuming may help: a fault in the settings, a provider's error, a budget, Ctrl-C and SIGTERM.
+_RESUMABLE_EXIT_CODES = (2, 3, 4, 130, 143)
 
-def explain(error: BaseException) -> str:
+
+def format_error(error: BaseException, prefix: str = "axon: ") -> str:
+    """Returns what to print for an error: Axon's own message after `prefix`, or the author's traceback."""
     if isinstance(error, ScriptExit):
         return "" if error.silent else f"{error}\n"
-    if isinstance(error, AxonError):
-        where = tracebacks.place(error)
-        return f"axon: {error}\n" + (f"  at {where}\n" if where else "")
-    return tracebacks.author_traceback(error)
+    if not isinstance(error, AxonError):
+        return tracebacks.author_traceback(error)
+    text = f"{prefix}{error}\n"
+    if place := tracebacks.place(error):
+        text += f"  at {place}\n"
+    return text
 
 
 class Output:
+    """The standard output and standard error of one command.
+
+    Attributes:
+        streams: Whether a turn's reply is printed as it arrives.
+        redact: Removes secrets from an error. The command sets it once its project is open.
+    """
+
     def __init__(self, options: Namespace) -> None:
+        self.streams = False
+        self.redact: Callable[[str], str] = str
         self._options = options
         self._stdout: TextIO = sys.stdout
         self._on_terminal = sys.stdout.isatty()
         self._report = Report()
         self._progress: Progress | None = None
         self._run: BaseRun | None = None
-        self._lost: ScriptExit | None = None
-        self._mid_line = self._flush_due = False
-        self.streams = self._streamed = False
-        self.redact: Callable[[str], str] = str
+        self._write_error: ScriptExit | None = None
+        self._mid_line = False
+        self._flush_due = False
+        self._has_streamed = False
         # cron's locale is often ASCII, and a model's text is not.
         cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")
         cast(TextIOWrapper, sys.stderr).reconfigure(encoding="utf-8", errors="replace")
@@ -50,46 +66,31 @@ class Output:
         return bool(self._options.json or getattr(self._options, "jsonl", False))
 
     def watch(self, run: "BaseRun") -> None:
+        """Subscribes to a run's entries, to print what the options ask for."""
         self._run = run
-        options = self._options
         self._report = Report()
-        if (
-            self.is_json and self._stdout.fileno() == 1
-        ):  # Whatever else writes to descriptor 1, such as a child process, must not break the JSON.
-            self._stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
-            os.dup2(2, 1)
-        if options.json:
-            for entry in run.log.read_tree(run.id) if run.is_resumed else ():
-                self._report.add(entry)
-            run.listeners.append(lambda entry, position, _: self._report.add(entry) if position else None)
-        if options.jsonl:
+        if self.is_json:
+            self._reserve_stdout()
+        if self._options.json:
+            self._collect_report(run)
+        if self._options.jsonl:
             run.listeners.append(self._print_entry)
         if run.kind == "turn":
-            run.listeners.append(self._follow_turn)
-        if options.verbose:
-            from axon.cli.terminal.progress import narrate
+            run.listeners.append(self._print_turn)
+        if self._options.verbose:
+            from axon.cli.terminal.progress import print_verbose
 
-            run.listeners.append(lambda entry, *_: print(line, file=sys.stderr) if (line := narrate(entry)) else None)
+            run.listeners.append(print_verbose)
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             from axon.cli.terminal.progress import Progress
 
-            sys.stderr = self._progress = progress = Progress(sys.stderr)
-            run.listeners.append(lambda entry, *_: progress.add(entry))
-
-    def _follow_turn(self, entry: Entry, position: int, size: int) -> None:
-        if entry.type == "thread:instructions":
-            for note in entry.payload.notes:
-                sys.stderr.write(escape_controls(f"axon: {note}\n"))
-        elif self.streams and not self.is_json and self._run and entry.run_id == self._run.id:
-            if entry.type == "axon:agent:message:delta":
-                self._mid_line, self._streamed = not (text := entry.payload.content).endswith("\n"), True
-                self._write(escape_controls(text) if self._on_terminal else text)
-            elif entry.type in ("engine:reply", "engine:retry"):
-                self.echo("\n" * self._mid_line)
+            self._progress = Progress(sys.stderr)
+            sys.stderr = self._progress
+            run.listeners.append(self._progress.add)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """While a person is being asked, no progress is drawn."""
+    def paused(self) -> Iterator[None]:
+        """Draws no progress for the length of a block, in which a person is asked something."""
         self._flush()
         if self._progress:
             self._progress.paused = True
@@ -101,61 +102,104 @@ class Output:
                 self._progress.paused = False
 
     def echo(self, text: str) -> None:
-        """What a script prints."""
+        """Prints what a script prints."""
         if text and not self.is_json:
             self._mid_line = not text.endswith("\n")
             self._write(styled(text) if self._on_terminal else text)
 
     def show(self, text: str) -> None:
-        """The answer of a command that starts no run."""
-        self._write(f"{escape_controls(text) if self._on_terminal and not self.is_json else text}\n")
+        """Prints the result of a command that starts no run."""
+        if self._on_terminal and not self.is_json:
+            text = escape_controls(text)
+        self._write(f"{text}\n")
         self._flush()
 
     def finish(self, run: "BaseRun") -> int:
+        """Prints a run's result or error, and returns the exit code."""
         if self._progress:
             self._progress.stop()
         if run.error:
-            if run.kind == "turn" and isinstance(run.error, IncompleteReply | BudgetExceeded):
-                self._print_result(run.error.text or None)
-            code = self.fail(run.error)
-            if run.kind == "script" and run.can_resume and code in (2, 3, 4, 130, 143):
-                more = " --max-tokens N or --timeout SECONDS, or a larger [budget]" * (code == 4)
-                sys.stderr.write(f"To go on from here: axon resume {run.id}{more and ' with'}{more}\n")
-            return code
+            return self._fail_run(run, run.error)
         self._print_result(run.value)
-        self._close(0)
-        return self.fail(self._lost) if self._lost else 0
+        self._close()
+        return self.fail(self._write_error) if self._write_error else 0
 
     def fail(self, error: BaseException) -> int:
+        """Prints an error, and returns its exit code."""
         summary = self._report.summary()
         if summary.status in ("running", "succeeded"):
-            summary.status, summary.error = "failed", self.redact(tracebacks.with_location(error))
-        code = self._close(error.exit_code if isinstance(error, AxonError) else 1)
-        sys.stderr.write(escape_controls(self.redact(explain(error))))
-        return code
+            summary.status = "failed"
+            summary.error = self.redact(tracebacks.with_location(error))
+        self._close()
+        sys.stderr.write(escape_controls(self.redact(format_error(error))))
+        return error.exit_code if isinstance(error, AxonError) else 1
 
-    def _close(self, code: int) -> int:
-        if self._options.json:
-            self._write(f"{to_json(self._report.summary()).decode()}\n")
-        self._flush()
-        return code
+    def _fail_run(self, run: "BaseRun", error: BaseException) -> int:
+        if run.kind == "turn" and isinstance(error, IncompleteReply | BudgetExceeded):
+            self._print_result(error.text or None)
+        exit_code = self.fail(error)
+        if run.kind == "script" and run.can_resume and exit_code in _RESUMABLE_EXIT_CODES:
+            hint = f"To go on from here: axon resume {run.id}"
+            if exit_code == BudgetExceeded.exit_code:
+                hint += " with --max-tokens N or --timeout SECONDS, or a larger [budget]"
+            sys.stderr.write(f"{hint}\n")
+        return exit_code
 
-    def _print_result(self, value: object) -> None:
-        if value is not None and not self.is_json and not self._streamed:
-            text = as_text(to_jsonable(value, labels=True))
-            text = ("\n" if self._mid_line else "") + text + ("" if text.endswith("\n") else "\n")
-            self._write(escape_controls(text) if self._on_terminal else text)
+    def _reserve_stdout(self) -> None:
+        """Sends whatever else writes to descriptor 1, such as a child process, to standard error, out of the JSON."""
+        if self._stdout.fileno() == 1:
+            self._stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+            os.dup2(2, 1)
+
+    def _collect_report(self, run: "BaseRun") -> None:
+        if run.is_resumed:
+            for entry in run.log.read_tree(run.id):
+                self._report.add(entry)
+        run.listeners.append(self._add_to_report)
+
+    def _add_to_report(self, entry: Entry, position: int, size: int) -> None:
+        if position:  # An entry with no position is not stored.
+            self._report.add(entry)
 
     def _print_entry(self, entry: Entry, position: int, size: int) -> None:
         self._write(f"{to_json(entry).decode()}\n")
 
+    def _print_turn(self, entry: Entry, position: int, size: int) -> None:
+        if entry.type == "thread:instructions":
+            for note in entry.payload.notes:
+                sys.stderr.write(escape_controls(f"axon: {note}\n"))
+        elif self.streams and not self.is_json and self._run and entry.run_id == self._run.id:
+            if entry.type == "axon:agent:message:delta":
+                text = entry.payload.content
+                self._mid_line = not text.endswith("\n")
+                self._has_streamed = True
+                self._write(escape_controls(text) if self._on_terminal else text)
+            elif entry.type in ("engine:reply", "engine:retry") and self._mid_line:
+                self.echo("\n")
+
+    def _print_result(self, value: object) -> None:
+        if value is None or self.is_json or self._has_streamed:
+            return
+        text = as_text(to_jsonable(value, labels=True))
+        if not text.endswith("\n"):
+            text += "\n"
+        if self._mid_line:
+            text = "\n" + text
+        self._write(escape_controls(text) if self._on_terminal else text)
+
+    def _close(self) -> None:
+        if self._options.json:
+            self._write(f"{to_json(self._report.summary()).decode()}\n")
+        self._flush()
+
     def _write(self, text: str) -> None:
+        """Writes to standard output. During a run, it is flushed once in each pass of the event loop."""
         if self._progress and self._on_terminal:
             self._progress.wipe(text)
         try:
             self._stdout.write(text)
         except OSError as error:
-            self._discard(error)
+            self._on_write_error(error)
         if self._run and not self._flush_due and not self._run.done.done():
             self._flush_due = True
             self._run.loop.call_soon_threadsafe(self._flush)
@@ -165,12 +209,14 @@ class Output:
         try:
             self._stdout.flush()
         except OSError as error:
-            self._discard(error)
+            self._on_write_error(error)
 
-    def _discard(self, error: OSError) -> None:
-        """The reader has gone, as `head` does, or the disk is full. The run stops, as any Unix command would."""
+    def _on_write_error(self, error: OSError) -> None:
+        """Stops the run, as any Unix command would, when its reader has gone (as `head` does) or the disk is full."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), self._stdout.fileno())
-        quiet = isinstance(error, BrokenPipeError)
-        self._lost = ScriptExit("", 141 if quiet else f"axon: Cannot write to standard output: {error.strerror}.")
+        if isinstance(error, BrokenPipeError):
+            self._write_error = ScriptExit("", BROKEN_PIPE)
+        else:
+            self._write_error = ScriptExit("", f"axon: Cannot write to standard output: {error.strerror}.")
         if self._run:
-            self._run.loop.call_soon_threadsafe(self._run.stop, self._lost)
+            self._run.loop.call_soon_threadsafe(self._run.stop, self._write_error)

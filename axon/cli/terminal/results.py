@@ -1,39 +1,52 @@
-"""What the commands that start no run share: an answer, as JSON or as lines for a person."""
+"""The result of a command that starts no run, printed as JSON or as lines for a person."""
 
 import asyncio
 import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Coroutine, Sequence
+from typing import NamedTuple
 
 from axon.cli.terminal.output import Output
 from axon.core.errors import AxonError
 from axon.core.json import to_json
 from axon.core.terminal import fit, width
 
-# Its data for --json, its lines, and its exit code.
-Answer = tuple[object, Sequence[str], int]
+_GAP = "  "
+_NARROWEST_COLUMN = 20
 
 
-def answer(options: Namespace, command: Callable[[Namespace], Coroutine[None, None, Answer]]) -> int:
+class Result(NamedTuple):
+    """What a command has to say: `data` is printed with --json, and `lines` without."""
+
+    data: object
+    lines: Sequence[str]
+    exit_code: int = 0
+
+
+def run_and_print(options: Namespace, command: Callable[[Namespace], Coroutine[None, None, Result]]) -> int:
+    """Runs a command, prints its result or its error, and returns the exit code."""
     output = Output(options)
     try:
-        data, lines, code = asyncio.run(command(options))
+        result = asyncio.run(command(options))
     except AxonError as error:
         return output.fail(error)
-    if options.json or lines:
-        output.show(to_json(data).decode() if options.json else "\n".join(lines))
-    return code
+    if options.json:
+        output.show(to_json(result.data).decode())
+    elif result.lines:
+        output.show("\n".join(result.lines))
+    return result.exit_code
 
 
-def table(rows: Sequence[Sequence[str]], *, cut: bool = False) -> list[str]:
-    """With `cut`, the last column stops at a terminal's edge."""
-    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
-    room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths) + 1, 20)
+def table(rows: Sequence[Sequence[str]], *, truncate: bool = False) -> list[str]:
+    """Returns the rows as lines with aligned columns. With `truncate`, the last column stops at a terminal's edge."""
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)][:-1]
+    used = sum(widths) + len(_GAP) * len(widths)
+    room = max(shutil.get_terminal_size().columns - used - 1, _NARROWEST_COLUMN)
     lines = []
     for *cells, last in rows:
-        if cut and sys.stdout.isatty() and width(last) > room:
+        if truncate and sys.stdout.isatty() and width(last) > room:
             last = f"{fit(last, room - 1)}…"
-        padded = (cell + " " * (wide - width(cell)) for cell, wide in zip(cells, widths, strict=False))
-        lines.append("  ".join([*padded, last]).rstrip())
+        padded = [cell + " " * (column - width(cell)) for cell, column in zip(cells, widths, strict=True)]
+        lines.append(_GAP.join([*padded, last]).rstrip())
     return lines

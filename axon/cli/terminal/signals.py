@@ -1,9 +1,10 @@
-"""Ctrl-C, SIGTERM and `--timeout` stop the run in good order, so its thread stays usable."""
+"""Makes Ctrl-C, SIGTERM, SIGHUP and `--timeout` stop a run in good order, so that its thread stays usable."""
 
 import asyncio
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from axon.core.errors import Cancelled, Interrupted
@@ -11,53 +12,93 @@ from axon.core.tracebacks import is_authors
 from axon.runs.run import BaseRun, Run
 from axon.runs.scope import current_scope
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 0.3
+_ALARM_INTERVAL_SECONDS = 0.01
+_LONGEST_ALARM_SECONDS = 1e9
 
 
 def before_run() -> None:
-    """Ctrl-C must also break out of a blocking read or import, which asyncio's own handler does not."""
+    """Lets Ctrl-C break out of a blocking read or import, which asyncio's own handler does not."""
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def watch(run: BaseRun, last_words: Callable[[], object] = tuple) -> None:
-    """The first signal stops the run. A second ends the process there and then, after `last_words`."""
-    if not isinstance(run, Run):
-        return
-    reasons: list[Cancelled] = []
+def watch(run: BaseRun, before_exit: Callable[[], object] | None = None) -> None:
+    """Makes the first signal stop the run. A second one calls `before_exit`, and ends the process at once."""
+    if isinstance(run, Run):
+        _Stopper(run, before_exit).install()
 
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        if reasons or run.done.done():
-            last_words()
+
+@contextmanager
+def watching(run: BaseRun, before_exit: Callable[[], object]) -> Iterator[None]:
+    """Is `watch` for the length of a block, after which the earlier handlers are put back."""
+    earlier = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    watch(run, before_exit)
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+class _Stopper:
+    """The signal handlers for one run.
+
+    A run is stopped through its event loop, which the author's code can block, as `time.sleep` does. So an alarm
+    follows each signal and the run's deadline. If the run has not stopped by then, the alarm interrupts that code.
+    """
+
+    def __init__(self, run: Run, before_exit: Callable[[], object] | None) -> None:
+        self._run = run
+        self._before_exit = before_exit
+        self._reason: Cancelled | None = None
+
+    def install(self) -> None:
+        signal.signal(signal.SIGALRM, self._on_alarm)
+        seconds_left = self._run.seconds_left
+        if seconds_left is not None:
+            _set_alarm(max(seconds_left, 0) + _GRACE_SECONDS)
+        self._run.done.add_done_callback(lambda _: _clear_alarm())
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # An ignored signal stays ignored, as under nohup.
+                signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._reason or self._run.done.done():
+            if self._before_exit:
+                self._before_exit()
             os._exit(128 + number)
-        reasons.append(
-            Cancelled("Interrupted.")
-            if number == signal.SIGINT
-            else Interrupted(f"Stopped by {signal.Signals(number).name}.")
-        )
-        reasons[0].exit_code = 128 + number
-        run.loop.call_soon_threadsafe(run.stop, reasons[0])
-        signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS, 0.01)
+        if number == signal.SIGINT:
+            self._reason = Cancelled("Interrupted.")
+        else:
+            self._reason = Interrupted(f"Stopped by {signal.Signals(number).name}.")
+        self._reason.exit_code = 128 + number
+        self._run.loop.call_soon_threadsafe(self._run.stop, self._reason)
+        _set_alarm(_GRACE_SECONDS)
 
-    def unblock(_: int, frame: FrameType | None) -> None:
-        """The loop has not come round: the author's code is blocking it, as `time.sleep` does."""
-        if run.stop_reason:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+    def _on_alarm(self, number: int, frame: FrameType | None) -> None:
+        if self._run.stop_reason:
+            _clear_alarm()
         elif current_scope.get() and _in_authors_code(frame):
-            run.stop(reasons[0]) if reasons else run.time_out()
+            if self._reason:
+                self._run.stop(self._reason)
+            else:
+                self._run.time_out()
             raise asyncio.CancelledError
 
-    signal.signal(signal.SIGALRM, unblock)
-    if (left := run.seconds_left) is not None:
-        signal.setitimer(signal.ITIMER_REAL, min(max(left, 0) + _GRACE_SECONDS, 1e9), 0.01)
-    run.done.add_done_callback(lambda _: signal.setitimer(signal.ITIMER_REAL, 0))
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, interrupt)
+
+def _set_alarm(seconds: float) -> None:
+    """The alarm repeats, since it may first land in Axon's own code."""
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_ALARM_SECONDS), _ALARM_INTERVAL_SECONDS)
+
+
+def _clear_alarm() -> None:
+    signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _in_authors_code(frame: FrameType | None) -> bool:
-    """Whether the project's code is nearer the top of the stack than ours, which must not be cut."""
+    """Whether the project's code is nearer the top of the stack than Axon's, which must not be interrupted."""
     while frame and not str(frame.f_globals.get("__name__")).startswith("axon."):
         if is_authors(frame):
             return True
