@@ -134,7 +134,9 @@ def test_chat_streams_markdown_and_shows_calls(project, model, terminal):
     lines = "".join(f"{number}. item\n" for number in range(1, 41))
     first = "# Plan\n\nIt is **bold**, `code` and <b>List<int></b>.\n\n" + lines
     evil = "\n\x1b]0;title\x07\x1b[2J&#27;[3J [x](http://a.example/\x1b[4J) end"
-    model.replies(call("add", a=1, b=2), sse(delta(content=first), go, delta(content=evil), delta("stop"), "[DONE]"))
+    usage = {"choices": [], "usage": {"prompt_tokens": 30, "completion_tokens": 7}}
+    reply = sse(delta(content=first), go, delta(content=evil), delta("stop"), usage, "[DONE]")
+    model.replies(call("add", a=1, b=2), reply)
     screen = terminal("axon chat")
     screen.say("Add\\\rthese\x1b\rtwo\r")
     screen.see("40. item")
@@ -142,7 +144,7 @@ def test_chat_streams_markdown_and_shows_calls(project, model, terminal):
     assert "It is bold, code and <b>List<int></b>." in screen.text
     go.set()
     screen.say("/cost\r")
-    screen.see("This thread: 10 tokens in, 5 out")
+    screen.see("This thread: 40 tokens in, 12 out")
     assert [screen.text.count(text) for text in ("Plan", " 7 item", "40 item", "\\x1b[2J")] == [1, 1, 1, 1]
     assert not any(code in screen.raw for code in (b"\x1b]0", b"\x1b[2J", b"\x1b[3J", b"\x1b[4J", b"\x07"))
     assert model.said("user") == ["Add\nthese\ntwo"]
