@@ -53,6 +53,7 @@ class Assessment(NamedTuple):
     reason: str = ""
     verdict: "PolicyVerdict | None" = None
     arguments: dict[str, Any] | None = None  # If the tool has converted them, by a schema that only it knows.
+    unsandboxed: bool = False  # The call is a command that would run with no sandbox, and is judged as one.
 
 
 Assessor = Callable[[Any, dict[str, Any]], Awaitable[Assessment]]  # Takes the run, and the call's arguments.

@@ -106,6 +106,7 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     root: str = ""  # The project's folder, which may be elsewhere for whoever carries the run on.
     own_words: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal wrote.
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
+    own_threads: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal gave as threads.
 
 
 # The keys that some fields have had in the log since format 1.
@@ -151,6 +152,7 @@ class UserMessage(Payload, frozen=True):
     schema: dict[str, Any] | None = None
     from_user: bool = False
     files_from_user: bool = False
+    repair: bool = False  # Axon wrote it, to have the model correct a reply that does not fit `output=`.
 
 
 class Queued(Start, frozen=True):

@@ -174,6 +174,7 @@ class ProviderSettings(Struct, frozen=True):
 
     base_url: str | None = None
     api: Literal["chat", "messages", "responses"] | None = None
+    engine: str | None = None  # A user's own engine, as "module:Class". It takes the place of `api`.
     api_key: str | None = None
     region: str | None = None
     # How OpenRouter names the app in its rankings.

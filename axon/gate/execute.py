@@ -8,7 +8,7 @@ from functools import partial
 from io import IOBase
 from typing import Any
 
-from axon.contracts.tool import Tool
+from axon.contracts.tool import Assessment, Tool
 from axon.contracts.validator import ValidationError
 from axon.core.entries import Call, CallRetry, CallStdout
 from axon.core.errors import AxonError, ToolError, clip
@@ -42,15 +42,15 @@ class _Transient(Exception):
 
 
 class Execution:
-    """The attempts at one call's body. `assessed_reason` says why the call has the effect that it has."""
+    """The attempts at one call's body. `assessment` is what the call was judged by, if the tool's effect varies."""
 
-    def __init__(self, caller: Scope, tool: Tool, call: Call, assessed_reason: str) -> None:
+    def __init__(self, caller: Scope, tool: Tool, call: Call, assessment: Assessment | None) -> None:
         self.attempts = 0
         self._caller = caller
         self._run = caller.run
         self._tool = tool
         self._call = call
-        self._assessed_reason = assessed_reason
+        self._assessment = assessment
 
     async def run(self, args: dict[str, Any], retry: Retry) -> Any:
         """The tool's value. Any failure is an `AxonError`."""
@@ -114,7 +114,7 @@ class Execution:
             self._caller,
             requires,
             call_id=self._call.call_id,
-            assessed_reason=self._assessed_reason,
+            assessment=self._assessment,
             reentrant=tool.reentrant,
             for_model=self._call.caller == "model" and not self._call.within,
         )

@@ -1,7 +1,7 @@
 """The gate. Every tool call, whoever makes it, is recorded, validated, judged, approved, charged and run here."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from typing import Any
@@ -57,12 +57,21 @@ class Gate(Struct, frozen=True):
 
     def refuse(self, run: Run, call: ModelCall, reason: str | PolicyVerdict) -> None:
         """Records a model's call that cannot be made. Providers reject a call that has no answer."""
-        if call.call_id not in run.saved.records:
-            run.emit(Call(call.call_id, call.name, call.name, call.args, effect="none", caller="model"))
+        _record_without_tool(run, call)
         if isinstance(reason, str):
             run.emit(CallResult(call.call_id, ok=False, error=reason))
         else:
             run.emit(Denied(call.call_id, call.name, reason.layer, reason.rule))
+
+    async def record(self, run: Run, call: ModelCall, answer: Callable[[], Awaitable[CallResult]]) -> None:
+        """Records a call that the turn answers itself. That is `run_code`, which acts only through gated calls."""
+        _record_without_tool(run, call)
+        run.emit(await answer())
+
+
+def _record_without_tool(run: Run, call: ModelCall) -> None:
+    if call.call_id not in run.saved.records:
+        run.emit(Call(call.call_id, call.name, call.name, call.args, effect="none", caller="model"))
 
 
 class GatedCall(Operation[Any]):
@@ -149,8 +158,7 @@ class GatedCall(Operation[Any]):
         contract = self._tool.contract
         if self._was_asked or self.record:
             self.run.emit(CallStart(call.call_id))
-        reason = self._assessment.reason if self._assessment else ""
-        execution = self._execution = Execution(self.scope, self._tool, call, reason)
+        execution = self._execution = Execution(self.scope, self._tool, call, self._assessment)
         if not contract.repeatable:
             self.scope.note_side_effect()
         if contract.writes or not contract.repeatable:

@@ -39,6 +39,11 @@ class _Reservation:
     used: _Cost
 
 
+def effective_budget(project: Budget, own: Budget, given: Budget) -> Budget:
+    """Returns a root run's budget: the tighter of the project's and its own, unless a limit was given at launch."""
+    return project.tightened(own).overridden(given)
+
+
 class BudgetTracker:
     """Counts what a run and all below it spend, against the run's budget.
 

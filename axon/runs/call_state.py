@@ -19,6 +19,7 @@ class CallState(Struct, eq=False):
     status: CallStatus = "running"
     may_have_run: bool = True  # Since it was last asked about.
     request: ApprovalRequested | None = None  # The stored approval that it has not yet acted on.
+    is_repeat: bool = False  # It was last asked about because an earlier attempt may have taken effect.
     decision: Decision | None = None  # The latest.
     closing: CallResult | Denied | None = None  # The latest. An interrupted call can get another.
 
@@ -32,6 +33,7 @@ class CallState(Struct, eq=False):
             self.status = "awaiting_approval"
             self.may_have_run = False
             self.request = event if event.approval_id else None
+            self.is_repeat = event.repeat
             self.decision = None
         elif isinstance(event, Decision):
             self.decision = event

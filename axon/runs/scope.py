@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct, field
 
+from axon.contracts.tool import Assessment
 from axon.policy.rules import Layer
 from axon.runs.lifecycle import Lifecycle, State
 
@@ -27,7 +28,7 @@ class Scope(Struct, eq=False):
     call_id: str | None = None  # Set in a tool's body.
     step_id: str | None = None  # Set in a step's function.
     replay: "Replay | None" = None  # Set in a durable script's own code.
-    assessed_reason: str = ""  # Why the call was judged to have the effect that it has.
+    assessment: Assessment | None = None  # Set in the body of a tool whose effect varies.
     reentrant: bool = False  # The tool only waits for a run, which a resume can find and carry on.
     for_model: bool = False  # The call's result goes straight to a model, and not to code.
     had_side_effect: bool = False

@@ -15,6 +15,7 @@ from axon.core.ids import ANONYMOUS, OPERATOR, new_id, root_of
 from axon.core.settings import Settings
 from axon.core.states import NON_TERMINAL
 from axon.policy.rules import Layer
+from axon.runs.budget import effective_budget
 from axon.runs.durable.journal import SavedRun
 from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover_run
 from axon.runs.durable.replay import Claim
@@ -126,7 +127,7 @@ class Supervisor:
         spec = replace(
             spec,
             layers=self._with_project_policy(spec.layers),
-            budget=self._settings.budget.tightened(spec.budget).overridden(launch.limits),
+            budget=effective_budget(self._settings.budget, spec.budget, launch.limits),
             locks=exclusive.lock_names(spec, thread.principal, launch),
         )
         if saved_runs:

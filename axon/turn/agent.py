@@ -31,19 +31,19 @@ DEFAULT = "default"
 
 
 class LoadedAgent:
-    """An agent, ready for a turn. The default one has no `path`, and `of` is the registry that it belongs to."""
+    """An agent, ready for a turn. The default one has no `path`, and `registry` holds all the project's agents."""
 
     def __init__(
-        self, name: str, path: Path | None, settings: Agent, where: Where, launch: LaunchOptions, of: "Agents"
+        self, name: str, path: Path | None, settings: Agent, where: Where, launch: LaunchOptions, registry: "Agents"
     ) -> None:
         self.name = name
         self.path = path
         self.settings = settings
         self.where = where
         self.launch = launch
-        self.of = of
+        self.registry = registry
         # The default agent's servers and budget are the project's, and apply without it.
-        self.own_servers = of.make_servers(settings, where, launch) if path else {}
+        self.own_servers = registry.make_servers(settings, where, launch) if path else {}
         own_budget = settings.budget if path else Budget()
         self.budget = own_budget.tightened(Budget(max_seconds=settings.timeout))
         self.layers = tuple(self._policy_layers())
@@ -51,7 +51,7 @@ class LoadedAgent:
     def _policy_layers(self) -> Iterator[Layer]:
         if self.path:
             yield Layer(shorten(self.path), self.settings.policy)
-        elif not self.of.root:  # Without this, a request's own policy would be the outermost.
+        elif not self.registry.root:  # Without this, a request's own policy would be the outermost.
             yield Layer("the default policy", self.settings.policy)
         if self.settings.allowed_hosts:
             hosts = Network(allow=tuple(map(glob.escape, self.settings.allowed_hosts)))
@@ -70,13 +70,13 @@ class LoadedAgent:
                 if self.launch.any_lifecycle or tool.contract.lifecycle == "active":
                     chosen[tool.id] = tool
         if self.skills:
-            chosen["builtin.load_skill"] = self.of.skills.tool(self.skills)
+            chosen["builtin.load_skill"] = self.registry.skills.tool(self.skills)
         return Toolset(list(chosen.values()), in_code=self.settings.mode == "code")
 
     def _tools_matching(self, rule: str) -> list[Tool]:
-        catalog = self.of.tools
+        catalog = self.registry.tools
         found = list(catalog.offered(rule))
-        names_disabled_module = rule.partition(".")[0] in self.of.modules.disabled()
+        names_disabled_module = rule.partition(".")[0] in self.registry.modules.disabled()
         names_server = any(rule in rules for rules in self.servers.values())
         if found or rule == "*" or names_disabled_module or names_server:
             return found
@@ -86,7 +86,7 @@ class LoadedAgent:
     def servers(self) -> dict[Server, list[str]]:
         """The MCP servers that it offers tools of, with the rules that choose them."""
         found = {}
-        for name, server in (self.of.tools.servers | self.own_servers).items():
+        for name, server in (self.registry.tools.servers | self.own_servers).items():
             rules = [rule for rule in self.settings.tools if fnmatchcase(name, rule.partition(".")[0])]
             if rules or name in self.own_servers:
                 found[server] = rules or ["*"]
@@ -95,7 +95,7 @@ class LoadedAgent:
     @cached_property
     def skills(self) -> list[Skill]:
         """The skills that its model may load."""
-        return self.of.skills.offered(self.settings.skills)
+        return self.registry.skills.offered(self.settings.skills)
 
     @cached_property
     def skill(self) -> Path | None:
@@ -108,7 +108,7 @@ class LoadedAgent:
     @cached_property
     def sub_agents(self) -> dict[str, "LoadedAgent"]:
         try:
-            return {name: self.of.get(name, self.launch) for name in self.settings.sub_agents}
+            return {name: self.registry.get(name, self.launch) for name in self.settings.sub_agents}
         except ConfigError as error:
             raise ConfigError(f"{self.where(('sub_agents',))}: {error}") from None
 
@@ -123,7 +123,7 @@ class LoadedAgent:
     @property
     def home(self) -> Path:
         """The settings folder that its own paths start from."""
-        root = self.of.root
+        root = self.registry.root
         if self.path is None:
             return root or Path(self.launch.cwd)
         if root and self.path.is_relative_to(root / "src"):
@@ -144,7 +144,7 @@ class LoadedAgent:
         place = f"{self.where(('workdir',))}: workdir"
         path = expand_path(setting, place)
         starts_from_cwd = path.split("/")[0] in (".", "..")
-        base = self.of.root if self.of.root and not starts_from_cwd else self.launch.cwd
+        base = self.registry.root if self.registry.root and not starts_from_cwd else self.launch.cwd
         workdir = path if "\0" in path else os.path.realpath(os.path.join(base, path))
         if not os.path.isdir(workdir):
             raise ConfigError(f"{place} leads to {workdir!r}, which is not a folder. Make it, or pass --workdir.")

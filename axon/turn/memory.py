@@ -16,7 +16,7 @@ from axon.turn.memory_stores import FileMemory, MemoryStore, PostgresMemory
 from axon.turn.services import TurnServices
 
 MAX_PART_CHARACTERS = 1000  # Of a task, and of a result.
-MOST_RECALLED = 100_000  # Characters of memory in one prompt.
+MAX_RECALLED_CHARACTERS = 100_000  # Characters of memory in one prompt.
 _ENTRY_START = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
@@ -33,7 +33,7 @@ def store_for(services: TurnServices, agent: LoadedAgent, principal: str) -> Mem
     return _store_at(services, _principals_folder(services, agent) / f"{digest}.md")
 
 
-def slates(services: TurnServices, agent: LoadedAgent) -> list[MemoryStore]:
+def stores_of(services: TurnServices, agent: LoadedAgent) -> list[MemoryStore]:
     """Every principal's memory of an agent, with the operator's first."""
     folder = _principals_folder(services, agent)
     paths = set(folder.glob("*.md"))
@@ -63,7 +63,7 @@ def _principals_folder(services: TurnServices, agent: LoadedAgent) -> Path:
 
 def _file_stem(agent: LoadedAgent) -> str:
     name = quote(agent.name, safe="")
-    if agent.of.root or not agent.path or agent.path.is_relative_to(user_folder("CONFIG")):
+    if agent.registry.root or not agent.path or agent.path.is_relative_to(user_folder("CONFIG")):
         return name
     # With no project, the state folder is shared by the agents of every repository.
     folder_digest = sha256(os.fsencode(agent.path.parent.resolve())).hexdigest()[:12]
@@ -80,7 +80,7 @@ async def read(store: MemoryStore) -> tuple[str, list[str]]:
     return await store.with_lock(lambda: _parse(store.read()))
 
 
-def recall(entries: list[str], last_n: int, max_characters: int = MOST_RECALLED) -> list[str]:
+def recall(entries: list[str], last_n: int, max_characters: int = MAX_RECALLED_CHARACTERS) -> list[str]:
     """The newest entries that fit, oldest first. A `last_n` of 0 sets no limit on their number."""
     chosen: list[str] = []
     size = 0

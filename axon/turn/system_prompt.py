@@ -42,7 +42,7 @@ async def instructions(
         return previous
     persona = agent.settings.system_prompt or ""
     if boot:
-        persona = await agent.of.prompts.render(boot, {}) if previous else boot.body
+        persona = await agent.registry.prompts.render(boot, {}) if previous else boot.body
     if memory_store:
         sections.append(await _memory_section(agent, memory_store, window, notes))
     content = "\n\n".join(part for part in (persona.strip(), *sections) if part)
@@ -51,10 +51,10 @@ async def instructions(
 
 def _boot_prompt(agent: LoadedAgent) -> Prompt | None:
     """src/boot.md, which is the persona of the default agent only."""
-    path = agent.of.boot
+    path = agent.registry.boot
     if agent.path or not path or not path.exists():
         return None
-    return agent.of.prompts.at(path)
+    return agent.registry.prompts.at(path)
 
 
 def _source_digest(
@@ -63,7 +63,7 @@ def _source_digest(
     """A digest of what the prompt is made from. Without a template or a memory, it is stable anyway, and has none."""
     if not boot and not memory_store:
         return ""
-    persona = agent.of.prompts.digest(boot) if boot else agent.settings.system_prompt or ""
+    persona = agent.registry.prompts.digest(boot) if boot else agent.settings.system_prompt or ""
     memory_name = memory_store.name if memory_store else None
     return sha256(repr((persona, sections, memory_name)).encode()).hexdigest()[:32]
 
@@ -108,7 +108,7 @@ async def _memory_section(agent: LoadedAgent, store: "MemoryStore", window: int,
     settings = agent.settings.memory
     preface, entries = await memory.read(store)
     # One character for each token is about a quarter of the window. With more, it would one day crowd out the task.
-    limit = min(window or memory.MOST_RECALLED, memory.MOST_RECALLED)
+    limit = min(window or memory.MAX_RECALLED_CHARACTERS, memory.MAX_RECALLED_CHARACTERS)
     recalled = memory.recall(entries, settings.last_n, limit)
     if len(preface) > limit:
         notes.append(f"The text above the memory's first entry was cut to {limit:,} characters. Shorten it.")

@@ -14,14 +14,16 @@ from tests.support import postgres
 RUNS = 600
 SUBMIT = """
 import asyncio, sys, axon
-from axon.runtime.request import prepare_turn
-from axon.workers.queue import queue_of, Queue
+from axon.runtime.open_project import current_project
+from axon.runtime.start_turn import prepare_turn
+from axon.workers.queue import queue_of
 
 async def main():
-    async with axon.Project(sys.argv[1]) as project:
+    async with axon.Project(sys.argv[1]):
+        project = current_project()
         for _ in range(int(sys.argv[2])):
             turn = prepare_turn(project, "calls=0 chunks=20 pace=50 tag=w", None, {})
-            queue_of(project).submit(turn.plan(), project.setup)
+            queue_of(project).submit(turn, project.launch)
 
 asyncio.run(main())
 """

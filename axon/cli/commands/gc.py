@@ -66,7 +66,7 @@ async def _collect(project: OpenProject, agent: LoadedAgent, options: Namespace)
     """Trims each principal's memory. Only the operator's, which comes first, is sent to the model."""
     outcome = Outcome(agent.name)
     keep = agent.settings.memory.last_n or agent.settings.memory.max_entries
-    for index, store in enumerate(memory.slates(project.turn_services, agent)):
+    for index, store in enumerate(memory.stores_of(project.turn_services, agent)):
         _, entries = await memory.read(store)
         if entries and index == 0:
             outcome.report = await _review(project, agent, entries, options.model)
@@ -82,14 +82,14 @@ async def _review(project: OpenProject, agent: LoadedAgent, entries: list[str], 
     """Returns the model's report on the entries. The reviewer has the agent's limits, and none of its tools."""
     settings = agent.settings
     models = models_of(project, agent, model)
-    window = settings.context_window or models[0].window or memory.MOST_RECALLED
-    recalled = memory.recall(entries, 0, min(2 * window, memory.MOST_RECALLED))
+    window = settings.context_window or models[0].window or memory.MAX_RECALLED_CHARACTERS
+    recalled = memory.recall(entries, 0, min(2 * window, memory.MAX_RECALLED_CHARACTERS))
     message = UserMessage("".join(recalled or entries[-1:]))
 
     reviewer_settings = Agent(
         system_prompt=_REVIEW_PROMPT, retry=settings.retry, budget=settings.budget, timeout=settings.timeout
     )
-    reviewer = LoadedAgent(f"gc {agent.name}", agent.path, reviewer_settings, agent.where, agent.launch, agent.of)
+    reviewer = LoadedAgent(f"gc {agent.name}", agent.path, reviewer_settings, agent.where, agent.launch, agent.registry)
     spec = build(project, reviewer, agent.launch, models, message, None, {}).spec()
     result = await drain(project.start(replace(spec, resumable=False)))
     return result.text

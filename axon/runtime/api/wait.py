@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict
 
+from axon.contracts.duration import parse_duration
 from axon.contracts.tool import Tool
-from axon.contracts.validator import ValidationError, Validator
+from axon.contracts.validator import ValidationError
 from axon.core.errors import ConfigError, DeadlinePassed, ToolError, clip
 from axon.core.json import as_text, to_jsonable
-from axon.core.settings import Duration, Policy, read_duration
+from axon.core.settings import Policy
 from axon.policy.rules import Layer
 from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
@@ -184,10 +185,7 @@ def _find_tool(target: object) -> Tool | None:
 
 
 def _seconds(name: str, value: object) -> float:
-    try:
-        seconds = read_duration(Validator(Duration).convert(value)) if isinstance(value, str) else value
-    except ValidationError:
-        seconds = None
+    seconds = parse_duration(value) if isinstance(value, str) else value
     if not isinstance(seconds, int | float) or not seconds > 0:
         raise ConfigError(f'axon.wait: {name} cannot be {clip(repr(value), 80)}. Give seconds above 0, or "10m".')
     return seconds

@@ -36,7 +36,7 @@ def upgrade_payload(type: str, run_id: str, seq: int, data: Data) -> Data:
         data = data | {"concealed": "." in run_id and (data["within"] is not None or seq == 1)}
     elif type == "user:message":
         is_repair = data["content"].startswith("That does not fit the schema: ")
-        data = data | {"from_user": "." not in run_id and not is_repair}
+        data = data | {"from_user": "." not in run_id and not is_repair, "repair": is_repair}
     added_fields = _ADDED_FIELDS.get(type)
     return data | added_fields(data) if added_fields else data
 
