@@ -1,4 +1,4 @@
-"""What a function says that it returns."""
+"""A function's declared return type, which checks its results and restores them from JSON."""
 
 import inspect
 from collections import abc
@@ -15,34 +15,46 @@ class Returns:
     """A function's return type. One that is missing, or that cannot be read at run time, lets anything through."""
 
     def __init__(self, function: Any) -> None:
-        self._shape: Validator | None = None
+        self._validator: Validator | None = None
         with suppress(Exception):
-            signature = inspect.signature(function)
-            if signature.return_annotation is not signature.empty:
-                kind = evaluate(function, {"return": signature.return_annotation})["return"]
-                origin, parts = get_origin(kind) or kind, get_args(kind) or (Any,)
-                if origin in (abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable):
-                    kind = parts[0] | None if parts[0] is not Any else Any
-                elif origin in (abc.Iterator, abc.Generator):
-                    kind = list[parts[0]]  # type: ignore[valid-type]
-                elif origin in (abc.Awaitable, abc.Coroutine):
-                    kind = parts[-1]
-                self._shape = None if kind is Any or origin in (abc.Iterable, abc.Callable) else Validator(kind)
+            kind = _result_type(function)
+            if kind is not Any:
+                self._validator = Validator(kind)
 
     @property
     def kind(self) -> Any:
-        return self._shape.kind if self._shape else Any
+        return self._validator.kind if self._validator else Any
 
     @property
     def schema(self) -> Schema:
         with suppress(ConfigError):
-            return self._shape.schema if self._shape else {}
+            return self._validator.schema if self._validator else {}
         return {}
 
     def check(self, value: object) -> None:
-        if self._shape:
-            self._shape.check(value)
+        if self._validator:
+            self._validator.check(value)
 
     def decode(self, data: Any) -> Any:
-        """`data` is shared with the log, so the caller gets a copy."""
-        return self._shape.convert(to_jsonable(data)) if self._shape else to_jsonable(data)
+        """The value that stored `data` stands for. It is a copy, since `data` is shared with the log."""
+        copy = to_jsonable(data)
+        return self._validator.convert(copy) if self._validator else copy
+
+
+def _result_type(function: Any) -> Any:
+    """The type of what a caller gets in the end, once the function has been awaited or iterated."""
+    signature = inspect.signature(function)
+    if signature.return_annotation is signature.empty:
+        return Any
+    declared = evaluate(function, {"return": signature.return_annotation})["return"]
+    origin = get_origin(declared) or declared
+    arguments = get_args(declared) or (Any,)
+    if origin in (abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable):  # The last item is the result.
+        return Any if arguments[0] is Any else arguments[0] | None
+    if origin in (abc.Iterator, abc.Generator):
+        return list[arguments[0]]  # type: ignore[valid-type]
+    if origin in (abc.Awaitable, abc.Coroutine):
+        return arguments[-1]
+    if origin in (abc.Iterable, abc.Callable):
+        return Any
+    return declared

@@ -1,4 +1,4 @@
-"""The JSON form of any value. A tool's result has a fuller one, in `results`."""
+"""The JSON form of any value. A tool's result has a fuller one, in `contracts/results.py`."""
 
 import os
 import re
@@ -28,14 +28,17 @@ def simplify(value: Any, otherwise: Callable[[Any], str] = str) -> Any:
             return builtin(value)
     if hasattr(type(value), "items"):
         return dict(value.items())
-    return list(value) if hasattr(value, "__len__") and hasattr(value, "__iter__") else otherwise(value)
+    if hasattr(value, "__len__") and hasattr(value, "__iter__"):
+        return list(value)
+    return otherwise(value)
 
 
 def _simplify_with_labels(value: Any) -> Any:
     """As `simplify`, but a table keeps the names of its columns and its rows."""
     if tables.is_instance(value, "pandas", "Series"):
         return with_unique_keys(list(value.items())) if tables.row_labels(value) else simplify(value)
-    if (columns := tables.columns_of(value)) is not None:
+    columns = tables.columns_of(value)
+    if columns is not None:
         return with_unique_keys(columns)
     return simplify(value)
 

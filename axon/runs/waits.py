@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 IDLE_CHECK_SECONDS = 0.01
 GRACE_SECONDS = 2  # How long other branches may start new work while one waits. A poller would never stop.
-MOST_DESCRIBED = 20
+MAX_DESCRIBED = 20
 
 
 class Wait(ABC, Generic[R]):
@@ -135,8 +135,8 @@ class Waits:
     def _parked(self) -> Parked:
         waits = sorted(self._parkable.values(), key=lambda wait: wait.order)
         lines = [f"The run {self._tree.root.id} is parked until somebody decides:"]
-        for wait in waits[:MOST_DESCRIBED]:
+        for wait in waits[:MAX_DESCRIBED]:
             lines += wait.describe()
-        if len(waits) > MOST_DESCRIBED:
-            lines.append(f"  and {len(waits) - MOST_DESCRIBED} more: see `axon approvals`.")
+        if len(waits) > MAX_DESCRIBED:
+            lines.append(f"  and {len(waits) - MAX_DESCRIBED} more: see `axon approvals`.")
         return Parked("\n".join(lines), [wait.id for wait in waits])

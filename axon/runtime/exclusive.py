@@ -57,6 +57,7 @@ async def take_locks(run: Run, settle: Settle) -> None:
 
 
 def _hold(run: Run, release: Callable[[], object]) -> None:
+    """Keeps a lock until the run has ended and any sync function of its own has returned."""
     run.done.add_done_callback(lambda _: run.tree.services.sync_calls.when_idle(run.id, release))
 
 
@@ -68,7 +69,9 @@ def _parked_holders(run: Run, name: str) -> list[str]:
 
 
 def _skip_if_parked(run: Run, name: str) -> None:
-    for root_id in _parked_holders(run, name):
+    holders = _parked_holders(run, name)
+    if holders:
+        root_id = holders[0]
         raise AlreadyRunning(
             f"Skipped: {_subject(run)!r} is already running, in {root_id}, which waits for approval. "
             f"See `axon approvals`, or: axon cancel {root_id}"
@@ -76,4 +79,7 @@ def _skip_if_parked(run: Run, name: str) -> None:
 
 
 def _subject(run: Run) -> str:
-    return (run.tree.launch.lock if run is run.root else None) or run.name
+    """What messages call the lock."""
+    if run is run.root and run.tree.launch.lock:
+        return run.tree.launch.lock
+    return run.name

@@ -1,4 +1,4 @@
-"""Runs a script, in either form."""
+"""Prepares and runs a script, which is top-level code, a `main` function or both."""
 
 import inspect
 from collections.abc import Mapping
@@ -25,32 +25,39 @@ T = TypeVar("T")
 
 
 def prepare_script(project: OpenProject, name: str, args: Mapping[str, Any] | None, thread: str | None) -> RunSpec:
+    """A script as a run to start. Bad arguments and tools that cannot load are found here, before it starts."""
     script = project.scripts.get(name)
     if args is not None and not isinstance(args, Mapping):
         raise InputError(f"The arguments of script {name!r} must be a mapping of names to values.")
     given = dict(args or {})
-    _validate(script, project.scripts.parameters(script), given)
-    # A tool that it names and that cannot load should stop it now, not after a paid request.
-    for free in sorted(script.free_names):
-        if not isinstance(project.globals.names.get(free), ToolProxy):
-            continue
-        if free in project.tools.servers or project.tools.exported(free) or free in project.tools.modules:
-            project.gate.judge.load_hook()
-        else:  # It only looked like a tool's name until its file was loaded.
-            del project.globals.names[free]
-    source = script.digest if script.durable else None
+    parameters = project.scripts.parameters(script)
+    _validate(script, parameters, given)
+    _load_named_tools(project, script)
     if script.durable:  # A resume has only the JSON form, so the first run gets that too.
-        _validate(script, project.scripts.parameters(script), given := to_jsonable(given))
+        given = to_jsonable(given)
+        _validate(script, parameters, given)
     return RunSpec(
         kind="script",
         name=script.name,
-        body=_Body(project, script, given),
+        body=_ScriptBody(project, script, given),
         args=given,
         thread=thread,
         resumable=script.durable,
-        source=source,
+        source=script.digest if script.durable else None,
         exclusive=script.exclusive,
     )
+
+
+def _load_named_tools(project: OpenProject, script: Script) -> None:
+    """A tool that the script names and that cannot load should stop it now, and not after a paid request."""
+    tools = project.tools
+    for name in sorted(script.free_names):
+        if not isinstance(project.globals.names.get(name), ToolProxy):
+            continue
+        if name in tools.servers or tools.exported(name) or name in tools.modules:
+            project.gate.judge.load_hook()
+        else:  # It only looked like a tool's name until its file was loaded.
+            del project.globals.names[name]
 
 
 def decode_output(project: OpenProject, name: str, data: Any) -> Any:
@@ -65,7 +72,7 @@ def define_args(kind: type[T]) -> T:
     """The running script's arguments, as a dataclass, TypedDict, msgspec Struct or pydantic model."""
     scope = current_scope.get()
     body = scope.run.spec.body if scope and not scope.call_id else None
-    if not isinstance(body, _Body):
+    if not isinstance(body, _ScriptBody):
         raise ConfigError("define_args works only in a script.")
     if not isinstance(kind, type):
         raise ConfigError(f"define_args takes a class, such as a dataclass, and not {kind!r}.")
@@ -78,19 +85,27 @@ def define_args(kind: type[T]) -> T:
         raise ConfigError(f"Script {body.script.name!r}: {error}") from None
 
 
-class _Body:
+class _ScriptBody:
+    """What a script's run does: it executes the file with the arguments in `given`."""
+
     def __init__(self, project: OpenProject, script: Script, given: dict[str, Any]) -> None:
-        self.project, self.script, self.given = project, script, given
+        self.project = project
+        self.script = script
+        self.given = given
 
     async def __call__(self, run: Run) -> Any:
-        if not self.script.durable:
-            if run.is_resumed and run.scope.parent:
-                await approval.before_repeating(run.scope.parent, run.id, f"script {run.name}", to_jsonable(self.given))
-            with run.tree.busy(run.scope):
-                return await self._execute(run)
+        if self.script.durable:
+            return await self._execute_durably(run)
+        if run.is_resumed and run.scope.parent:  # It has no replay, so it would do everything again.
+            await approval.before_repeating(run.scope.parent, run.id, f"script {run.name}", to_jsonable(self.given))
+        with run.tree.busy(run.scope):
+            return await self._execute(run)
+
+    async def _execute_durably(self, run: Run) -> Any:
         replay = run.scope.replay = Replay(run)
         try:
-            value = await replay.add_branch(self._execute(run), main=True)[1]
+            _, main_branch = replay.add_branch(self._execute(run), main=True)
+            value = await main_branch
             replay.check_all_claimed()
             return value
         finally:
@@ -101,7 +116,8 @@ class _Body:
         script = self.script
         with module_for(script.path, self.project.globals) as names:
             try:
-                if inspect.iscoroutine(top_level := eval(script.code, names)):
+                top_level = eval(script.code, names)
+                if inspect.iscoroutine(top_level):  # The file has a top-level `await`.
                     await top_level
                 return await self._call_main(run, names["main"]) if script.main else None
             except (SystemExit, TaskExit, BaseExceptionGroup, ImportError) as raised:
@@ -122,12 +138,11 @@ class _Body:
         given = {} if self.script.define_args else self.given
         args, kwargs = parameters.spread(_validate(self.script, parameters, given))
         # Where nothing else needs the loop, a sync main stays on it, so that Ctrl-C can unwind it.
-        inline = inspect.iscoroutinefunction(main) or (self.project.owns_process and run.parent is None)
-        value = (
-            main(*args, **kwargs)
-            if inline
-            else await run.call_sync(f"the script {run.name}", partial(main, *args, **kwargs))
-        )
+        has_loop_to_itself = self.project.owns_process and run.parent is None
+        if inspect.iscoroutinefunction(main) or has_loop_to_itself:
+            value = main(*args, **kwargs)
+        else:
+            value = await run.call_sync(f"the script {run.name}", partial(main, *args, **kwargs))
         if inspect.isasyncgen(value) or inspect.isgenerator(value):
             raise ConfigError(f"{shorten(self.script.path)}: main cannot yield. Print, or return a value.")
         while inspect.isawaitable(value):

@@ -237,11 +237,13 @@ class Agents:
         if name == DEFAULT:
             if self.root and (self.root / "src/agents/default.toml").exists():
                 raise ConfigError("src/agents/default.toml: the default agent is axon.toml. Rename this file.")
-            return LoadedAgent(name=name, path=None, settings=self._default, where=self._where, launch=launch, of=self)
+            return LoadedAgent(
+                name=name, path=None, settings=self._default, where=self._where, launch=launch, registry=self
+            )
         path = agent_files.find(name, launch.agents)
         settings, where = read_settings(path, Agent, self._default)
         if path.stem != DEFAULT:  # Such a file keeps its ending, so that it is not taken for the default agent.
             name = name.removesuffix(".toml")
-        agent = LoadedAgent(name=name, path=path, settings=settings, where=where, launch=launch, of=self)
+        agent = LoadedAgent(name=name, path=path, settings=settings, where=where, launch=launch, registry=self)
         self.check(settings.policy, where)
         return agent

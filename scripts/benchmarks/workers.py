@@ -23,7 +23,7 @@ async def main():
         project = current_project()
         for _ in range(int(sys.argv[2])):
             turn = prepare_turn(project, "calls=0 chunks=20 pace=50 tag=w", None, {})
-            queue_of(project).submit(turn, project.launch)
+            queue_of(project).submit(turn.spec(), project.launch)
 
 asyncio.run(main())
 """

@@ -9,22 +9,36 @@ from typing import Any
 from axon.core.entries import ErrorInfo
 from axon.core.json import to_jsonable
 
-_BYTES = "$bytes"
+_BYTES_KEY = "$bytes"
 
 
 def dump_error(error: BaseException, depth: int = 3) -> ErrorInfo:
+    """An exception's stored form, with its causes and a group's members down to `depth`."""
     members = error.exceptions if isinstance(error, BaseExceptionGroup) and depth else ()
     args = error.args
     if isinstance(error, OSError) and error.filename is not None:
         args = (*args, error.filename)
     return ErrorInfo(
-        tuple(_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)),
-        error.message if isinstance(error, BaseExceptionGroup) else str(error),
-        [] if members else [_frozen(arg) for arg in args],
-        {name: _frozen(value) for name, value in vars(error).items() if not name.startswith("__")},
-        dump_error(error.__cause__, depth - 1) if error.__cause__ and depth else None,
-        tuple(dump_error(member, depth - 1) for member in members),
+        types=tuple(_class_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)),
+        message=error.message if isinstance(error, BaseExceptionGroup) else str(error),
+        args=[] if members else [_dump_value(arg) for arg in args],
+        attributes={name: _dump_value(value) for name, value in vars(error).items() if not name.startswith("__")},
+        cause=dump_error(error.__cause__, depth - 1) if error.__cause__ and depth else None,
+        members=tuple(dump_error(member, depth - 1) for member in members),
     )
+
+
+def load_error(info: ErrorInfo) -> Exception:
+    """The exception again, as the nearest of its classes that is loaded and can be made. Nothing is imported."""
+    if info.members:
+        return ExceptionGroup(info.message, [load_error(member) for member in info.members])
+    for name in info.types:
+        kind = _find_class(name)
+        error = _instantiate(kind, info) if kind else None
+        if error:
+            error.__cause__ = load_error(info.cause) if info.cause else None
+            return error
+    return Exception(info.message)
 
 
 def as_recorded(error: Exception) -> Exception:
@@ -32,55 +46,61 @@ def as_recorded(error: Exception) -> Exception:
     return load_error(dump_error(error)).with_traceback(error.__traceback__)
 
 
-def _frozen(value: object) -> Any:
-    """A failed command's output is bytes, which JSON would turn into Base64 text."""
-    return {_BYTES: value.decode("latin-1")} if isinstance(value, bytes) else to_jsonable(value)
+def _dump_value(value: object) -> Any:
+    if isinstance(value, bytes):  # Such as a failed command's output, which JSON would turn into Base64 text.
+        return {_BYTES_KEY: value.decode("latin-1")}
+    return to_jsonable(value)
 
 
-def _thawed(value: Any) -> Any:
-    return value[_BYTES].encode("latin-1") if isinstance(value, dict) and value.keys() == {_BYTES} else value
+def _load_value(data: Any) -> Any:
+    if isinstance(data, dict) and data.keys() == {_BYTES_KEY}:
+        return data[_BYTES_KEY].encode("latin-1")
+    return data
 
 
-def load_error(fault: ErrorInfo) -> Exception:
-    """As the nearest of its classes that is loaded and can be made. Nothing is imported for it."""
-    if fault.members:
-        return ExceptionGroup(fault.message, [load_error(member) for member in fault.members])
-    for kind in filter(None, map(_find, fault.types)):
-        if error := _make(kind, fault):
-            error.__cause__ = load_error(fault.cause) if fault.cause else None
-            return error
-    return Exception(fault.message)
-
-
-def _make(kind: type[Exception], fault: ErrorInfo) -> Exception | None:
-    error: Any
-    attributes = {name: _thawed(value) for name, value in fault.attributes.items()}
+def _instantiate(kind: type[Exception], info: ErrorInfo) -> Exception | None:
+    attributes = {name: _load_value(value) for name, value in info.attributes.items()}
     with suppress(Exception):
-        vars(error := kind(*map(_thawed, fault.args))).update(attributes)
-        if str(error) == fault.message:
-            return error  # type: ignore[no-any-return]
+        error = kind(*map(_load_value, info.args))
+        vars(error).update(attributes)
+        if str(error) == info.message:
+            return error
     with suppress(Exception):  # Its constructor takes something other than its `args`.
-        vars(error := kind.__new__(kind)).update(attributes)
-        error.args = (fault.message,)
-        str(error)
-        return error  # type: ignore[no-any-return]
+        error = kind.__new__(kind)
+        vars(error).update(attributes)
+        error.args = (info.message,)
+        str(error)  # This raises if its `__str__` needs something that was not stored.
+        return error
     return None
 
 
-def _name(kind: type) -> str:
-    return f"{kind.__module__.partition('-run')[0]}:{kind.__qualname__}"  # A script's module is named anew each run.
+def _class_name(kind: type) -> str:
+    return f"{_stable_module_name(kind.__module__)}:{kind.__qualname__}"
 
 
-def _find(name: str) -> type[Exception] | None:
-    """Every run of a script has classes of its own, so the running code's come first."""
-    module, _, path = name.partition(":")
-    frames = (frame.f_globals for frame, _ in traceback.walk_stack(None))
-    homes = [*(names for names in frames if str(names.get("__name__")).partition("-run")[0] == module)]
-    homes += [vars(sys.modules[each]) for each in (module, f"{module}-run") if each in sys.modules]
-    for names in homes:
-        if isinstance(kind := names.get(path), type) and issubclass(kind, Exception):
+def _stable_module_name(module: str) -> str:
+    """A script's module is named anew for each run, with a suffix that starts with `-run`."""
+    return module.partition("-run")[0]
+
+
+def _find_class(name: str) -> type[Exception] | None:
+    module, _, qualified_name = name.partition(":")
+    for namespace in _namespaces(module):
+        kind = namespace.get(qualified_name)
+        if isinstance(kind, type) and issubclass(kind, Exception):
             return kind
-    return next((kind for kind in reversed(list(_subclasses(Exception))) if _name(kind) == name), None)
+    namesakes = [kind for kind in _subclasses(Exception) if _class_name(kind) == name]
+    return namesakes[-1] if namesakes else None
+
+
+def _namespaces(module: str) -> Iterator[dict[str, Any]]:
+    """The globals of a module. Every run of a script has classes of its own, so the running code's come first."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if _stable_module_name(str(frame.f_globals.get("__name__"))) == module:
+            yield frame.f_globals
+    for name in (module, f"{module}-run"):
+        if name in sys.modules:
+            yield vars(sys.modules[name])
 
 
 def _subclasses(kind: type[Exception]) -> Iterator[type[Exception]]:

@@ -1,4 +1,4 @@
-"""The functions of the handle. Each finds the current run through a context variable."""
+"""The functions of the `axon` global that scripts get. Each finds the current run through a context variable."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -47,13 +47,16 @@ def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> S
 
 async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more: object) -> str:
     """Renders `src/prompts/NAME.md`."""
-    prompts, variables = current_project().prompts, {**(vars or {}), **more}
+    prompts = current_project().prompts
+    variables = {**(vars or {}), **more}
 
     def render() -> Awaitable[str]:
         return prompts.render(prompts.get(name), variables)
 
     scope = current_scope.get()
-    return str(await (record_step(f"prompt {name}", variables, render, str) if scope and scope.replay else render()))
+    if scope and scope.replay:  # The file may change before a resume.
+        return str(await record_step(f"prompt {name}", variables, render, str))
+    return await render()
 
 
 @overload
@@ -96,12 +99,17 @@ tools: Any = ToolProxy("", lambda id: current_project().tools.by_id(id))
 
 
 def root() -> Path:
+    """The project's folder."""
     return current_project().root
 
 
 def workdir() -> Path:
-    project, scope = current_project(), current_scope.get()
-    return Path(scope.run.workspace.workdir if scope else project.current_launch().workdir or project.root)
+    """The folder that the current run's file tools and commands work in."""
+    project = current_project()
+    scope = current_scope.get()
+    if scope:
+        return Path(scope.run.workspace.workdir)
+    return Path(project.current_launch().workdir or project.root)
 
 
 def may_read(path: str | os.PathLike[str]) -> bool:
@@ -113,6 +121,7 @@ def may_read(path: str | os.PathLike[str]) -> bool:
 
 
 def principal() -> str:
+    """The user on whose behalf the current code runs."""
     scope = current_scope.get()
     return scope.run.thread.principal if scope else current_identity.get().principal
 
@@ -129,18 +138,21 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
 
 def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:
     project = current_project()
-    spec = partial(prepare_script, project, name, args, thread)
-    return _start(f"script {name}", args, spec, partial(decode_output, project, name))
+    prepare = partial(prepare_script, project, name, args, thread)
+    return _start(f"script {name}", args, prepare, partial(decode_output, project, name))
 
 
-def _start(what: str, args: object, spec: Callable[[], RunSpec], decode: Callable[[Any], Any]) -> BaseRun:
-    """Below a durable script, a run that has finished before is not planned again: its files may be gone."""
-    project, scope = current_project(), current_scope.get()
-    claim = scope.replay.claim(what, args) if scope and scope.replay and not scope.has_ended else None
+def _start(what: str, args: object, prepare: Callable[[], RunSpec], decode: Callable[[Any], Any]) -> BaseRun:
+    """Starts a run. In a replay, one that has finished before is not even prepared, since its files may be gone."""
+    project = current_project()
+    scope = current_scope.get()
+    claim = None
+    if scope and scope.replay and not scope.has_ended:
+        claim = scope.replay.claim(what, args)
     if scope and claim and claim.record and claim.outcome:
         run = FinishedRun(project.log, claim.record.id, scope.run.tree.saved_runs[claim.record.id], decode, claim)
         run.done.add_done_callback(lambda _: set_last_text(scope, run.text) if run.text else None)
         return run
-    planned = spec()
-    planned.decode = decode
-    return project.start(planned, claim=claim)
+    spec = prepare()
+    spec.decode = decode
+    return project.start(spec, claim=claim)
