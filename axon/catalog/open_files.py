@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 
 # These limits keep the search cheap in a module that holds much data.
 _DEEPEST = 4
-_MOST_PER_LEVEL = 10_000
+_MAX_PER_LEVEL = 10_000
 _LARGEST_CONTAINER = 1000
 
 
@@ -21,7 +21,7 @@ def flush_files(module: ModuleType) -> None:
     """Flushes the files that a module's globals hold, directly or inside an object such as a `csv.writer`."""
     level = [value for name, value in vars(module).items() if not name.startswith("__")]
     for _ in range(_DEEPEST):
-        data = [value for value in level[:_MOST_PER_LEVEL] if not isinstance(value, ModuleType | FunctionType | type)]
+        data = [value for value in level[:_MAX_PER_LEVEL] if not isinstance(value, ModuleType | FunctionType | type)]
         for value in data:
             if isinstance(value, BufferedIOBase | TextIOBase):
                 with suppress(ValueError, OSError):

@@ -21,7 +21,7 @@ from axon.core.tracebacks import shorten
 from axon.policy.files import inside
 from axon.runs.scope import current_scope
 
-MOST_LISTED = 100  # How many of a skill's files are named to the model.
+MAX_LISTED = 100  # How many of a skill's files are named to the model.
 DEEPEST = 5  # How many folders down a skill may be.
 LONGEST_OPENING = 300  # Characters of the body that stand in for a missing description.
 
@@ -130,8 +130,8 @@ def _load(name: str, path: Path, file: str | None) -> str:
     others = [other for other in files if other != path.name and _resource(skill, other)]
     if not others:
         return skill.body
-    if len(others) > MOST_LISTED:
-        others[MOST_LISTED:] = [f"and {len(others) - MOST_LISTED:,} more"]
+    if len(others) > MAX_LISTED:
+        others[MAX_LISTED:] = [f"and {len(others) - MAX_LISTED:,} more"]
     return f"{skill.body}\n\nIts files, in {skill.folder}: {', '.join(others)}"
 
 

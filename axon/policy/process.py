@@ -10,7 +10,7 @@ from axon.core.settings import Processes
 from axon.policy.rules import Layer, PolicyVerdict
 
 LONGEST_LINE = 20_000
-MOST_PARTS = 500
+MAX_PARTS = 500
 # These are the grammar's node types that only join commands, or give them text.
 _PLAIN = frozenset(
     "program list pipeline subshell compound_statement negated_command redirected_statement comment command "  # noqa: SIM905
@@ -101,8 +101,8 @@ def _basename(word: str) -> str:
 def split(line: str) -> ParsedLine:
     """Parses a shell line with the tree-sitter grammar of bash."""
     # The parser's time can grow with the square of these.
-    if len(line) > LONGEST_LINE or len(re.findall(r"[|(`]", line)) > MOST_PARTS:
-        return ParsedLine([], f"a line of over {LONGEST_LINE:,} characters, or {MOST_PARTS:,} pipes and brackets")
+    if len(line) > LONGEST_LINE or len(re.findall(r"[|(`]", line)) > MAX_PARTS:
+        return ParsedLine([], f"a line of over {LONGEST_LINE:,} characters, or {MAX_PARTS:,} pipes and brackets")
     import tree_sitter
     import tree_sitter_bash
 

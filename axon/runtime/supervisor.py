@@ -164,9 +164,9 @@ class Supervisor:
             return
         if len(self.roots) >= self.limit:
             raise Busy(f"The server has all the runs that it takes ({self.limit}, max_runs). Try again soon.")
-        most_each = self._settings.server.max_runs_each
-        if principal != OPERATOR and self._roots_by_principal[principal] >= most_each:
-            raise Busy(f"You may have {most_each} runs at once (max_runs_each). Try again when one has ended.")
+        max_each = self._settings.server.max_runs_each
+        if principal != OPERATOR and self._roots_by_principal[principal] >= max_each:
+            raise Busy(f"You may have {max_each} runs at once (max_runs_each). Try again when one has ended.")
 
     def _register(self, run: Run) -> Run:
         self.live[run.id] = run

@@ -266,11 +266,11 @@ class Log:
             start = rows[-1][key_column]
             page_size = min(page_size * 4, 1024)
 
-    def read_thread(self, thread_id: str, after_seq: int, most_bytes: float = inf) -> Iterator[Entry]:
-        """A thread's entries in order. It stops after the one that goes over `most_bytes`."""
+    def read_thread(self, thread_id: str, after_seq: int, max_bytes: float = inf) -> Iterator[Entry]:
+        """A thread's entries in order. It stops after the one that goes over `max_bytes`."""
         sql = f"SELECT {COLUMNS} FROM entries WHERE thread_id = ? AND seq > ? ORDER BY seq"
         rows = self.scan(sql, (thread_id,), after_seq, key_column=SEQ)
-        return map(read_entry, _limit_bytes(rows, most_bytes))
+        return map(read_entry, _limit_bytes(rows, max_bytes))
 
     def read_backwards(self, thread_id: str, types: Collection[str]) -> Iterator[Entry]:
         """A thread's entries of those types, the latest first."""
@@ -356,13 +356,13 @@ def _chain(batch: list[_Pending], heads: dict[str, Head]) -> _Chained:
     return _Chained(rows, entries, heads)
 
 
-def _limit_bytes(rows: Iterator[Any], most_bytes: float) -> Iterator[Any]:
-    """The rows up to and including the one that goes over `most_bytes`."""
+def _limit_bytes(rows: Iterator[Any], max_bytes: float) -> Iterator[Any]:
+    """The rows up to and including the one that goes over `max_bytes`."""
     total = 0
     for row in rows:
         yield row
         total += len(row[PAYLOAD]) + ROW_OVERHEAD_BYTES
-        if total > most_bytes:
+        if total > max_bytes:
             return
 
 

@@ -29,7 +29,7 @@ from axon.workers.shutdown import drain
 
 HEARTBEAT_SECONDS = 2
 STALLED_SECONDS = 10
-MOST_INTERRUPTIONS = 20  # A run that kills its worker must not go on to kill them all for ever.
+MAX_INTERRUPTIONS = 20  # A run that kills its worker must not go on to kill them all for ever.
 
 
 class Worker:
@@ -140,8 +140,8 @@ class Worker:
             close_cancelled(log, run_id, by=cancel.value)
             release()
             return None
-        if queued_runs.interruptions(log, run_id) >= MOST_INTERRUPTIONS:
-            raise AxonError(f"It was interrupted {MOST_INTERRUPTIONS} times. To try again: axon resume {run_id}")
+        if queued_runs.interruptions(log, run_id) >= MAX_INTERRUPTIONS:
+            raise AxonError(f"It was interrupted {MAX_INTERRUPTIONS} times. To try again: axon resume {run_id}")
         return resume.resume_locked(self._project, run_id, release, resume.ResumeOptions(context=UNATTENDED))
 
     def _record_failure(self, run_id: str, error: AxonError) -> None:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from axon.policy import trusted
 from axon.policy.files import FilePolicy, inside
 
-MOST_MOUNTS = 500
-MOST_FOLDERS = 100_000
+MAX_MOUNTS = 500
+MAX_FOLDERS = 100_000
 SETTLING_NS = 2 * 10**9  # A folder that changed more recently could change again in the same clock tick, unseen.
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 _SETTINGS = (
@@ -191,8 +191,8 @@ class _Survey:
             self.mounts.update((file.path, file) for file in listing.files)
             queue += [(folder, listing.level, listing.project) for folder in listing.folders]
             visited += 1
-            if len(self.mounts) > MOST_MOUNTS or visited > MOST_FOLDERS:
-                raise Unenforceable(f"the file rules take over {MOST_MOUNTS} mounts or {MOST_FOLDERS:,} folders")
+            if len(self.mounts) > MAX_MOUNTS or visited > MAX_FOLDERS:
+                raise Unenforceable(f"the file rules take over {MAX_MOUNTS} mounts or {MAX_FOLDERS:,} folders")
 
     def _may_hold_granted(self, folder: str) -> bool:
         if self._policy.check_denied(folder):

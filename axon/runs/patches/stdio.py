@@ -13,7 +13,7 @@ from axon.runs.durable.replay import Replay
 from axon.runs.scope import Scope, current_scope
 from axon.runs.tree import Print, RunTree
 
-MOST_UNRECORDED = 10_000
+MAX_UNRECORDED = 10_000
 _STANDARD_REDIRECT = contextlib.redirect_stdout
 # The targets of the `redirect_stdout` blocks that the present code is in, the innermost last.
 _redirects: ContextVar[tuple[Any, ...]] = ContextVar("axon.redirects", default=())
@@ -53,7 +53,7 @@ class _Stdout:
         tree.prints.append(Print(scope, text))
         if len(tree.prints) == 1 or threading.get_ident() != self._loop_thread:
             scope.run.loop.call_soon_threadsafe(tree.record_prints)
-        elif len(tree.prints) > MOST_UNRECORDED:
+        elif len(tree.prints) > MAX_UNRECORDED:
             tree.record_prints()
             tree.log.flush()
 

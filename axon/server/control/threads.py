@@ -57,7 +57,7 @@ async def get_thread(request: Request) -> object:
     limit = read_limit(request, default=200)
     seq = read_number(request, "cursor", default=0, minimum=0, maximum=10**17)
     entries: list[Entry] = []
-    for entry in log.read_thread(thread.id, seq, most_bytes=4 * PAGE_BYTES):
+    for entry in log.read_thread(thread.id, seq, max_bytes=4 * PAGE_BYTES):
         seq = entry.time.seq
         if shown := caller.view(entry):
             entries.append(shown)

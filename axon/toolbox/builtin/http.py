@@ -14,7 +14,7 @@ from axon.policy.rules import Layer, PolicyVerdict
 from axon.toolbox.io import disk
 
 LARGEST_BODY = 5 << 20
-MOST_REDIRECTS = 10
+MAX_REDIRECTS = 10
 
 
 async def fetch(tool_id: str, method: str, url: str, **options: Any) -> tuple[aiohttp.ClientResponse, bytes]:
@@ -25,7 +25,7 @@ async def fetch(tool_id: str, method: str, url: str, **options: Any) -> tuple[ai
     layers = disk.scope().run.layers
     connector = aiohttp.TCPConnector(resolver=_GuardedResolver(tool_id, layers))
     async with aiohttp.ClientSession(connector=connector, headers={"User-Agent": f"axon/{__version__}"}) as session:
-        for _ in range(MOST_REDIRECTS + 1):
+        for _ in range(MAX_REDIRECTS + 1):
             _enforce(tool_id, network.judge(layers, url))
             async with session.request(method, url, allow_redirects=False, **options) as response:
                 if method == "GET" and 300 < response.status < 400 and "Location" in response.headers:
@@ -34,7 +34,7 @@ async def fetch(tool_id: str, method: str, url: str, **options: Any) -> tuple[ai
                 body = await _read_body(response)
                 _raise_for_status(response.status, url, body)
                 return response, body
-    raise ToolError(f"{clip(url)} redirects more than {MOST_REDIRECTS} times.")
+    raise ToolError(f"{clip(url)} redirects more than {MAX_REDIRECTS} times.")
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any
 from axon.core.errors import ToolError, clip
 
 PATTERN_SECONDS = 5
-MOST_REPEATS = 100_000
-MOST_RESULTS = 10_000
+MAX_REPEATS = 100_000
+MAX_RESULTS = 10_000
 # An escape, a set of characters, the start of a count such as {3,5}, or any other character.
 _REGEX_TOKEN = r"(\\.|\[\^?\]?(?:\\.|[^\]\\]){0,999}\]|\{(\d{1,99})|.)"
 
@@ -31,8 +31,8 @@ def text_finder(query: str) -> Finder:
 def regex_finder(query: str) -> Finder:
     import regex  # Unlike `re`, it has a timeout, and lets other threads run.
 
-    if _largest_repeat(query) > MOST_REPEATS:  # Compiling it would spell each one out.
-        raise ToolError(f"The counts in that regular expression multiply to over {MOST_REPEATS:,}. Use + or *.")
+    if _largest_repeat(query) > MAX_REPEATS:  # Compiling it would spell each one out.
+        raise ToolError(f"The counts in that regular expression multiply to over {MAX_REPEATS:,}. Use + or *.")
     try:
         pattern = regex.compile(query, regex.MULTILINE)
     except (regex.error, RecursionError) as error:
@@ -93,7 +93,7 @@ def _matching_lines(data: bytes, search: Search) -> list[tuple[int, str]]:
     found: list[tuple[int, str]] = []
     index = 0
     number = 1
-    while index < len(text) and len(found) <= MOST_RESULTS and (match := search(text, index)):
+    while index < len(text) and len(found) <= MAX_RESULTS and (match := search(text, index)):
         position = match.start()
         start = _line_start(text, position)
         end = _line_end(text, position)

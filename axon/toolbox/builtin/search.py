@@ -12,7 +12,7 @@ from msgspec import Meta
 from axon.contracts.tool import tool
 from axon.core.errors import ToolError
 from axon.policy.files import FilePolicy
-from axon.toolbox.builtin.matching import MOST_RESULTS, Finder, regex_finder, text_finder
+from axon.toolbox.builtin.matching import MAX_RESULTS, Finder, regex_finder, text_finder
 from axon.toolbox.io import disk
 
 LONGEST_LIST = 1000
@@ -37,7 +37,7 @@ def list_files(path: str = ".", recursive: bool = False) -> list[str]:
 
 @tool(effect="read-local", access={"path": "list"})
 def search_files(
-    query: str, path: str = ".", regex: bool = False, max_results: Annotated[int, Meta(ge=1, le=MOST_RESULTS)] = 100
+    query: str, path: str = ".", regex: bool = False, max_results: Annotated[int, Meta(ge=1, le=MAX_RESULTS)] = 100
 ) -> list[str]:
     """Find the lines that hold a text, as PATH:LINE: TEXT. It skips binary files, .git, .venv and node_modules.
 

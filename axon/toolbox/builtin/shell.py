@@ -21,7 +21,7 @@ from axon.toolbox.io import disk, process
 
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
 LONGEST_COMMAND = 128 << 10  # Linux takes no longer argument.
-MOST_NOTES = 20
+MAX_NOTES = 20
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ def _clean_up(launch: sandbox.Launch, watch: Watch) -> list[str]:
 
 
 def _finished(done: process.Process, timeout: float, notes: list[str]) -> Finished:
-    stderr = done.stderr + "".join(f"\n[{note}]" for note in notes[:MOST_NOTES])
-    if len(notes) > MOST_NOTES:
-        stderr += f"\n[and {len(notes) - MOST_NOTES:,} more were renamed]"
+    stderr = done.stderr + "".join(f"\n[{note}]" for note in notes[:MAX_NOTES])
+    if len(notes) > MAX_NOTES:
+        stderr += f"\n[and {len(notes) - MAX_NOTES:,} more were renamed]"
     if done.code is None:
         stderr = f"{stderr}\n[killed after {timeout:g} seconds]".lstrip()
     return Finished(done.code, done.stdout, stderr)

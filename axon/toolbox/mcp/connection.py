@@ -25,7 +25,7 @@ from axon.toolbox.mcp.transport import Transport
 
 T = TypeVar("T")
 START_SECONDS = 60
-MOST_TOOLS = 10_000
+MAX_TOOLS = 10_000
 _LONGEST_PAUSE = 60  # Seconds between attempts to subscribe.
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its failures reach the caller, without a traceback.
@@ -104,16 +104,16 @@ class Connection:
         found: list[types.Tool] = []
         cursor: str | None = None
         seen: set[str | None] = set()
-        while len(seen) < MOST_TOOLS:
+        while len(seen) < MAX_TOOLS:
             seen.add(cursor)
             page = await self._await_answer(self._client.result().list_tools(cursor=cursor, cache_mode="bypass"))
             found += page.tools
             cursor = page.next_cursor
-            if len(found) > MOST_TOOLS:
+            if len(found) > MAX_TOOLS:
                 break
             if not cursor or cursor in seen:
                 return found
-        raise ToolError(f"{self._title} lists over {MOST_TOOLS:,} tools or pages.")
+        raise ToolError(f"{self._title} lists over {MAX_TOOLS:,} tools or pages.")
 
     async def call(
         self, name: str, arguments: dict[str, Any], report: Callable[[Any], object], *, for_model: bool
