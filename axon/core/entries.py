@@ -58,11 +58,33 @@ class ModelCall(Struct, frozen=True):
     extra: dict[str, Any] | None = None
 
 
-class OperationKey(Struct, frozen=True):
-    """Where a durable script asked for something, and a digest of what it asked for."""
+class OperationKey(Struct, frozen=True, omit_defaults=True):
+    """Where a durable script asked for something, and a digest of what it asked for.
+
+    `reads` has, by name, a digest of each further value that it depends on, such as a variable that a step reads.
+    """
 
     path: str = field(name="key")
     digest: str
+    reads: dict[str, str] | None = None
+
+
+class ExactValue(Struct, frozen=True, omit_defaults=True):
+    """What a durable script needs, beside a value's JSON, to get that value back with its types.
+
+    With no `form`, the JSON is exact. With a `problem`, the value could not be stored.
+    """
+
+    form: Any = None
+    problem: str | None = None
+
+
+class Read(Struct, frozen=True, array_like=True):
+    """A delta that a durable script has read."""
+
+    type: str
+    id: str
+    text: str
 
 
 class ErrorInfo(Struct, frozen=True):
@@ -74,6 +96,7 @@ class ErrorInfo(Struct, frozen=True):
     attributes: dict[str, Any]
     cause: "ErrorInfo | None"
     members: tuple["ErrorInfo", ...]
+    exact: Any = None  # Its arguments and attributes with their types. Format 1 has none.
 
 
 class Tick(Struct, frozen=True):
@@ -142,6 +165,7 @@ class Start(Payload, frozen=True):
     principal: str | None = None
     locks: tuple[str, ...] = ()  # No other run with one of these names goes on until this one has ended.
     concealed: bool = False
+    exact: ExactValue | None = None  # Of a durable script's `args`.
 
 
 class UserMessage(Payload, frozen=True):
@@ -302,6 +326,7 @@ class CallResult(Payload, frozen=True):
     outcome_unknown: bool = False  # It was stopped after it had begun, so it may have taken effect.
     resumable: bool = False  # It never began, for a reason that can be put right.
     interpreter_reset: bool = False  # In code mode, the variables of earlier code are gone.
+    exact: ExactValue | None = None  # Of `data`, for a durable script.
 
 
 class CallInput(Payload, frozen=True):
@@ -350,16 +375,19 @@ class ApprovalRequested(Payload, frozen=True):
     diff: str | None = None  # What an edit would change.
     durable: bool = True  # Whether it can still be decided once its run has stopped.
     repeat: bool = False  # It asks because the call was cut off, and may have taken effect.
+    signature: str | None = None  # A digest of the tool's parameters.
 
 
 class Decision(Payload, frozen=True):
-    """A person's answer to an approval, or its expiry."""
+    """A person's answer to an approval, or its expiry. `done` says that a cut-off call took effect, with `result`."""
 
     approval_id: str
     call_id: str
     approved: bool
     by: str
     reason: str | None
+    done: bool = False
+    result: Any = None
 
 
 class Step(Payload, frozen=True):
@@ -371,6 +399,45 @@ class Step(Payload, frozen=True):
     cancelled: bool = False
     exception: ErrorInfo | None = None
     operation: OperationKey | None = None
+    exact: ExactValue | None = None  # Of `value`, for a durable script.
+    step_id: str | None = None  # The `within` of the calls that its function made.
+
+
+class Timer(Payload, frozen=True):
+    """A timer of a durable script has fired or, with `due_ms`, a long sleep has begun."""
+
+    key: str
+    due_ms: int | None = None
+
+
+class StreamRead(Payload, frozen=True):
+    """A durable script has read entries of a stream, from number `first` on. None stands for a stored entry.
+
+    `stream` is the path of the operation that started the stream, and `branch` that of the task which read it.
+    """
+
+    stream: str
+    branch: str
+    first: int
+    items: tuple[Read | None, ...]
+
+
+class Rewound(Payload, frozen=True):
+    """A durable script no longer has to ask for the `released` records in their places. It may reuse each once.
+
+    The failures among them that are `retried` are not given again. With `guard`, a write that may repeat one asks.
+    """
+
+    released: tuple[str, ...]
+    retried: tuple[str, ...]
+    guard: bool
+
+
+class Reused(Payload, frozen=True):
+    """A released record has a new place."""
+
+    record_id: str
+    operation: OperationKey
 
 
 class Question(Payload, frozen=True):
@@ -439,6 +506,7 @@ class Complete(End, frozen=True):
     output: Any
     text: str | None = None
     streamed: bool = False
+    exact: ExactValue | None = None  # Of `output`, for a durable parent.
 
 
 class Paused(End, frozen=True):
@@ -473,6 +541,7 @@ class Error(End, frozen=True):
     error_code: ErrorCode = "error"
     resumable: bool = False
     model: str | None = None  # The model that was given up on, if that ended the run.
+    failed_after: int | None = None  # How many outcomes a durable script had been given before the failure began.
 
     @property
     def status(self) -> str:
@@ -532,6 +601,10 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["ui:answer"], Answer],
     Event[Literal["script:stdout"], Printed],
     Event[Literal["script:step"], Step],
+    Event[Literal["script:timer"], Timer],
+    Event[Literal["script:read"], StreamRead],
+    Event[Literal["script:rewound"], Rewound],
+    Event[Literal["script:reused"], Reused],
     Event[Literal["pathway:complete"], Complete],
     Event[Literal["pathway:paused"], Paused],
     Event[Literal["pathway:abort"], Abort],
@@ -550,6 +623,6 @@ Stored = Union[  # noqa: UP007
     Instructions, AgentsMd, FileVersion, Compacted, Artifacts,
     UserMessage, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
-    Question, Answer, Printed, Step, Streamed,
+    Question, Answer, Printed, Step, Timer, StreamRead, Rewound, Reused, Streamed,
 ]  # fmt: skip
 TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}

@@ -27,7 +27,8 @@ from axon.store.log import Thread
 class ResumeOptions(Struct, frozen=True, kw_only=True):
     """How to carry a run on."""
 
-    force: bool = False  # Even if its script has been edited.
+    force: bool = False  # Past a divergence.
+    retry_failed: bool = False  # Even the failures that its script caught are tried again. It implies `force`.
     limits: Budget = Budget()  # They replace those that it was started with.
     only_if_resolved: bool = False  # A run that has no resolved wait to act on is left as it is.
     context: StartContext = DEFAULT_CONTEXT
