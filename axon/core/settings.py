@@ -203,7 +203,7 @@ class SubAgents(Struct, frozen=True):
     """`[sub_agents_config]`: the limits on delegating to other agents."""
 
     max_depth: Annotated[int, Meta(ge=0, le=5)] = 0  # 0 is 3, as in Axe.
-    parallel: bool = True
+    parallel: bool = True  # It holds for all the calls of a reply, and not only for those of sub-agents.
     timeout: Amount = 0
 
 
@@ -251,7 +251,7 @@ class Agent(Struct, frozen=True):
     skills: tuple[str, ...] = ()
     mode: Literal["tools", "code"] = "tools"
     code: Code = Code()
-    max_turns: Positive = 50
+    max_turns: Positive = 50  # The most replies of the model in one turn.
     params: Params = Params()
     retry: Retry = Retry()
     policy: Policy = Policy()

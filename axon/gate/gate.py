@@ -1,4 +1,4 @@
-"""The gate. Every tool call, whoever makes it, is recorded, validated, judged, approved, charged and run here."""
+"""The gate. A tool runs only here, whoever calls it, once its call is recorded, validated, judged and approved."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -111,7 +111,7 @@ class GatedCall(Operation[Any]):
                 verdict = charge(self.run, self._tool)
             if verdict:
                 return Denied(call.call_id, call.tool, verdict.layer, verdict.rule, verdict.cause == "rejection")
-            execution = await self._record_start(call)
+            execution = await self._commit_before_running(call)
             return await self._run_tool(execution, args, call)
 
     # The stages
@@ -153,8 +153,8 @@ class GatedCall(Operation[Any]):
             )
         return denial
 
-    async def _record_start(self, call: Call) -> Execution:
-        """A tool that may write starts only once its call is in the log."""
+    async def _commit_before_running(self, call: Call) -> Execution:
+        """A tool that may write starts only once its call is in the log. Most calls need no `capsule:start`."""
         contract = self._tool.contract
         if self._was_asked or self.record:
             self.run.emit(CallStart(call.call_id))

@@ -17,7 +17,7 @@ from axon.gate.file_guard import FileGuard
 from axon.gate.gate import Gate
 from axon.policy.rules import PolicyVerdict
 from axon.runs.run import Run
-from axon.turn.call_order import CallOrder, claims_of
+from axon.turn.call_order import CallOrder, path_uses
 from axon.turn.context import agents_md
 from axon.turn.context.history import History
 from axon.turn.context.signatures import RUN_CODE
@@ -129,7 +129,7 @@ class ToolCallRunner:
         if not tool.contract.access:
             return await self._gate.call(run.scope, tool, given, "model", call_id, within)
         touched = agents_md.touched_paths(run, tool, given)
-        async with self._order.hold(claims_of(tool, touched, run.file_policy.workdir)):
+        async with self._order.hold(path_uses(tool, touched, run.file_policy.workdir)):
             is_new_from_code = within is not None and call_id not in run.saved.records
             if is_new_from_code and agents_md.show(run, self._history, [path for _, path in touched]):
                 self._gate.refuse(run, ModelCall(call_id, tool.id, given), agents_md.READ_FIRST)

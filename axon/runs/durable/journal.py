@@ -73,6 +73,8 @@ class SavedRun(Struct):
     replies: int = 0
     last_message: str = ""
     last_reply: entries.Reply | None = None
+    reply_text: str = ""  # Of the last reply, after that of the paused replies which it continues.
+    next_reply_text: str = ""  # A message is stored before its reply.
 
     @property
     def is_open(self) -> bool:
@@ -227,12 +229,16 @@ def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
         saved.messages.append(entry.payload)
         saved.last_reply = None
     elif entry.type == "axon:agent:message":
-        saved.last_message = entry.payload.content
+        saved.last_message = saved.next_reply_text = entry.payload.content
     elif entry.type == "capsule:stdin":
         saved.code.append(entry.payload)
     elif entry.type == "engine:reply" and entry.payload.model == entries.CLIENT:
         saved.messages.clear()  # They were history that the client supplied, and not this turn's message.
+        saved.next_reply_text = ""
     elif entry.type == "engine:reply":
+        continues = saved.last_reply is not None and saved.last_reply.stop == "pause"
+        saved.reply_text = (saved.reply_text if continues else "") + saved.next_reply_text
+        saved.next_reply_text = ""
         saved.replies += 1
         saved.last_reply = entry.payload
     if isinstance(entry.payload, entries.Reply | entries.FailedUsage | entries.Compacted):

@@ -54,7 +54,7 @@ class Conversation:
 
     async def next_reply(self) -> ModelReply:
         if self._stored_reply:
-            text = self._run.saved.last_message
+            text = self._run.saved.reply_text
             reply = self._stored_reply
             self._stored_reply = None
         else:
