@@ -3,6 +3,7 @@
 import inspect
 from collections import abc
 from contextlib import suppress
+from types import FunctionType
 from typing import Any, get_args, get_origin
 
 from axon.contracts.parameters import evaluate
@@ -41,6 +42,13 @@ class Returns:
         return self._validator.convert(copy) if self._validator else copy
 
 
+def returns_of(function: Any) -> Returns:
+    """`Returns(function)`, at next to no cost for a function that declares nothing, such as a lambda."""
+    if isinstance(function, FunctionType) and "return" not in function.__annotations__:
+        return _UNDECLARED
+    return Returns(function)
+
+
 def _result_type(function: Any) -> Any:
     """The type of what a caller gets in the end, once the function has been awaited or iterated."""
     signature = inspect.signature(function)
@@ -58,3 +66,6 @@ def _result_type(function: Any) -> Any:
     if origin in (abc.Iterable, abc.Callable):
         return Any
     return declared
+
+
+_UNDECLARED = Returns(None)

@@ -1,7 +1,7 @@
 """Approvals: asking a person whether one call may go ahead. An approval is a kind of `Wait`."""
 
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from axon.core.errors import ApprovalRequired, Conflict, Rejected, clip
 from axon.core.ids import new_id, now_ms
 from axon.core.json import as_text
 from axon.policy.rules import PolicyVerdict
-from axon.runs.durable.journal import OperationRecord
+from axon.runs.durable.records import OperationRecord
 from axon.runs.host import Host
 from axon.runs.run import Run
 from axon.runs.scope import Scope
@@ -59,35 +59,36 @@ class ApprovalWait(Wait[Decision]):
         return len(self._request.call_id), self._request.call_id
 
 
+class Subject(NamedTuple):
+    """What a person is asked about. `signature` is a digest of a tool's parameters."""
+
+    call_id: str
+    tool: str
+    args: Any
+    diff: str | None = None
+    signature: str | None = None
+
+
 async def request_approval(
-    scope: Scope,
-    call_id: str,
-    tool: str,
-    args: Any,
-    verdict: PolicyVerdict,
-    record: OperationRecord | None,
-    diff: str | None = None,
-) -> PolicyVerdict | None:
-    """None if this one call is approved, and otherwise the denial. With nobody to ask, the tree parks or halts."""
+    scope: Scope, subject: Subject, verdict: PolicyVerdict, record: OperationRecord | None
+) -> Decision:
+    """The decision on this one call. With nobody to ask, the tree parks or halts."""
     run = scope.run
     earlier = record.call.request if record else None
     if earlier:
         verdict = PolicyVerdict("ask", earlier.layer, earlier.rule, "repeat" if earlier.repeat else "rule")
     request = ApprovalRequested(
         approval_id=None,
-        call_id=call_id,
-        tool=tool,
-        args=args,
+        **subject._asdict(),
         layer=verdict.layer,
         rule=verdict.rule,
-        diff=diff,
         durable=scope.resumable,
         repeat=verdict.cause == "repeat",
     )
     if not request.durable and not run.tree.host:
         run.emit(request)
         await _halt(scope, request, verdict)
-    if earlier and approvals.get(run.log, str(earlier.approval_id)).status != "void":
+    if earlier and _still_holds(run, earlier, request):
         wait = ApprovalWait(run, earlier, can_park=request.durable, is_new=False)
     else:
         wait = ApprovalWait(run, await _store(run, request), can_park=request.durable, is_new=True)
@@ -96,20 +97,40 @@ async def request_approval(
         await _halt(scope, request, verdict)
     entry, position = approvals.decision_entry(run.log, wait.id)
     run.notify(entry, position, 0)  # Its decider wrote it, so the run's listeners have not had it.
+    return decision
+
+
+def _still_holds(run: Run, earlier: ApprovalRequested, request: ApprovalRequested) -> bool:
+    """Consent lapses when the tool's signature changes. A rejection does not, nor word that the call was done."""
+    id = str(earlier.approval_id)
+    if approvals.get(run.log, id).status == "void":
+        return False
+    decision = approvals.decision(run.log, id)
+    if decision and (decision.done or not decision.approved):
+        return True
+    return earlier.signature in (None, request.signature)
+
+
+def rejection(decision: Decision) -> PolicyVerdict | None:
+    """The denial that a decision amounts to, if it is no approval."""
     if decision.approved:
         return None
     reason = decision.reason or "no reason was given"
     return PolicyVerdict("deny", f"a rejection from {decision.by}", reason, "rejection")
 
 
-async def before_repeating(scope: Scope, id: str, name: str, args: Any) -> None:
-    """Asks before a plain script or a step that was interrupted runs again. It can only start from its top."""
+async def before_repeating(scope: Scope, id: str, name: str, args: Any) -> Decision:
+    """Asks before a plain script or a step that was interrupted runs again. It can only start from its top.
+
+    If the decision says `done`, the caller takes its `result` and runs nothing.
+    """
     run = scope.run
-    denial = await request_approval(scope, id, name, args, REPEAT, run.saved.records.get(id))
+    decision = await request_approval(scope, Subject(id, name, args), REPEAT, run.saved.records.get(id))
     run.emit(CallStart(id))
-    if denial:
+    if denial := rejection(decision):
         raise Rejected(name, denial.layer, denial.rule)
     await run.flush(sync=True)
+    return decision
 
 
 async def _store(run: Run, request: ApprovalRequested) -> ApprovalRequested:

@@ -16,6 +16,7 @@ from axon.core.json import to_jsonable
 from axon.core.settings import Policy, Retry
 from axon.core.tracebacks import with_location
 from axon.policy.rules import Layer
+from axon.runs.durable.failures import related_errors
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.scope import Scope, current_scope
 
@@ -46,6 +47,7 @@ class Execution:
 
     def __init__(self, caller: Scope, tool: Tool, call: Call, assessment: Assessment | None) -> None:
         self.attempts = 0
+        self.may_have_taken_effect = False  # It failed, but perhaps only after it had done its work.
         self._caller = caller
         self._run = caller.run
         self._tool = tool
@@ -70,6 +72,7 @@ class Execution:
         try:
             self._tool.returns.check(value)
         except ValidationError as error:
+            self.may_have_taken_effect = True
             shown = clip(repr(value), 80)
             raise ToolError(
                 f"{self._tool.name} ran, but returned {shown}, which is not its return type: {error}"
@@ -89,7 +92,9 @@ class Execution:
             async with deadline or nullcontext():
                 return await self._call_body(args)
         except (Exception, SystemExit, TaskExit, BaseExceptionGroup) as raised:
+            self.may_have_taken_effect = scope.had_side_effect or _is_timeout(raised)
             if deadline and deadline.expired():
+                self.may_have_taken_effect = True
                 message = f"{self._tool.name} passed its timeout of {seconds:g} s. Its outcome is unknown."
                 raise (ToolError if scope.had_side_effect else _Transient)(message) from None
             error = unwrap(raised)
@@ -164,3 +169,8 @@ class Execution:
             async for value in generator:
                 self._run.emit(CallStdout(self._call.call_id, to_jsonable(value)))
         return value
+
+
+def _is_timeout(error: BaseException) -> bool:
+    """HTTP clients have timeouts of their own classes, which they raise from the standard one."""
+    return any(isinstance(each, TimeoutError) for each in related_errors(error))

@@ -12,18 +12,20 @@ from msgspec.structs import replace
 from axon.contracts.results import result_data
 from axon.contracts.tool import Assessment, Tool
 from axon.contracts.validator import ValidationError
-from axon.core.entries import Call, Caller, CallResult, CallStart, Denied, ModelCall
+from axon.core.entries import Call, Caller, CallResult, CallStart, Decision, Denied, ModelCall
 from axon.core.errors import PolicyDenied, Rejected, ToolError, is_resumable
 from axon.core.json import to_jsonable
 from axon.core.settings import Retry
 from axon.core.to_thread import in_thread
 from axon.core.tracebacks import with_location
 from axon.gate import access, approval
+from axon.gate.defaults import defaults_of, signature_of
 from axon.gate.execute import Execution
 from axon.gate.file_guard import FileGuard
 from axon.gate.judge import Judge, charge
 from axon.policy.rules import PolicyVerdict
 from axon.runs.call_state import UNKNOWN_OUTCOME
+from axon.runs.durable.codec import Codec
 from axon.runs.durable.operation import Operation
 from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.run import Run
@@ -97,16 +99,23 @@ class GatedCall(Operation[Any]):
         self._began = time.monotonic()
         self._entry: Call | None = None
         self._assessment: Assessment | None = None
+        self._validated: dict[str, Any] = {}  # The arguments with their defaults, before paths are resolved.
         self._was_asked = False
+        self._decision: Decision | None = None
         self._execution: Execution | None = None  # Set once nothing stands in the tool's way.
         self._value: Any = None
+        self.is_stored_first = not tool.contract.repeatable  # The script may next block the loop, and then die.
 
     async def execute(self) -> CallResult | Denied:
+        if self.key:
+            self._codec.check_annotation(self.run)
         with self.scope.owning_current_task():
             args, call = await self._validate_and_record()
             verdict = await self._judge(args, call)
             if verdict and verdict.action == "ask":
                 verdict = await self._ask(args, call, verdict)
+            if self._decision and self._decision.done:
+                return self._result(ok=True, data=self._decision.result)
             if verdict is None:
                 verdict = charge(self.run, self._tool)
             if verdict:
@@ -133,20 +142,27 @@ class GatedCall(Operation[Any]):
         verdict = await self._gate.judge.verdict(self.scope, self._tool, args, call, self._assessment)
         if verdict and verdict.action == "deny":
             return verdict
-        return approval.REPEAT if self._needs_approval_again() else verdict
+        if self._needs_approval_again():
+            return approval.REPEAT
+        return self._ask_if_unmatched() or verdict
 
     async def _ask(self, args: dict[str, Any], call: Call, verdict: PolicyVerdict) -> PolicyVerdict | None:
         """None means approved. An approval covers the arguments and the edit that the approver saw, and no others."""
         self._was_asked = True
         diff = await self._preview(args)
+        parameters = self._tool.parameters
+        shown = call.args | defaults_of(parameters, self._given, self._validated)
+        subject = approval.Subject(call.call_id, call.tool, shown, diff, signature_of(parameters))
         with self.run.tree.idle(self):
-            denial = await approval.request_approval(
-                self.scope, call.call_id, call.tool, call.args, verdict, self.record, diff
-            )
+            self._decision = await approval.request_approval(self.scope, subject, verdict, self.record)
+        denial = approval.rejection(self._decision)
+        if self._decision.done:
+            return None
         if self._arguments_have_changed(args, call):
             raise ToolError(f"Not run: the arguments of {self._tool.name} changed while it waited for approval.")
-        if self.record and self.record.call.request:
-            diff = self.record.call.request.diff
+        earlier = self.record.call.request if self.record else None
+        if earlier and earlier.approval_id == self._decision.approval_id:
+            diff = earlier.diff
         if diff and not denial and _changed_lines(diff) != _changed_lines(await self._preview(args) or ""):
             raise ToolError(
                 "Not run: the file has changed, so this is no longer the edit that was approved. Read it again."
@@ -171,23 +187,23 @@ class GatedCall(Operation[Any]):
             async with files.around(self._tool, args, call) if files else nullcontext():
                 self._value = await execution.run(args, self._gate.retry)
         if self.key:
-            data = to_jsonable(self._value, labels=self._tool.returns.kind is Any)
-        else:
-            data = result_data(self._value, consume=self._caller == "model")
-        return self._result(ok=True, data=data)
+            data, exact = self._codec.store(self._value)
+            return self._result(ok=True, data=data, exact=exact)
+        return self._result(ok=True, data=result_data(self._value, consume=self._caller == "model"))
 
     # Its outcome
 
-    def on_recorded(self) -> None:
-        if self.key and not self._tool.contract.repeatable:  # The script may now block the loop, and then die.
-            self.run.log.flush()
-
     def on_error(self, error: BaseException) -> CallResult:
+        if self._execution and self._attempts:
+            outcome_unknown = self._execution.may_have_taken_effect
+        else:
+            outcome_unknown = self._was_cut_off
         return self._result(
             ok=False,
             error=str(error),
             exception=dump_error(error) if self.key else None,
             resumable=is_resumable(error) and not self._attempts,
+            outcome_unknown=outcome_unknown,
         )
 
     def on_cancel(self, *, interrupted: bool) -> CallResult | None:
@@ -196,7 +212,7 @@ class GatedCall(Operation[Any]):
         if interrupted and (earlier or (is_waiting and self.scope.resumable)):
             return None  # It stays open, for the resume.
         self._record_call()
-        if self._attempts or (earlier and earlier.call.may_have_run):
+        if self._attempts or (earlier and self._was_cut_off):
             return self._result(
                 ok=False, error=UNKNOWN_OUTCOME, outcome_unknown=True, cut=interrupted, cancelled=not interrupted
             )
@@ -210,7 +226,7 @@ class GatedCall(Operation[Any]):
         if not outcome.ok:
             raise load_error(outcome.exception) if outcome.exception else ToolError(str(outcome.error))
         if self.key:
-            return self._decode(outcome.data)
+            return self._codec.load(self.run, outcome.data, outcome.exact)
         return self._value if self._execution and self._caller != "model" else outcome.data
 
     # Helpers
@@ -222,16 +238,38 @@ class GatedCall(Operation[Any]):
     def _attempts(self) -> int:
         return self._execution.attempts if self._execution else 0
 
+    @property
+    def _was_cut_off(self) -> bool:
+        """Whether an earlier attempt may have taken effect, and nobody has yet said what to do about that."""
+        earlier = self.record.call if self.record else None
+        return earlier is not None and (earlier.may_have_run or (earlier.is_repeat and earlier.request is not None))
+
+    @property
+    def _codec(self) -> Codec:
+        return Codec(f"The tool {self._tool.name}", lambda: self._tool.returns.kind, self._decode)
+
     def _validate(self) -> dict[str, Any]:
         tool = self._tool
-        parameters = tool.parameters
         try:
-            args = parameters.validate(self._given)
+            args = self._validated = self._with_approved_defaults(tool.parameters.validate(self._given))
         except ValidationError as error:
             raise ToolError(f"Bad call to {tool.name}: {error}") from None
         except Exception as error:  # From the author's own validator.
             raise ToolError(f"Bad call to {tool.name}: {with_location(error)}") from error
         return access.resolved(tool, args, self.run.file_policy) if tool.contract.access else args
+
+    def _with_approved_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
+        """A call that has waited for approval keeps the defaults that the approver was shown."""
+        request = self.record.call.request if self.record else None
+        parameters = self._tool.parameters
+        if request is None or request.signature != signature_of(parameters):
+            return args
+        changed = {
+            name: shown
+            for name, shown in request.args.items()
+            if name not in self._given and (name not in args or to_jsonable(args[name]) != shown)
+        }
+        return parameters.validate({**self._given, **changed}) if changed else args
 
     async def _assess(self, args: dict[str, Any]) -> dict[str, Any]:
         """Finds this call's effect, for a tool whose effect varies."""
@@ -265,6 +303,16 @@ class GatedCall(Operation[Any]):
             return False
         earlier = self.record.call
         return earlier.request is not None or (earlier.may_have_run and not self._tool.contract.repeatable)
+
+    def _ask_if_unmatched(self) -> PolicyVerdict | None:
+        """After a rewind, a new call may be an earlier one over again, with other arguments."""
+        if self.record or not self.run.tree.saved_runs or self._tool.contract.repeatable:
+            return None
+        for scope in self.scope.lineage():
+            if scope.replay and (earlier := scope.replay.released.unmatched_call(self.name)):
+                rule = f"the run has already made this {earlier.describe()}, and has not asked for it again"
+                return PolicyVerdict("ask", "a rewind", rule)
+        return None
 
     def _arguments_have_changed(self, args: dict[str, Any], call: Call) -> bool:
         if to_jsonable(self._given) != call.args:

@@ -1,12 +1,10 @@
 """A run that has ended, read back from the log."""
 
-from collections.abc import Callable
-from typing import Any
-
 from axon.core.entries import Abort, Complete, Error, Paused
 from axon.core.errors import AxonError, Cancelled, Parked
-from axon.runs.durable.journal import SavedRun
-from axon.runs.durable.replay import Claim
+from axon.runs.durable.claim import Claim
+from axon.runs.durable.codec import Codec
+from axon.runs.durable.records import SavedRun
 from axon.runs.durable.stored_errors import load_error
 from axon.runs.run import BaseRun
 from axon.store.log import Log, Thread
@@ -16,15 +14,15 @@ class FinishedRun(BaseRun):
     """A recorded run, with its value or its error. With a `claim`, it is done only in its turn in the replay."""
 
     def __init__(
-        self, log: Log, id: str, saved: SavedRun, decode: Callable[[Any], Any], claim: Claim | None = None
+        self, log: Log, id: str, saved: SavedRun, claim: Claim | None = None, codec: Codec | None = None
     ) -> None:
         start, end = saved.start, saved.end
         assert start and end
         super().__init__(log, id, start.kind, start.name, Thread(saved.thread_id, ""), is_resumed=True)
-        self._claim = claim
+        self.claim = claim
         self.usage = end.usage
         if isinstance(end, Complete):
-            self.value = decode(end.output)
+            self.value = codec.load(claim.replay.run, end.output, end.exact) if claim and codec else end.output
             self.text = end.text or saved.last_message
         elif isinstance(end, Error):
             self.error = load_error(end.exception) if end.exception else AxonError(end.error)
@@ -38,7 +36,7 @@ class FinishedRun(BaseRun):
             self.done.set_result(None)
 
     def stop(self, reason: AxonError) -> None:
-        if self._claim:
-            self._claim.cancel()
+        if self.claim:
+            self.claim.cancel()
             if isinstance(self.error, Cancelled):
                 self.error = reason

@@ -7,6 +7,8 @@ from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from axon.core.entries import (
     Abort,
     Complete,
@@ -16,6 +18,7 @@ from axon.core.entries import (
     Error,
     ErrorInfo,
     Event,
+    ExactValue,
     Paused,
     Retrying,
     RunKind,
@@ -43,8 +46,8 @@ from axon.core.tracebacks import with_location
 from axon.policy.files import FilePolicy, Workspace
 from axon.policy.rules import Layer
 from axon.runs.budget import BudgetTracker
-from axon.runs.durable.journal import SavedRun
-from axon.runs.durable.replay import Claim
+from axon.runs.durable.claim import Claim
+from axon.runs.durable.records import SavedRun
 from axon.runs.durable.stored_errors import as_recorded, dump_error
 from axon.runs.lifecycle import Lifecycle, State
 from axon.runs.scope import Scope, current_scope, in_user_code
@@ -59,6 +62,8 @@ EntryListener = Callable[[Entry, int, int], None]
 
 class BaseRun:
     """A run as its caller sees it, whether it is going on or is read back from the log."""
+
+    claim: Claim | None = None  # Its place in the replay of the durable script that started it.
 
     def __init__(self, log: Log, id: str, kind: RunKind, name: str, thread: Thread, *, is_resumed: bool) -> None:
         self.log = log
@@ -130,6 +135,7 @@ class Run(BaseRun):
         self._ids = sequence(id, first=not self.is_resumed)
         self._began = time.monotonic() - self.saved.duration_ms / 1000
         self._is_opened = False
+        self._exact_output: ExactValue | None = None
         if claim:
             self.delivered = self.loop.create_future()
         else:
@@ -194,7 +200,9 @@ class Run(BaseRun):
         return next(self._ids)
 
     def emit(self, payload: Stored, id: str | None = None) -> None:
-        """Queues an entry for the log, after whatever has been printed so far."""
+        """Queues an entry for the log, after whatever has been read and printed so far."""
+        if self.tree.reads:
+            self.tree.record_reads()
         if self.tree.prints:
             self.tree.record_prints()
         self.append(payload, id)
@@ -203,6 +211,10 @@ class Run(BaseRun):
         """Queues an entry, unless the run has ended or the log has failed."""
         tree = self.tree
         if self.lifecycle.state is State.ENDED or tree.lifecycle.state is State.LOST:
+            return
+        if tree.mode.is_rehearsal:
+            if isinstance(payload, End):
+                self.loop.call_soon(self._finish)
             return
         self.log.append(self, id or self.new_id(), payload)
         tree.unstored += 1
@@ -265,7 +277,8 @@ class Run(BaseRun):
 
     @property
     def can_resume(self) -> bool:
-        return self.spec.resumable and (self.stop_reason is not None or is_resumable(self.error))
+        is_failed_script = self.spec.source is not None and self.error is not None
+        return self.spec.resumable and (self.stop_reason is not None or is_failed_script or is_resumable(self.error))
 
     @property
     def store_error(self) -> AxonError | None:
@@ -299,19 +312,21 @@ class Run(BaseRun):
         """Runs the body, and returns the JSON form of its value."""
         in_user_code.set(True)
         if self.claim:
-            await self.claim.until_live()
+            await self.claim.until_live(only_replays=self.is_resumed and self.spec.source is not None)
             await self.scope.checkpoint()
             self._open()
         self._start_timeout()
         try:
             if self.scope.parent:
                 await self.scope.parent.checkpoint()
-            if self.spec.locks:
+            if self.spec.locks and not self.tree.mode.is_rehearsal:
                 await self.tree.services.take_locks(self)
             self.value = await self.spec.body(self)
-            output = to_jsonable(self.value, labels=not self.claim)
-            if self.claim:
-                self.value = self.spec.decode(output)
+            codec = self.spec.codec
+            if codec is None:
+                return to_jsonable(self.value, labels=True)
+            output, self._exact_output = codec.store(self.value)
+            self.value = codec.load(self, output, self._exact_output)
             return output
         finally:
             await self.scope.close()
@@ -375,7 +390,9 @@ class Run(BaseRun):
         usage = self.usage
         duration_ms = round((time.monotonic() - self._began) * 1000)
         if error is None:
-            return Complete(usage, duration_ms, output, text=self.text if self.claim else None)
+            return Complete(
+                usage, duration_ms, output, text=self.text if self.claim else None, exact=self._exact_output
+            )
         if isinstance(error, Parked) and self is self.root:
             return Paused(usage, duration_ms, str(error), tuple(error.approvals), cut=True)
         if isinstance(error, Parked):
@@ -383,7 +400,9 @@ class Run(BaseRun):
         if isinstance(error, Cancelled):
             interrupted = isinstance(error, Interrupted) or self.tree.services.sync_calls.is_working(self.id)
             return Abort(usage, duration_ms, str(error), interrupted, error.by, cut=cut)
-        return error_entry(error, usage, duration_ms, exception=dump_error(error) if self.claim else None, cut=cut)
+        entry = error_entry(error, usage, duration_ms, exception=dump_error(error) if self.claim else None, cut=cut)
+        replay = self.scope.replay
+        return replace(entry, failed_after=replay.failures.start_of(error)) if replay else entry
 
     def _finish(self) -> None:
         self.listeners.clear()

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
-from axon.core.entries import LaunchOptions, OperationKey, RunKind, Start, UserMessage
+from axon.core.entries import ExactValue, LaunchOptions, OperationKey, RunKind, Start, UserMessage
 from axon.core.json import to_jsonable
 from axon.core.settings import Budget
 from axon.policy.rules import Layer
 
 if TYPE_CHECKING:
+    from axon.runs.durable.codec import Codec
     from axon.runs.run import Run
 
 S = TypeVar("S", bound=Start)
@@ -29,7 +30,8 @@ class RunSpec(Struct, kw_only=True):
     budget: Budget = Budget()
     resumable: bool = True
     source: str | None = None  # A digest of a durable script's code.
-    decode: Callable[[Any], Any] = lambda output: output  # Makes its output of JSON, for a durable parent.
+    exact: ExactValue | None = None  # Of a durable script's `args`.
+    codec: "Codec | None" = None  # For its output, if a durable script started it.
     resumes: str | None = None  # The id of the stopped run that it carries on.
     message: UserMessage | None = None  # A turn's.
     exclusive: bool = False  # A script's EXCLUSIVE.
@@ -61,4 +63,5 @@ class RunSpec(Struct, kw_only=True):
             principal=principal,
             locks=self.locks,
             concealed=self.concealed,
+            exact=self.exact,
         )

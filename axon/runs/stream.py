@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from axon.core.entries import Entry, Usage
 from axon.core.errors import Cancelled
+from axon.runs.durable.reads import RecordedFeed
 from axon.runs.run import BaseRun
 from axon.runs.scope import CLEANUP_SECONDS, current_scope
 from axon.runs.subscription import Subscription
@@ -48,6 +49,7 @@ class Stream(Generic[T]):
         self._entries: list[Entry] = []
         self.feed = Subscription(run) if live else self._record
         self._interruption = Cancelled(f"The {run.kind} was interrupted.")
+        self._recorded_feed = RecordedFeed(run.claim, self.feed, run.thread.id) if run.claim and live else None
 
     @property
     def stream(self) -> Self:
@@ -57,7 +59,10 @@ class Stream(Generic[T]):
         return self
 
     async def __anext__(self) -> Entry:
-        if self.feed.ready or await self.feed.fill():
+        if self._recorded_feed and self._recorded_feed.is_read_by_its_script():
+            if entry := await self._recorded_feed.read():
+                return entry
+        elif self.feed.ready or await self.feed.fill():
             return self.feed.ready.popleft()
         if self.run.error is not self._interruption:
             await self._raise()
@@ -81,6 +86,8 @@ class Stream(Generic[T]):
             scope = current_scope.get()
             if scope and scope.is_unwinding:  # The stop of the whole tree cannot be caught.
                 await scope.checkpoint()
+            if self.run.claim:
+                self.run.claim.note_failure(self.run.error)
             raise self.run.error
 
 

@@ -1,5 +1,6 @@
 """What a root run and all the runs below it share."""
 
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
-from axon.core.entries import ApprovalRequested, CallStdout, LaunchOptions, Printed
+from axon.core.entries import ApprovalRequested, CallStdout, LaunchOptions, Printed, Read, StreamRead
 from axon.core.errors import AxonError
 from axon.core.ids import lineage
 from axon.policy.files import SystemPaths
-from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.records import SavedRun
 from axon.runs.host import Host
 from axon.runs.lifecycle import Lifecycle, State
 from axon.runs.scope import Scope
@@ -23,6 +24,8 @@ from axon.store.log import Log
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
+
+MAX_UNRECORDED = 10_000
 
 
 class RunServices(Struct, frozen=True, kw_only=True):
@@ -43,10 +46,29 @@ class Print(NamedTuple):
     text: str
 
 
+class _UnrecordedReads(NamedTuple):
+    """Entries in a row that one task of a durable script has read from one stream."""
+
+    run: "Run"
+    stream: str
+    branch: str
+    first: int
+    items: list[Read | None]
+
+
+class ResumeMode(Struct, frozen=True, kw_only=True):
+    """How the durable scripts of a resumed tree treat their past."""
+
+    force: bool = False  # They go on past a divergence.
+    retry_failed: bool = False  # They also try again the failures that they caught.
+    is_rehearsal: bool = False  # They are only replayed. Nothing starts, and nothing is stored.
+
+
 class RunTree:
     """A root run and the runs below it. They stop, park and resume together."""
 
     root: "Run"
+    mode = ResumeMode()  # A resume sets it before the root's task takes its first step.
 
     def __init__(
         self,
@@ -70,11 +92,14 @@ class RunTree:
         self.queued_turns: set[Scope] = set()  # Those that wait for their thread.
         self.closing: dict[Run, Callable[[], None]] = {}  # Cancelled runs that wait for a sync call to return.
         self.ended_again: set[str] = set()  # The ids of the resumed runs that have ended.
+        self.released_runs: set[str] = set()  # The ids of the runs that a rewound script may never ask for again.
 
         self.prints: deque[Print] = deque()
         self.streaming: dict[str, tuple[Any, list[str]]] = {}  # Each message's first delta, and its text so far.
         self.emitted = 0
         self.unstored = 0
+        self.reads: _UnrecordedReads | None = None
+        self._loop_thread = threading.get_ident()
 
     @cached_property
     def waits(self) -> Waits:
@@ -127,7 +152,10 @@ class RunTree:
 
     def is_reserved(self, thread_id: str) -> bool:
         """Whether a turn that was stopped in this thread is yet to be resumed, and must have it first."""
-        return any(self.ended_again.isdisjoint(ids) for ids in self._stopped_turns.get(thread_id, ()))
+        return any(
+            self.ended_again.isdisjoint(ids) and self.released_runs.isdisjoint(ids)
+            for ids in self._stopped_turns.get(thread_id, ())
+        )
 
     @cached_property
     def _stopped_turns(self) -> dict[str, list[list[str]]]:
@@ -139,6 +167,34 @@ class RunTree:
             if saved.messages and saved.is_open and is_reachable:
                 found.setdefault(saved.thread_id, []).append(lineage(id))
         return found
+
+    def note_read(self, run: "Run", stream: str, branch: str, number: int, delta: Read | None) -> None:
+        """Notes that a script has read an entry. Reads in a row share one entry, which goes before the tree's next."""
+        reads = self.reads
+        if reads and (reads.run, reads.stream, reads.branch) == (run, stream, branch):
+            reads.items.append(delta)
+        else:
+            self.record_reads()
+            self.reads = _UnrecordedReads(run, stream, branch, number, [delta])
+
+    def record_reads(self) -> None:
+        reads = self.reads
+        if reads:
+            self.reads = None
+            reads.run.append(StreamRead(reads.stream, reads.branch, reads.first, tuple(reads.items)))
+
+    def print(self, scope: Scope, text: str) -> None:
+        """Takes what an author's code has printed, from any thread."""
+        if not text:
+            return
+        if self.echo and not any(above.call_id for above in scope.lineage()):
+            self.echo(text)  # At once, since a script may block the loop that records it.
+        self.prints.append(Print(scope, text))
+        if len(self.prints) == 1 or threading.get_ident() != self._loop_thread:
+            scope.run.loop.call_soon_threadsafe(self.record_prints)
+        elif len(self.prints) > MAX_UNRECORDED:
+            self.record_prints()
+            self.log.flush()
 
     def record_prints(self) -> None:
         """Turns what was printed, from any thread, into entries."""

@@ -47,7 +47,7 @@ async def decide(
     release = log.locks.attempt(root_id)
     try:
         if release:  # A decision that could not be acted on would be used up for nothing.
-            resume.prepare(project, root_id, resume.read(project, root_id), force=force)
+            resume.prepare(project, root_id, resume.read(project, root_id))
         for id in dict.fromkeys(ids):
             approvals.decide(log, id, approved, by, reason)
     except BaseException:

@@ -26,7 +26,7 @@ from axon.gate.gate import Gate
 from axon.models.registry import Models
 from axon.policy.files import SystemPaths, inside
 from axon.policy.rules import Layer
-from axon.runs.durable.replay import Claim
+from axon.runs.durable.claim import Claim
 from axon.runs.host import Host
 from axon.runs.run import Run
 from axon.runs.scope import current_scope

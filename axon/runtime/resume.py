@@ -3,20 +3,20 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from axon.core.entries import LaunchOptions
+from axon.core.entries import Complete, Error, LaunchOptions
 from axon.core.errors import ConfigError, Conflict
 from axon.core.ids import root_of
 from axon.core.settings import Budget
-from axon.core.tracebacks import shorten
 from axon.runs.durable import journal
-from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.records import SavedRun
 from axon.runs.durable.recovery import close_abandoned
 from axon.runs.finished import FinishedRun
 from axon.runs.run import BaseRun
 from axon.runs.spec import RunSpec
+from axon.runs.tree import ResumeMode
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext
-from axon.runtime.start_script import prepare_script
+from axon.runtime.start_script import prepare_resumed_script
 from axon.runtime.start_turn import prepare_resumed_turn
 from axon.runtime.tool_proxy import prepare_call
 from axon.store import inbox, queries
@@ -61,14 +61,16 @@ def resume_locked(project: OpenProject, root_id: str, release: Release, options:
     saved_runs = read(project, root_id)
     if options.only_if_resolved and not inbox.has_resolution(log, root_id):  # Its owner got there first.
         release()
-        return FinishedRun(log, root_id, saved_runs[root_id], lambda output: output)
-    spec, launch = prepare(project, root_id, saved_runs, force=options.force)
+        return FinishedRun(log, root_id, saved_runs[root_id])
+    spec, launch = prepare(project, root_id, saved_runs, retry_failed=options.retry_failed)
     launch = replace(launch, limits=launch.limits.overridden(options.limits))
     row = queries.run(log, root_id)
     thread = Thread(row.thread_id, row.principal)
     if not saved_runs[root_id].has_begun:  # It comes from the queue.
         saved_runs = {}
-    return project.supervisor.own(root_id, spec, thread, launch, options.context, release, saved_runs=saved_runs)
+    run = project.supervisor.own(root_id, spec, thread, launch, options.context, release, saved_runs=saved_runs)
+    run.tree.mode = ResumeMode(force=options.force or options.retry_failed, retry_failed=options.retry_failed)
+    return run
 
 
 def read(project: OpenProject, root_id: str, *, reveal: bool = True) -> dict[str, SavedRun]:
@@ -77,40 +79,34 @@ def read(project: OpenProject, root_id: str, *, reveal: bool = True) -> dict[str
 
 
 def prepare(
-    project: OpenProject, root_id: str, saved_runs: dict[str, SavedRun], *, force: bool
+    project: OpenProject, root_id: str, saved_runs: dict[str, SavedRun], *, retry_failed: bool = False
 ) -> tuple[RunSpec, LaunchOptions]:
     """What to run again, and how. It raises if the run cannot go on."""
-    journal.reopen(saved_runs, root_id)
     saved = saved_runs[root_id]
     start = saved.start
     assert start and start.launch
-    if saved.end and not saved.end.cut:
+    if saved.end and not _may_go_on(saved, retry_failed=retry_failed):
         raise Conflict(f"The run {root_id} has come to its own end ({saved.end.status}). Start a new one.")
+    saved.reopen()
     launch = project.relocate_launch(start.launch)
     if not saved.has_begun:
         launch = replace(launch, model=launch.model or project.launch.model)  # A worker's --model.
     elif not start.resumable:
         raise Conflict(f"The run {root_id} cannot be resumed: only turns, single calls and DURABLE scripts can.")
-    elif not force:
-        _check_unedited(project, root_id, saved_runs)
     if start.kind == "turn":
         spec = prepare_resumed_turn(project, saved, launch)
     elif start.kind == "tool":
         spec = prepare_call(project, project.tools.by_id(start.name), start.args)
     else:
-        spec = prepare_script(project, start.name, start.args, None)
+        spec = prepare_resumed_script(project, start)
     if saved.has_begun and not spec.resumable:
         raise ConfigError(f"The script {start.name!r} is no longer DURABLE, so it would repeat what it has done.")
     return replace(spec, concealed=start.concealed), launch
 
 
-def _check_unedited(project: OpenProject, root_id: str, saved_runs: dict[str, SavedRun]) -> None:
-    for saved in saved_runs.values():
-        if not (saved.start and saved.start.source and saved.is_open):
-            continue
-        script = project.scripts.get(saved.start.name)
-        if script.digest != saved.start.source:
-            raise Conflict(
-                f"{shorten(script.path)} has changed since the run {root_id} began. "
-                f"Restore it, pass --force to go on with the new code, or: axon cancel {root_id}"
-            )
+def _may_go_on(saved: SavedRun, *, retry_failed: bool) -> bool:
+    if saved.is_open:
+        return True
+    if saved.is_durable_script:
+        return retry_failed or not isinstance(saved.end, Complete)
+    return isinstance(saved.end, Error) and saved.end.resumable

@@ -2,18 +2,23 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from axon.catalog.imports import load_failure, module_for
 from axon.catalog.script_source import Script
 from axon.contracts.parameters import Parameters
+from axon.contracts.returns import Returns
 from axon.contracts.validator import ValidationError
-from axon.core.errors import ConfigError, InputError, ScriptExit
+from axon.core.entries import ExactValue, Start
+from axon.core.errors import ConfigError, InputError, NotFound, ScriptExit
 from axon.core.json import to_jsonable
 from axon.core.tracebacks import shorten
 from axon.gate import approval
+from axon.runs.durable.codec import Codec
 from axon.runs.durable.replay import Replay
+from axon.runs.patches import timers
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.run import Run
 from axon.runs.scope import current_scope
@@ -33,19 +38,32 @@ def prepare_script(project: OpenProject, name: str, args: Mapping[str, Any] | No
     parameters = project.scripts.parameters(script)
     _validate(script, parameters, given)
     _load_named_tools(project, script)
-    if script.durable:  # A resume has only the JSON form, so the first run gets that too.
-        given = to_jsonable(given)
+    stored_args = given
+    exact = None
+    if script.durable:
+        given, stored_args, exact = _through_the_log(given)
         _validate(script, parameters, given)
     return RunSpec(
         kind="script",
         name=script.name,
         body=_ScriptBody(project, script, given),
-        args=given,
+        args=stored_args,
+        exact=exact,
         thread=thread,
         resumable=script.durable,
         source=script.digest if script.durable else None,
         exclusive=script.exclusive,
     )
+
+
+def _through_the_log(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], ExactValue]:
+    """The arguments as a resume would have them, and their stored form. Those that cannot be exact are JSON."""
+    from axon.runs.durable.values.exact import load_value, store_value
+
+    data, exact = store_value(given)
+    if exact.problem:
+        exact = ExactValue()
+    return load_value(data, exact), data, exact
 
 
 def _load_named_tools(project: OpenProject, script: Script) -> None:
@@ -60,12 +78,35 @@ def _load_named_tools(project: OpenProject, script: Script) -> None:
             del project.globals.names[name]
 
 
-def decode_output(project: OpenProject, name: str, data: Any) -> Any:
-    """What a script returned, as a durable parent gets it."""
-    try:
-        return project.scripts.returns(project.scripts.get(name)).decode(data)
-    except ValidationError as error:
-        raise ConfigError(f"What script {name!r} returned does not come back from JSON as its type: {error}.") from None
+def prepare_resumed_script(project: OpenProject, start: Start) -> RunSpec:
+    """A script as it was started before, with the same arguments."""
+    args = start.args
+    if start.exact:
+        from axon.runs.durable.values.exact import Unstorable, load_value
+
+        with suppress(Unstorable):  # Their classes were the caller's own, so the script's annotations rebuild them.
+            args = load_value(start.args, start.exact)
+    return prepare_script(project, start.name, args, None)
+
+
+def output_codec(project: OpenProject, name: str) -> Codec:
+    """How a durable parent gets what a script returns."""
+
+    def returns() -> Returns:
+        return project.scripts.returns(project.scripts.get(name))
+
+    def hint() -> Any:
+        with suppress(NotFound):  # It has been deleted since it ran.
+            return returns().kind
+        return Any
+
+    def from_json(data: Any) -> Any:
+        try:
+            return returns().decode(data)
+        except ValidationError as error:
+            raise ConfigError(f"What script {name!r} returned does not fit its return type: {error}.") from None
+
+    return Codec(f"The script {name!r}", hint, from_json)
 
 
 def define_args(kind: type[T]) -> T:
@@ -97,16 +138,24 @@ class _ScriptBody:
         if self.script.durable:
             return await self._execute_durably(run)
         if run.is_resumed and run.scope.parent:  # It has no replay, so it would do everything again.
-            await approval.before_repeating(run.scope.parent, run.id, f"script {run.name}", to_jsonable(self.given))
+            name = f"script {run.name}"
+            decision = await approval.before_repeating(run.scope.parent, run.id, name, to_jsonable(self.given))
+            if decision.done:
+                return output_codec(self.project, run.name).from_json(decision.result)
         with run.tree.busy(run.scope):
             return await self._execute(run)
 
     async def _execute_durably(self, run: Run) -> Any:
+        timers.install(run.loop)
         replay = run.scope.replay = Replay(run)
         try:
             _, main_branch = replay.add_branch(self._execute(run), main=True)
             value = await main_branch
-            replay.check_all_claimed()
+        except Exception as error:
+            replay.check_end(error)
+            raise
+        else:
+            replay.check_end()
             return value
         finally:
             run.scope.end()

@@ -17,7 +17,7 @@ from axon.core.settings import Params, Policy
 from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
-from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.records import SavedRun
 from axon.runs.scope import current_scope
 from axon.runs.spec import RunSpec
 from axon.runtime.attachments import Source, attach

@@ -16,9 +16,9 @@ from axon.core.settings import Settings
 from axon.core.states import NON_TERMINAL
 from axon.policy.rules import Layer
 from axon.runs.budget import effective_budget
-from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.claim import Claim
+from axon.runs.durable.records import SavedRun
 from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover_run
-from axon.runs.durable.replay import Claim
 from axon.runs.host import Host
 from axon.runs.patches import stdio
 from axon.runs.run import Run
@@ -56,7 +56,7 @@ class Supervisor:
         self.limit: int | None = None  # The most root runs at once. A server sets it.
         self.observers: list[Callable[[Run], object]] = []  # Each is told of every root run.
         self.pubsub: PgPubSub | None = None
-        self._services = services
+        self.services = services
         self._settings = settings
         self._with_project_policy = with_project_policy
         self._host = host
@@ -136,7 +136,7 @@ class Supervisor:
             except AxonError:
                 release()
                 raise
-        tree = RunTree(self._services, launch, saved_runs, host=context.host or self._host, echo=context.echo)
+        tree = RunTree(self.services, launch, saved_runs, host=context.host or self._host, echo=context.echo)
         run = self._register(Run(tree, id, spec, thread))
         self.roots.add(run)
         self._roots_by_principal[thread.principal] += 1

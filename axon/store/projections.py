@@ -42,6 +42,7 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
     elif isinstance(payload, entries.End):
         _close_run(execute, entry, payload)
     elif isinstance(payload, entries.ApprovalRequested) and payload.approval_id:
+        _close_waits_of(execute, entry.run_id, payload.call_id, "void")  # It takes the place of any earlier one.
         row = payload.approval_id, "approval", payload.call_id, payload.expires_ms, payload.durable
         _open_wait(execute, entry, position, row)
     elif isinstance(payload, entries.Question) and payload.waits:

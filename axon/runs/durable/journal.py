@@ -2,101 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from axon.core import entries
-from axon.core.entries import Entry, OperationKey, Payload, Usage
-from axon.core.errors import clip
+from axon.core.entries import Entry
 from axon.core.ids import lineage
-from axon.core.json import as_text
-from axon.runs.call_state import CallEvent, CallState
+from axon.runs.call_state import CallEvent
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
 
 _READ_ONLY_EFFECTS = ("none", "read-local", "read-external")
-
-
-class OperationRecord(Struct, eq=False):
-    """What the log holds of a call, a child run, a step or a question."""
-
-    id: str
-    name: str
-    args: Any = None
-    key: OperationKey | None = None  # Set if a durable script asked for it.
-    outcome: Payload | None = None  # Set once it has one that a replay can give again.
-    is_call: bool = False
-    call: CallState = field(default_factory=CallState)  # A step or a script has one too, as it can need approval.
-
-    @property
-    def was_cancelled_by_script(self) -> bool:
-        """Whether its own script gave it up, as a timeout or a failed `TaskGroup` does."""
-        if isinstance(self.outcome, entries.Abort):
-            return self.outcome.by is None
-        return isinstance(self.outcome, entries.CallResult | entries.Step | entries.Answer) and self.outcome.cancelled
-
-    def describe(self) -> str:
-        return describe(self.name, self.args)
-
-
-def describe(name: str, args: object) -> str:
-    """An operation, as a message shows it."""
-    return f"{name} {clip(as_text(args), 200)}" if args else name
-
-
-class SavedRun(Struct):
-    """What the log holds of one run. `usage` and `tool_calls` include the runs below it."""
-
-    start: entries.Start | None = None
-    queued: entries.Queued | None = None
-    has_begun: bool = False
-    thread_id: str = ""
-    end: entries.End | None = None
-    usage: Usage = Usage()
-    tool_calls: int = 0
-
-    started_ms: int = 0  # Of its latest start.
-    last_entry_ms: int = 0
-    earlier_duration_ms: int = 0  # The time that it had run before its latest start.
-
-    records: dict[str, OperationRecord] = {}  # By id.
-    had_side_effect: set[str] = set()  # The ids of the calls and steps whose bodies wrote, or started a run.
-
-    # A durable script's
-    by_key: dict[str, OperationRecord] = {}
-    finished: list[OperationRecord] = []  # In the order of their outcomes.
-    printed: tuple[int, int] = (0, 0)  # Whole lines, and the characters after them.
-
-    # A turn's
-    messages: list[entries.UserMessage] = []
-    code: list[entries.CallInput] = []
-    replies: int = 0
-    last_message: str = ""
-    last_reply: entries.Reply | None = None
-    reply_text: str = ""  # Of the last reply, after that of the paused replies which it continues.
-    next_reply_text: str = ""  # A message is stored before its reply.
-
-    @property
-    def is_open(self) -> bool:
-        """Whether it has yet to come to an end of its own."""
-        return self.end is None or self.end.cut
-
-    @property
-    def duration_ms(self) -> int:
-        """The time that it has run, which leaves out the time parked."""
-        if self.end:
-            return self.end.duration_ms
-        return self.earlier_duration_ms + self.last_entry_ms - self.started_ms
-
-    def add_record(self, record: OperationRecord) -> None:
-        self.records[record.id] = record
-        if record.key:
-            self.by_key[record.key.path] = record
-
-    def finish_record(self, record: OperationRecord, outcome: Payload) -> None:
-        record.outcome = outcome
-        if record.key:
-            self.finished.append(record)
 
 
 def read(tree: Iterable[Entry]) -> dict[str, SavedRun]:
@@ -107,37 +22,59 @@ def read(tree: Iterable[Entry]) -> dict[str, SavedRun]:
         if entry.run_id not in lineages:
             lineages[entry.run_id] = [runs[id] for id in lineage(entry.run_id)]
         run_and_above = lineages[entry.run_id]
+        if entry.type == "pathway:start" and len(run_and_above) == 1:
+            _drop_unfinished_reads(runs)
+            if entry.payload.exact is None:
+                _reopen_as_format_1_did(runs, entry.run_id)
         if entry.type not in ("capsule:decision", "stream:opened"):  # Those say nothing of how long it ran.
             for saved in run_and_above:
                 saved.last_entry_ms = entry.time.ms
-        if entry.type == "pathway:start" and len(run_and_above) == 1:
-            reopen(runs, entry.run_id)
-        _apply(entry, run_and_above)
+        _apply(entry, run_and_above, runs)
+    _drop_unfinished_reads(runs)
     return dict(runs)
 
 
-def reopen(runs: dict[str, SavedRun], run_id: str) -> None:
-    """Takes a resumable failure that ended a run, and what was cancelled because of it, as only interrupted."""
+def _drop_unfinished_reads(runs: dict[str, SavedRun]) -> None:
+    """A message that was cut off is asked for again. What a script read of it is void, unless it acted on that."""
+    readers = [saved for saved in runs.values() if saved.unfinished_reads]
+    if not readers:
+        return
+    settled = {id for saved in runs.values() for id in saved.settled_messages}
+    for saved in readers:
+        void = set()
+        for reads in saved.unfinished_reads.values():
+            for event in reads:
+                assert event.delta
+                turn = runs.get(event.delta.id.rpartition(".")[0])
+                if event.delta.id not in settled and turn and turn.is_open:
+                    void.add(event.id)
+        saved.forget(void)
+        saved.unfinished_reads = {}
+
+
+def _reopen_as_format_1_did(runs: dict[str, SavedRun], run_id: str) -> None:
+    """Format 1 has no `script:rewound`. Its resume tried again the resumable failures that a run ended with."""
     saved = runs[run_id]
     if saved.end is None or saved.end.cut:
         return
     is_cancelled_child = "." in run_id and isinstance(saved.end, entries.Abort)
-    if not (_is_resumable(saved.end) or is_cancelled_child):
+    if not (is_cancelled_child or (isinstance(saved.end, entries.Error) and saved.end.resumable)):
         return
-    saved.end = replace(saved.end, cut=True)
-    finished = saved.finished
-    while finished and (finished[-1].was_cancelled_by_script or _is_resumable(finished[-1].outcome)):
-        record = finished.pop()
+    saved.reopen()
+    saved.failure = None
+    while saved.finished and _is_given_up(record := saved.finished[-1]):
+        assert isinstance(record, OperationRecord)
+        saved.finished.pop()
         record.outcome = None
         if record.id in runs:
-            reopen(runs, record.id)
+            _reopen_as_format_1_did(runs, record.id)
 
 
-def _is_resumable(outcome: Payload | None) -> bool:
-    return isinstance(outcome, entries.CallResult | entries.Error) and outcome.resumable
+def _is_given_up(record: Record) -> bool:
+    return isinstance(record, OperationRecord) and (record.was_cancelled_by_script or record.failed_resumably)
 
 
-def _apply(entry: Entry, run_and_above: list[SavedRun]) -> None:
+def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun]) -> None:
     saved = run_and_above[0]
     payload = entry.payload
     if isinstance(payload, entries.Call):
@@ -146,18 +83,19 @@ def _apply(entry: Entry, run_and_above: list[SavedRun]) -> None:
         _follow_call(run_and_above, payload)
     elif isinstance(payload, entries.Step | entries.Answer):
         _add_step(saved, entry.id, payload)
-    elif isinstance(payload, entries.Printed):
-        _add_print(saved, payload)
     elif isinstance(payload, entries.Start):
         _add_start(run_and_above, entry, payload)
     elif isinstance(payload, entries.End):
         _add_end(run_and_above, entry.run_id, payload)
+    elif entry.type.startswith("script:"):
+        _follow_script(saved, payload, runs)
     else:
         _follow_turn(run_and_above, entry)
 
 
 def _add_call(saved: SavedRun, call: entries.Call) -> None:
-    saved.add_record(OperationRecord(call.call_id, f"call {call.tool}", call.args, call.operation, is_call=True))
+    name = f"call {call.tool}"
+    saved.add_record(OperationRecord(call.call_id, name, call.args, call.operation, is_call=True, within=call.within))
     if call.within and call.effect not in _READ_ONLY_EFFECTS:
         saved.had_side_effect.add(call.within)
 
@@ -177,19 +115,47 @@ def _follow_call(run_and_above: list[SavedRun], event: CallEvent) -> None:
 
 
 def _add_step(saved: SavedRun, id: str, outcome: entries.Step | entries.Answer) -> None:
-    if outcome.operation:
-        name = outcome.name if isinstance(outcome, entries.Step) else "ui.ask"
-        record = OperationRecord(id, name, key=outcome.operation)
-        saved.add_record(record)
-        saved.finish_record(record, outcome)
-
-
-def _add_print(saved: SavedRun, printed: entries.Printed) -> None:
-    if printed.not_replayed:
+    if not outcome.operation:
         return
-    lines, characters = saved.printed
-    _, newline, tail = printed.data.rpartition("\n")
-    saved.printed = lines + printed.data.count("\n"), len(tail) + (0 if newline else characters)
+    name = outcome.name if isinstance(outcome, entries.Step) else "ui.ask"
+    record = OperationRecord(id, name, key=outcome.operation)
+    saved.add_record(record)
+    saved.finish_record(record, outcome)
+    if isinstance(outcome, entries.Step) and outcome.step_id and not (outcome.exception or outcome.cancelled):
+        saved.had_side_effect.discard(outcome.step_id)
+
+
+def _follow_script(saved: SavedRun, payload: entries.Payload, runs: dict[str, SavedRun]) -> None:
+    if isinstance(payload, entries.Printed) and not payload.not_replayed:
+        saved.printed.append(payload.data)
+    elif isinstance(payload, entries.Timer) and payload.due_ms is not None:
+        saved.deadlines[payload.key] = payload.due_ms
+    elif isinstance(payload, entries.Timer):
+        branch, dot, _ = payload.key.rpartition(".")
+        saved.add_event(EventRecord(payload.key, branch + dot, saved.duration_ms))
+    elif isinstance(payload, entries.StreamRead):
+        _add_reads(saved, payload)
+    elif isinstance(payload, entries.Rewound):
+        saved.rewind(payload)
+    elif isinstance(payload, entries.Reused):
+        saved.reuse(payload, runs.get(payload.record_id))
+
+
+def read_key(stream: str, number: int) -> str:
+    """The id of the event in which a script reads that entry of a stream."""
+    return f"{stream}-read-{number}"
+
+
+def _add_reads(saved: SavedRun, reads: entries.StreamRead) -> None:
+    for number, delta in enumerate(reads.items, reads.first):
+        event = EventRecord(read_key(reads.stream, number), reads.branch, saved.duration_ms, delta)
+        saved.add_event(event)
+        if delta:
+            saved.unfinished_reads.setdefault(reads.branch, []).append(event)
+        else:  # An entry came after those deltas, so that their message was finished or voided.
+            prefix = read_key(reads.stream, 0)[:-1]
+            earlier = saved.unfinished_reads.get(reads.branch, ())
+            saved.unfinished_reads[reads.branch] = [each for each in earlier if not each.id.startswith(prefix)]
 
 
 def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start) -> None:
@@ -198,6 +164,8 @@ def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start
     if isinstance(start, entries.Queued):
         saved.queued = start
         start = entries.Start(**{name: getattr(start, name) for name in entries.Start.__struct_fields__})
+    elif start.exact is None:
+        saved.lacks_timers = True
     if saved.start and saved.start.concealed:  # Format 1 shows that only in a run's first start.
         start = replace(start, concealed=True)
     saved.earlier_duration_ms = saved.end.duration_ms if saved.end else 0
@@ -209,18 +177,31 @@ def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start
         return
     parent = run_and_above[1]
     if entry.run_id not in parent.records:
-        parent.add_record(OperationRecord(entry.run_id, f"{start.kind} {start.name}", start.args, start.operation))
+        name = f"{start.kind} {start.name}"
+        parent.add_record(OperationRecord(entry.run_id, name, start.args, start.operation, within=start.within))
     if start.within:
         parent.had_side_effect.add(start.within)
 
 
 def _add_end(run_and_above: list[SavedRun], run_id: str, end: entries.End) -> None:
-    run_and_above[0].end = end
-    if end.cut or len(run_and_above) == 1:
+    saved = run_and_above[0]
+    saved.end = end
+    if end.cut:
         return
-    parent = run_and_above[1]
-    if record := parent.records.get(run_id):
-        parent.finish_record(record, end)
+    if not isinstance(end, entries.Complete):
+        saved.failure = saved.finished[_failure_start(saved, end) :]
+    if len(run_and_above) > 1 and (record := run_and_above[1].records.get(run_id)):
+        run_and_above[1].finish_record(record, end)
+
+
+def _failure_start(saved: SavedRun, end: entries.End) -> int:
+    """The place in a script's outcomes from which they belong to the failure that ended it."""
+    if isinstance(end, entries.Error) and end.failed_after is not None:
+        return end.failed_after
+    start = len(saved.finished)
+    while start and _is_given_up(saved.finished[start - 1]):
+        start -= 1
+    return start
 
 
 def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
@@ -230,6 +211,9 @@ def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
         saved.last_reply = None
     elif entry.type == "axon:agent:message":
         saved.last_message = saved.next_reply_text = entry.payload.content
+        saved.settled_messages.add(entry.id)
+    elif entry.type == "axon:agent:thinking":
+        saved.settled_messages.add(entry.id)
     elif entry.type == "capsule:stdin":
         saved.code.append(entry.payload)
     elif entry.type == "engine:reply" and entry.payload.model == entries.CLIENT:

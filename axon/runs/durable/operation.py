@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 from axon.core.entries import OperationKey, Stored
-from axon.runs.durable.journal import OperationRecord
-from axon.runs.durable.replay import Claim
+from axon.runs.durable.claim import Claim
+from axon.runs.durable.records import OperationRecord
 from axon.runs.durable.stored_errors import as_recorded
 from axon.runs.scope import Scope
 
@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 class Operation(ABC, Generic[T]):
     """Something that the code in `scope` asks for. A replay knows it again by its `name` and `args`."""
+
+    is_reusable = True  # Whether its outcome still holds in another place, after a rewind.
+    is_stored_first = False  # Whether its outcome must be in the log before the script has it.
 
     def __init__(self, scope: Scope, name: str, args: object, record: OperationRecord | None = None) -> None:
         self.scope = scope
@@ -41,9 +44,9 @@ class Operation(ABC, Generic[T]):
         """The entry to record if `execute` raises."""
         return None
 
-    def on_recorded(self) -> None:
-        """Called when the outcome that `execute` returned has been emitted."""
-        return
+    def reads(self) -> dict[str, str] | None:
+        """Digests of what else it depends on, by name, for a replay to compare."""
+        return None
 
     @abstractmethod
     def read(self, outcome: Any) -> T:
@@ -52,7 +55,12 @@ class Operation(ABC, Generic[T]):
     async def perform(self) -> T:
         await self.scope.checkpoint()
         if self.scope.replay:
-            return await self._perform_durably(self.scope.replay.claim(self.name, self.args))
+            claim = self.scope.replay.claim(self.name, self.args, self.reads(), reusable=self.is_reusable)
+            try:
+                return await self._perform_durably(claim)
+            except Exception as error:
+                claim.note_failure(error)
+                raise
         if self.record and self.record.outcome:
             return self.read(self.record.outcome)
         return self.read(await self._execute_and_record(None))
@@ -69,7 +77,7 @@ class Operation(ABC, Generic[T]):
             recorded = as_recorded(error)  # A first run must get just what a replay would.
             raise recorded from recorded.__cause__
         finally:
-            await claim.finish_and_wait_for_turn()
+            await claim.finish_and_wait_for_turn(until_stored=self.is_stored_first)
         return self.read(outcome)
 
     async def _execute_and_record(self, claim: Claim | None) -> Stored:
@@ -89,7 +97,6 @@ class Operation(ABC, Generic[T]):
             self._record(self.on_error(error))
             raise
         self._record(outcome)
-        self.on_recorded()
         return outcome
 
     async def _begin(self, claim: Claim) -> None:

@@ -2,7 +2,8 @@
 
 Each operation is keyed by its task's place in the tree of tasks, and by its order within that task. Outcomes are
 handed over one at a time, each after the script has come to rest from the last. A first run does that too, so the
-order in the log fixes which worker takes which job, and a replay only has to follow it.
+order in the log fixes which worker takes which job, and a replay only has to follow it. Timers and the reading of
+streams are events in that same order.
 """
 
 import asyncio
@@ -11,15 +12,19 @@ import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
-from hashlib import sha256
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from axon.core.entries import OperationKey
-from axon.core.errors import Diverged
+from axon.core.entries import OperationKey, Rewound
+from axon.core.errors import Diverged, Parked
 from axon.core.json import canonical, to_jsonable
-from axon.core.tracebacks import innermost
-from axon.runs.durable.journal import OperationRecord, describe
+from axon.core.tracebacks import innermost, with_location
+from axon.runs.durable.claim import Branch, Claim, HandOver
+from axon.runs.durable.failures import Failures
+from axon.runs.durable.identity import changed_reads, digest
+from axon.runs.durable.prints import PrintedBefore
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe
+from axon.runs.durable.reuse import ReleasedRecords, first_rewind
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
@@ -28,86 +33,18 @@ T = TypeVar("T")
 QUIET_PASSES = 6  # Of the event loop. More than a result needs to climb through nested `gather`s.
 BUSY_PASSES = 200  # A task that spins on `sleep(0)` never comes to rest.
 STALL_CHECK_SECONDS = 0.05
-
-
-class Branch:
-    """One task of the script. Its `path` is such as "2.1.", for the first task that the second task started."""
-
-    def __init__(self, path: str, coroutine: Any) -> None:
-        self.path = path
-        self.coroutine = coroutine
-        self.tasks_started = 0
-        self.claims_made = 0
-        self.is_executing = False  # It is in Axon's code for an operation, and not in the script's own.
-        self.awaited: object = None
-
+MAX_HURRIED = 10_000  # Events in a row with no record. A script that needs more has lost its way.
 
 _current_branch: ContextVar[Branch] = ContextVar("axon.branch")
 
 
-class Claim:
-    """An operation's place in a replay, with the log's record of it, if there is one.
+class _Held(NamedTuple):
+    """An event with no record. It happens once the replay is live or, with `on_stall`, if the replay needs it."""
 
-    With a recorded `outcome`, it only waits for its turn. Without one it is executed once the replay is live, and
-    then waits for its turn behind the outcomes that were recorded before its own.
-    """
-
-    def __init__(self, replay: "Replay", branch: Branch, key: OperationKey, record: OperationRecord | None) -> None:
-        self.key = key
-        self.record = record
-        self.outcome = record.outcome if record else None
-        self.is_cancelled = False  # The script has given it up, in this process.
-        self.hand_over: Callable[[], object] | None = None
-        self.claimed_at = replay.run.loop.time()
-        self._replay = replay
-        self._branch = branch
-
-    # With a recorded outcome
-
-    def on_turn(self, hand_over: Callable[[], object]) -> None:
-        self.hand_over = hand_over
-
-    async def wait_for_turn(self) -> None:
-        assert self.record
-        if self._replay.take_turn_at_once(self.record):
-            return
-        turn = asyncio.Event()
-        self.on_turn(turn.set)
-        try:
-            await turn.wait()
-        except asyncio.CancelledError:
-            self.cancel()
-            if self.record.was_cancelled_by_script and not self._replay.run.scope.is_unwinding:
-                await turn.wait()  # Its cancellation has a place in the order too.
-            raise
-
-    def cancel(self) -> None:
-        self.is_cancelled = True
-        self._replay.pump()
-
-    # Without one
-
-    async def until_live(self) -> None:
-        await self._replay.live.wait()
-
-    async def begin(self) -> None:
-        """Returns when the operation may be executed, in the task that claimed it."""
-        await self.until_live()
-        self._branch.is_executing = True
-        await self._replay.run.scope.checkpoint()
-
-    def finish(self, hand_over: Callable[[], object]) -> None:
-        """Its outcome has just been emitted. `hand_over` is called when its turn comes."""
-        self._replay.queue_new_outcome(hand_over)
-
-    async def finish_and_wait_for_turn(self) -> None:
-        self._branch.is_executing = False
-        if self._replay.is_alone or self._replay.run.scope.is_unwinding:
-            self._replay.note_new_outcome()
-            return
-        turn = asyncio.Event()
-        self.finish(turn.set)
-        await turn.wait()
+    on_live: HandOver
+    on_stall: HandOver | None
+    due_ms: float  # In the script's running time.
+    real_due: float  # In the loop's.
 
 
 class Replay:
@@ -115,21 +52,37 @@ class Replay:
 
     def __init__(self, run: "Run") -> None:
         self.run = run
-        self.live = asyncio.Event()  # Set once all that is on record has been asked for and handed over again.
+        self.caught_up = asyncio.Event()  # Set once all that is on record has been asked for and handed over again.
+        self.live = asyncio.Event() if run.tree.mode.is_rehearsal else self.caught_up  # Set once new work may start.
         self.paths: WeakKeyDictionary[asyncio.Future[Any], str] = WeakKeyDictionary()  # Of the script's tasks.
-        self.printed_before = run.saved.printed  # What the script will print again, and is not to be shown twice.
+        self.stepping: Branch | None = None  # The one whose code is being executed.
+        self.printed_before = PrintedBefore(run.saved.printed)
+        self.failures = Failures()
+        self.released = ReleasedRecords(run)
+        self.changed_by_steps: set[str] = set()  # Variables that a replay, which skips those steps, has otherwise.
+        self.outcomes_given = 0
+        self.clock_ms: float = 0  # How long the script had run when it first got this far.
+        if run.is_resumed and (rewound := first_rewind(run)):
+            self.released.rewind(rewound)
+
         self._unclaimed = dict(run.saved.by_key)
-        self._recorded_order = deque(run.saved.finished)
+        self._digests_on_record = {record.key.digest for record in self._unclaimed.values() if record.key}
+        self._recorded_order: deque[Record] = deque(run.saved.finished)
         self._claims: dict[OperationRecord, Claim] = {}
-        self._new_outcomes: deque[Callable[[], object]] = deque()
-        self._branches: set[Branch] = set()
+        self._awaited_events: dict[EventRecord, HandOver] = {}
+        self._held: dict[object, _Held] = {}
+        self._hurried = 0
+        self._on_live: list[HandOver] = []
+        self._new_outcomes: deque[HandOver] = deque()
+
+        self._branches: dict[str, Branch] = {}
         self._activity = 0  # Grows with each step that the script's own code takes.
         self._activity_at_last_pass = 0
         self._activity_at_last_check = 0
         self._is_pumping = False
         run.tree.work.add(self)  # The run must not park before it is back where it was.
-        if not self._go_live():
-            run.loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall)
+        if not self._catch_up():
+            run.loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall, self.outcomes_given)
 
     @property
     def is_live(self) -> bool:
@@ -139,6 +92,10 @@ class Replay:
     def is_alone(self) -> bool:
         """Whether the script has one task and no outcome is queued, so that there is no order to keep."""
         return len(self._branches) <= 1 and not self._new_outcomes
+
+    @property
+    def current_branch(self) -> Branch:
+        return _current_branch.get()
 
     # The script's tasks
 
@@ -151,18 +108,21 @@ class Replay:
             parent = _current_branch.get()
             parent.tasks_started += 1
             path = f"{parent.path}{parent.tasks_started}."
-        branch = Branch(path, coroutine)
-        self._branches.add(branch)
+        branch = self._branches[path] = Branch(path, coroutine)
         self._activity += 1
 
         async def follow() -> T:
             _current_branch.set(branch)
-            return await self._counting_steps(branch)  # type: ignore[no-any-return]
+            try:
+                return await self._counting_steps(branch)  # type: ignore[no-any-return]
+            except Exception as error:
+                self.failures.note_raised(error, self.outcomes_given)
+                raise
 
         return branch, follow()
 
     def end_branch(self, branch: Branch) -> None:
-        self._branches.discard(branch)
+        self._branches.pop(branch.path, None)
         self._activity += 1
 
     @types.coroutine
@@ -173,67 +133,132 @@ class Replay:
         while True:
             if not branch.is_executing:
                 self._activity += 1
+            outer = self.stepping
+            self.stepping = branch
             try:
                 branch.awaited = resume(value)
             except StopIteration as returned:
                 return returned.value
+            finally:
+                self.stepping = outer
             try:
                 value = yield branch.awaited
                 resume = branch.coroutine.send
             except BaseException as error:
+                if isinstance(error, asyncio.CancelledError):  # A `TimeoutError` has this as its cause.
+                    self.failures.note_raised(error, max(self.outcomes_given - 1, 0))
                 value = error
                 resume = branch.coroutine.throw
 
     # Claims
 
-    def claim(self, name: str, args: object) -> Claim:
+    def claim(self, name: str, args: object, reads: dict[str, str] | None = None, *, reusable: bool = True) -> Claim:
         """Takes the current task's next place. If the log has something else there, the run stops."""
         branch = _current_branch.get()
         branch.claims_made += 1
+        branch.timers_set = None
         text = f"{name} {canonical(args)}"
         secrets = self.run.log.secrets  # The digest is of masked text, since a secret may be renewed meanwhile.
-        key = OperationKey(f"{branch.path}{branch.claims_made}", _digest(secrets.redact(text)))
-        record = self._unclaimed.pop(key.path, None)
-        claim = Claim(self, branch, key, record)
-        if record is None:
-            return claim
-        if all(record.key != OperationKey(key.path, _digest(masked)) for masked in secrets.maskings(text)):
+        key = OperationKey(f"{branch.path}{branch.claims_made}", digest(secrets.redact(text)), reads or None)
+        record = self._unclaimed.get(key.path)
+        if record and (difference := self._difference(record, key, text)):
             where = innermost(sys._getframe()) or f"step {key.path}"
-            now = describe(name, to_jsonable(args))
-            self._diverge(f"At {where} it asks for\n  {now}\nwhere before it asked for\n  {record.describe()}")
-            raise asyncio.CancelledError
-        self._claims[record] = claim
-        self.pump()
-        return claim
+            self._depart(f"At {where} it asks for\n  {describe(name, to_jsonable(args))}\n{difference}")
+            record = None
+        elif record is None and self.run.tree.mode.force and self._unclaimed and key.digest in self._digests_on_record:
+            self._release_unclaimed()  # It has moved.
+        if record:
+            del self._unclaimed[key.path]
+            claim = self._claims[record] = Claim(self, branch, key, record, is_reused=False)
+            self.pump()
+            return claim
+        record = self.released.take(key) if reusable else None
+        return Claim(self, branch, key, record, is_reused=record is not None)
+
+    def _difference(self, record: OperationRecord, key: OperationKey, text: str) -> str | None:
+        """How a request differs from the one on record, as the end of a sentence."""
+        assert record.key
+        if record.key.digest != key.digest and all(
+            record.key.digest != digest(masked) for masked in self.run.log.secrets.maskings(text)
+        ):
+            return f"where before it asked for\n  {record.describe()}"
+        if names := changed_reads(record.key, key):
+            return f"as before, but with another value of {', '.join(map(repr, names))}."
+        return None
+
+    def portable(self, text: str) -> str:
+        """The text without what may be different in the process that resumes the run."""
+        root = self.run.tree.launch.root
+        return self.run.log.secrets.redact(text.replace(root, "") if root else text)
 
     def take_turn_at_once(self, record: OperationRecord) -> bool:
         """A script of one task is at rest whenever it asks, so it need not wait for the next recorded outcome."""
         if len(self._branches) > 1 or self._recorded_order[0] is not record or record.was_cancelled_by_script:
             return False
-        self._recorded_order.popleft()
-        self._go_live()
+        self._pass_recorded()
+        self._catch_up()
         return True
 
-    def queue_new_outcome(self, hand_over: Callable[[], object]) -> None:
-        self.note_new_outcome()
+    # Events
+
+    def on_event_turn(self, record: EventRecord, hand_over: HandOver) -> None:
+        if record.has_passed:
+            hand_over()
+        else:
+            self._awaited_events[record] = hand_over
+            self.pump()
+
+    def hold(self, token: object, *, on_live: HandOver, on_stall: HandOver | None, due_ms: float) -> None:
+        """Keeps back an event that has no record, while the script is being replayed."""
+        real_due = self.run.loop.time() + (due_ms - self.clock_ms) / 1000
+        self._held[token] = _Held(on_live, on_stall, due_ms, real_due)
+        self.pump()
+
+    def drop_held(self, token: object) -> None:
+        self._held.pop(token, None)
+
+    # New outcomes
+
+    def when_live(self, action: HandOver) -> None:
+        if self.is_live:
+            action()
+        else:
+            self._on_live.append(action)
+
+    def queue_outcome(self, hand_over: HandOver) -> None:
+        """Queues an outcome that has just been emitted."""
         self._new_outcomes.append(hand_over)
         self.pump()
 
-    def note_new_outcome(self) -> None:
-        """From a new outcome on, all that is printed is new. One that came early is held back until it is live."""
-        if self.is_live:
-            self.printed_before = 0, 0
+    def give_new_outcome_at_once(self) -> None:
+        self.note_new_outcome()
+        self.outcomes_given += 1
 
-    def check_all_claimed(self) -> None:
+    def note_new_outcome(self) -> None:
+        """From a new outcome on, all that is printed is new, unless more of the past may yet be reused."""
+        if self.run.is_resumed and self.is_live and not self.released:
+            self.run.tree.print(self.run.scope, self.printed_before.stop())
+
+    # The end
+
+    def check_end(self, error: Exception | None = None) -> None:
         """The script has come to its end, which it must not do without all that it did before."""
-        for record in self._unclaimed.values():
-            self._diverge(f"It ended without asking again for\n  {record.describe()}")
-            raise asyncio.CancelledError
+        missing = next(iter(self._unclaimed.values()), None)
+        if missing is None or self.run.scope.is_unwinding:
+            return
+        how = f"failed with {with_location(error)}\nbefore" if error else "ended without"
+        self._depart(f"It {how} asking again for\n  {missing.describe()}")
 
     def close(self) -> None:
-        self.run.tree.work.discard(self)
+        tree = self.run.tree
+        if not tree.is_stopped:
+            tree.print(self.run.scope, self.printed_before.stop())
+        if self.is_live and (not tree.is_ending or isinstance(tree.lifecycle.reason, Parked)):
+            self.released.abandon()
+        tree.work.discard(self)
         self._recorded_order.clear()
         self._unclaimed.clear()
+        self._held.clear()
         self.pump()
 
     # Handing outcomes over
@@ -247,8 +272,9 @@ class Replay:
     def _on_loop_pass(self, quiet_passes: int, passes: int) -> None:
         quiet_passes = quiet_passes + 1 if self._activity_at_last_pass == self._activity else 0
         self._activity_at_last_pass = self._activity
-        if quiet_passes >= QUIET_PASSES or passes >= BUSY_PASSES:
-            if not self._hand_over_next():
+        is_quiet = quiet_passes >= QUIET_PASSES
+        if is_quiet or passes >= BUSY_PASSES:
+            if not (self._hand_over_next() or (is_quiet and self._make_way())):
                 self._is_pumping = False
                 return
             quiet_passes = passes = 0
@@ -258,80 +284,143 @@ class Replay:
         """False means that there is nothing to do for now."""
         if self._recorded_order:
             return self._hand_over_recorded()
-        if not self.is_live and not self.run.scope.has_ended:
-            return self._go_live()
+        if not self.caught_up.is_set() and not self.run.scope.has_ended:
+            return self._catch_up()
         if self._new_outcomes:
+            self.outcomes_given += 1
             self._new_outcomes.popleft()()
             return True
         return False
 
     def _hand_over_recorded(self) -> bool:
         record = self._recorded_order[0]
-        claim = self._claims.get(record)
-        if claim is None or claim.hand_over is None:
+        if isinstance(record, EventRecord):
+            hand_over = self._awaited_events.pop(record, None)
+        else:
+            claim = self._claims.get(record)
+            is_ready = claim and claim.hand_over and (claim.is_cancelled or not record.was_cancelled_by_script)
+            hand_over = claim.take_turn if claim and is_ready else None
+        if hand_over is None:
             return False
-        if record.was_cancelled_by_script and not claim.is_cancelled:
-            return False
-        self._recorded_order.popleft()
-        claim.hand_over()
+        self._pass_recorded()
+        hand_over()
         return True
 
-    def _go_live(self) -> bool:
+    def _pass_recorded(self) -> None:
+        record = self._recorded_order.popleft()
+        if isinstance(record, EventRecord):
+            record.has_passed = True
+        self.outcomes_given += 1
+        self.clock_ms = max(self.clock_ms, record.ended_at_ms)
+        self._hurried = 0
+
+    def _catch_up(self) -> bool:
         """Nothing new may happen until all that is on record has been asked for and handed over again."""
         if self._recorded_order or self._unclaimed:
             return False
         self.run.tree.work.discard(self)
-        self.live.set()
+        self.caught_up.set()
+        if self.is_live:
+            actions = [*self._on_live, *(held.on_live for held in self._held.values())]
+            self._on_live.clear()
+            self._held.clear()
+            for action in actions:
+                action()
         return True
 
-    # A replay that cannot go on
+    # A replay that cannot follow the log's order
 
-    def _check_for_stall(self) -> None:
+    def _make_way(self) -> bool:
+        """Passes over an event that the script no longer has, or brings on one that the log lacks."""
+        if self.caught_up.is_set() or self.run.scope.has_ended:
+            return False
+        record = self._recorded_order[0] if self._recorded_order else None
+        owner = self._branches.get(record.branch) if isinstance(record, EventRecord) else None
+        if owner.waits_on_the_world if owner else self._waits_on_the_world():
+            return False
+        if isinstance(record, EventRecord):
+            self._pass_recorded()
+            return True
+        return self._hurry(lambda _: True)
+
+    def _waits_on_the_world(self) -> bool:
+        return any(branch.waits_on_the_world for branch in self._branches.values())
+
+    def _hurry(self, is_due: Callable[[_Held], bool]) -> bool:
+        """Brings on the held event that would have come first."""
+        tokens = [token for token, held in self._held.items() if held.on_stall and is_due(held)]
+        if not tokens or self._hurried >= MAX_HURRIED:
+            return False
+        held = self._held.pop(min(tokens, key=lambda token: self._held[token].due_ms))
+        assert held.on_stall
+        self._hurried += 1
+        self.clock_ms = max(self.clock_ms, held.due_ms)
+        held.on_stall()
+        return True
+
+    def _check_for_stall(self, given_at_last_check: int) -> None:
         """Finds a replay that can go no further, since the script waits for what the log's order holds back."""
-        if self.is_live or self.run.scope.has_ended:
+        if self.caught_up.is_set() or self.run.scope.has_ended:
             return
-        self.run.loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall)
+        loop = self.run.loop
+        loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall, self.outcomes_given)
         is_still = self._activity_at_last_check == self._activity and not self._is_pumping
         self._activity_at_last_check = self._activity
-        next_claim = self._claims.get(self._recorded_order[0]) if self._recorded_order else None
+        if self.outcomes_given != given_at_last_check:
+            return
+        self.pump()
+        if self._hurry(lambda held: held.real_due <= loop.time()):  # A script that never rests gets them in real time.
+            return
+        record = self._recorded_order[0] if self._recorded_order else None
+        next_claim = self._claims.get(record) if isinstance(record, OperationRecord) else None
         if next_claim:
-            # No timer of the script's can be longer than its run was. If none cancels it again, it gets an error.
-            if self.run.loop.time() > next_claim.claimed_at + self.run.saved.duration_ms / 1000 + 1:
+            # Whatever cancelled it came within the time that the script ran. If nothing does again, it gets an error.
+            if loop.time() > next_claim.claimed_at + self.run.saved.duration_ms / 1000 + 1:
                 next_claim.cancel()
-        elif is_still and not any(map(_waits_on_the_world, self._branches)):
+        elif is_still and not isinstance(record, EventRecord) and not self._waits_on_the_world():
             self._break_stall()
 
     def _break_stall(self) -> None:
-        held_back = next((record for record in self._recorded_order if record in self._claims), None)
+        held_back = next(
+            (record for record in self._recorded_order if record in self._claims or record in self._awaited_events),
+            None,
+        )
         if held_back:
             self._recorded_order.remove(held_back)
             self._recorded_order.appendleft(held_back)
-            self.pump()
         elif missing := next(iter(self._unclaimed.values()), None):
-            self._diverge(f"It no longer asks for\n  {missing.describe()}")
+            if self.run.tree.mode.force:
+                self._release_unclaimed()
+            else:
+                self.diverge(f"It no longer asks for\n  {missing.describe()}")
 
-    def _diverge(self, detail: str) -> None:
-        self.run.root.stop(
+    def _depart(self, detail: str) -> None:
+        """The script's own code has left the recorded path. That ends the run, unless it is forced."""
+        if self.run.tree.mode.force:
+            self._release_unclaimed()
+            return
+        self.diverge(detail)
+        raise asyncio.CancelledError
+
+    def _release_unclaimed(self) -> None:
+        events = [
+            record
+            for record in self._recorded_order
+            if isinstance(record, EventRecord) and record not in self._awaited_events
+        ]
+        ids = dict.fromkeys(record.id for record in (*self._unclaimed.values(), *events))
+        self.released.rewind(Rewound(tuple(ids), retried=(), guard=True))
+        self._recorded_order = deque(record for record in self._recorded_order if record.id not in ids)
+        self._unclaimed.clear()
+        self.pump()
+
+    def diverge(self, detail: str) -> None:
+        root = self.run.root
+        root.stop(
             Diverged(
                 f"The script {self.run.name!r} took another path than before, so it was stopped before any new effect. "
-                f"{detail}\nPut whatever can change, such as the time or a file's text, in axon.step. "
-                f"Once that is as it was: axon resume {self.run.root.id}"
+                f"{detail}\nRestore the code, or whatever else has changed, and then: axon resume {root.id}\n"
+                f"Or go on from the difference: axon resume {root.id} --force\n"
+                "What can change by itself, such as the time or a file's text, belongs in axon.step."
             )
         )
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def _waits_on_the_world(branch: Branch) -> bool:
-    """Whether it waits on a timer or a socket, say, and not on another of the script's tasks or on Axon."""
-    if isinstance(branch.awaited, asyncio.Task) or type(branch.awaited).__name__ == "_GatheringFuture":
-        return False
-    inner = branch.coroutine
-    while getattr(getattr(inner, "cr_await", None), "cr_frame", None):
-        inner = inner.cr_await
-    frame = getattr(inner, "cr_frame", None)
-    module = str(frame.f_globals.get("__name__")) if frame else ""
-    waits_inside = module.startswith(("axon.", "asyncio.locks", "asyncio.queues", "asyncio.task"))
-    return not waits_inside or inner.__name__ == "sleep"

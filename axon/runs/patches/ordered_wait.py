@@ -51,6 +51,8 @@ class _OrderedSet(set[Any]):
 class _RecordedWait(Operation[tuple[_OrderedSet, _OrderedSet]]):
     """One `asyncio.wait` of a durable script. Its outcome is the paths of the tasks that were done."""
 
+    is_reusable = False
+
     def __init__(self, scope: Scope, paths: dict[Any, str], options: dict[str, Any]) -> None:
         super().__init__(scope, "asyncio.wait", list(paths.values()))
         self._paths = paths

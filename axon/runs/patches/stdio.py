@@ -2,18 +2,15 @@
 
 import contextlib
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from io import BytesIO, TextIOWrapper
 from typing import Any, TextIO
 from weakref import WeakKeyDictionary
 
-from axon.runs.durable.replay import Replay
-from axon.runs.scope import Scope, current_scope
-from axon.runs.tree import Print, RunTree
+from axon.runs.scope import current_scope
+from axon.runs.tree import RunTree
 
-MAX_UNRECORDED = 10_000
 _STANDARD_REDIRECT = contextlib.redirect_stdout
 # The targets of the `redirect_stdout` blocks that the present code is in, the innermost last.
 _redirects: ContextVar[tuple[Any, ...]] = ContextVar("axon.redirects", default=())
@@ -24,7 +21,6 @@ class _Stdout:
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
-        self._loop_thread = threading.get_ident()
 
     def write(self, text: str) -> int:
         scope = current_scope.get()
@@ -37,45 +33,18 @@ class _Stdout:
         elif scope.replay:
             # Once it has been stopped, a durable script prints when it is resumed and gets here again.
             if not (scope.has_ended or scope.run.tree.is_stopped):
-                self._record(scope, _without_repeats(scope.replay, text))
+                scope.run.tree.print(scope, scope.replay.printed_before.without_repeats(text))
         elif scope.has_ended:  # A task or thread that has outlived its run.
             sys.stderr.write(text)
         else:
-            self._record(scope, text)
+            scope.run.tree.print(scope, text)
         return len(text)
-
-    def _record(self, scope: Scope, text: str) -> None:
-        if not text:
-            return
-        tree = scope.run.tree
-        if tree.echo and not any(above.call_id for above in scope.lineage()):
-            tree.echo(text)  # At once, since a script may block the loop that records it.
-        tree.prints.append(Print(scope, text))
-        if len(tree.prints) == 1 or threading.get_ident() != self._loop_thread:
-            scope.run.loop.call_soon_threadsafe(tree.record_prints)
-        elif len(tree.prints) > MAX_UNRECORDED:
-            tree.record_prints()
-            tree.log.flush()
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
-
-
-def _without_repeats(replay: Replay, text: str) -> str:
-    """Drops what an earlier process printed. It goes by lines, so that a time in one does no harm."""
-    if replay.printed_before == (0, 0):
-        return text
-    lines, characters = replay.printed_before
-    *whole_lines, rest = text.split("\n", lines)
-    if len(whole_lines) < lines:
-        replay.printed_before = lines - len(whole_lines), characters
-        return ""
-    skipped = min(characters, len(rest.partition("\n")[0]))
-    replay.printed_before = 0, 0 if "\n" in rest else characters - skipped
-    return rest[skipped:]
 
 
 class _RedirectStdout(contextlib.redirect_stdout):  # type: ignore[type-arg]

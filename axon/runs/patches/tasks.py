@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from axon.core.errors import AxonError
-from axon.runs.patches import ordered_wait
+from axon.runs.patches import ordered_wait, timers
 from axon.runs.scope import current_scope, in_user_code
 
 
@@ -39,6 +39,7 @@ def install_task_factory(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         yield
     finally:
         loop.set_task_factory(previous)
+        timers.restore(loop)
         vars(asyncio).update(as_completed=asyncio.tasks.as_completed, wait=asyncio.tasks.wait)
 
 

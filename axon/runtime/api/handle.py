@@ -6,19 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
-from axon.contracts.returns import Returns
+from axon.contracts.returns import returns_of
 from axon.contracts.validator import ValidationError, validator_for
 from axon.core.errors import ConfigError
+from axon.core.json import canonical
+from axon.runs.durable.codec import Codec
+from axon.runs.durable.identity import digest
 from axon.runs.finished import FinishedRun
 from axon.runs.run import BaseRun
-from axon.runs.scope import current_scope
+from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, Stream, drain
 from axon.runtime.api.step import call_step, record_step
 from axon.runtime.api.ui import Ui
 from axon.runtime.open_project import current_project
 from axon.runtime.start_context import current_identity
-from axon.runtime.start_script import decode_output, prepare_script
+from axon.runtime.start_script import output_codec, prepare_script
 from axon.runtime.start_turn import Options, Text, prepare_turn
 from axon.runtime.tool_proxy import ToolProxy
 from axon.turn.loop import set_last_text
@@ -55,7 +58,7 @@ async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more:
 
     scope = current_scope.get()
     if scope and scope.replay:  # The file may change before a resume.
-        return str(await record_step(f"prompt {name}", variables, render, str))
+        return str(await record_step(f"prompt {name}", variables, render))
     return await render()
 
 
@@ -68,19 +71,15 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     if not isinstance(name, str) or not callable(function):
         raise ConfigError('axon.step takes a name and a function, not its result: axon.step("now", time.time).')
 
-    def decode(data: Any) -> Any:
+    def from_json(data: Any) -> Any:
         try:
-            return Returns(function).decode(data)
+            return returns_of(function).decode(data)
         except ValidationError as error:
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
-    return await record_step(
-        name,
-        [args, kwargs] if args or kwargs else None,
-        partial(call_step, name, partial(function, *args, **kwargs)),
-        decode,
-        labels=Returns(function).kind is Any,
-    )
+    compute = partial(call_step, name, partial(function, *args, **kwargs))
+    codec = Codec(f"The step {name!r}", lambda: returns_of(function).kind, from_json)
+    return await record_step(name, [args, kwargs] if args or kwargs else None, compute, codec, function)
 
 
 class Scripts:
@@ -128,31 +127,53 @@ def principal() -> str:
 
 def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     project = current_project()
-    return _start(
-        "a request",
-        {"prompt": prompt, **options},
-        lambda: prepare_turn(project, prompt, output, options).spec(),
-        lambda data: data if output is None else validator_for(output).convert(data),
-    )
+
+    def prepare() -> RunSpec:
+        return prepare_turn(project, prompt, output, options).spec()
+
+    scope = _durable_scope()
+    if scope is None:
+        return project.start(prepare())
+    if output is None:
+        codec = Codec("A request", lambda: str, lambda text: text)
+        return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec)
+    validator = validator_for(output)
+    codec = Codec("A request", lambda: output, validator.convert)
+    codec.check_annotation(scope.run)
+    reads = {"output": digest(canonical(validator.schema))}
+    return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec, reads)
 
 
 def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:
     project = current_project()
     prepare = partial(prepare_script, project, name, args, thread)
-    return _start(f"script {name}", args, prepare, partial(decode_output, project, name))
+    scope = _durable_scope()
+    if scope is None:
+        return project.start(prepare())
+    return _start_durably(scope, f"script {name}", args, prepare, output_codec(project, name))
 
 
-def _start(what: str, args: object, prepare: Callable[[], RunSpec], decode: Callable[[Any], Any]) -> BaseRun:
-    """Starts a run. In a replay, one that has finished before is not even prepared, since its files may be gone."""
-    project = current_project()
+def _durable_scope() -> Scope | None:
+    """The current scope, if this is a durable script's own code."""
     scope = current_scope.get()
-    claim = None
-    if scope and scope.replay and not scope.has_ended:
-        claim = scope.replay.claim(what, args)
-    if scope and claim and claim.record and claim.outcome:
-        run = FinishedRun(project.log, claim.record.id, scope.run.tree.saved_runs[claim.record.id], decode, claim)
+    return scope if scope and scope.replay and not scope.has_ended else None
+
+
+def _start_durably(
+    scope: Scope,
+    name: str,
+    args: object,
+    prepare: Callable[[], RunSpec],
+    codec: Codec,
+    reads: dict[str, str] | None = None,
+) -> BaseRun:
+    """A run that has finished before is not even prepared, since its files may be gone."""
+    assert scope.replay
+    claim = scope.replay.claim(name, args, reads)
+    if claim.record and claim.outcome:
+        run = FinishedRun(scope.run.log, claim.record.id, scope.run.tree.saved_runs[claim.record.id], claim, codec)
         run.done.add_done_callback(lambda _: set_last_text(scope, run.text) if run.text else None)
         return run
     spec = prepare()
-    spec.decode = decode
-    return project.start(spec, claim=claim)
+    spec.codec = codec
+    return current_project().start(spec, claim=claim)

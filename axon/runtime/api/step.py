@@ -4,12 +4,17 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from axon.core.entries import Step
+from msgspec.structs import replace
+
+from axon.core.entries import ExactValue, Step
 from axon.core.errors import Cancelled
-from axon.core.json import to_jsonable
+from axon.core.json import canonical, to_jsonable
 from axon.core.to_thread import invoke
 from axon.gate import approval
+from axon.runs.durable.codec import Codec
+from axon.runs.durable.identity import digest, reads_of
 from axon.runs.durable.operation import Operation
+from axon.runs.durable.replay import Replay
 from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.scope import Scope, current_scope
 
@@ -17,9 +22,9 @@ Compute = Callable[[], Awaitable[Any]]
 
 
 async def record_step(
-    name: str, args: object, compute: Compute, decode: Callable[[Any], Any], labels: bool = False
+    name: str, args: object, compute: Compute, codec: Codec | None = None, function: Callable[..., Any] | None = None
 ) -> Any:
-    """Computes a value and records it. A durable script gets it through `decode`, from its JSON form."""
+    """Computes a value and records it. In a durable script, what the author's `function` reads identifies it too."""
     scope = current_scope.get()
     if scope is None:
         return await compute()
@@ -28,7 +33,8 @@ async def record_step(
         value = await compute()
         scope.run.emit(Step(name, to_jsonable(value)))
         return value
-    return await _DurableStep(scope, name, args, compute, decode, labels).perform()
+    codec = codec or Codec(f"The step {name!r}", lambda: Any, to_jsonable)
+    return await _DurableStep(scope, scope.replay, name, args, compute, codec, function).perform()
 
 
 async def call_step(name: str, function: Callable[[], Any]) -> Any:
@@ -43,45 +49,92 @@ async def call_step(name: str, function: Callable[[], Any]) -> Any:
 class _DurableStep(Operation[Any]):
     """One step of a durable script. Its function runs in a scope of its own, which no replay enters."""
 
+    is_stored_first = True
+
     def __init__(
-        self, scope: Scope, name: str, args: object, compute: Compute, decode: Callable[[Any], Any], labels: bool
+        self,
+        scope: Scope,
+        replay: Replay,
+        name: str,
+        args: object,
+        compute: Compute,
+        codec: Codec,
+        function: Callable[..., Any] | None,
     ) -> None:
         super().__init__(scope, name, args)
+        self._replay = replay
         self._compute = compute
-        self._decode = decode
-        self._labels = labels
+        self._codec = codec
+        self._function = function
         self._began = self.run.loop.time()
+        self._step_id: str | None = None
+
+    def reads(self) -> dict[str, str] | None:
+        if self._function is None:
+            return None
+        reads = reads_of(self._function, self._replay.portable)
+        return {name: value for name, value in reads.items() if name not in self._replay.changed_by_steps}
 
     async def execute(self) -> Step:
-        assert self.key
-        tree = self.run.tree
         self._began = self.run.loop.time()
-        step_id = f"{self.run.id}.step-{self.key.path.replace('.', '-')}"
-        inner = Scope(self.run, self.scope, self.scope.requires, step_id=step_id)
-        with tree.idle(self):
+        self._codec.check_annotation(self.run)
+        step_id = self._step_id = self._choose_id()
+        with self.run.tree.idle(self):
             if step_id in self.run.saved.had_side_effect:
-                await approval.before_repeating(self.scope, step_id, self.name, to_jsonable(self.args))
-            try:
-                with inner.entered(), tree.busy(inner):
-                    data = to_jsonable(await self._compute(), labels=self._labels)
-            finally:
-                await inner.close()
-        return Step(self.name, data, operation=self.key)
+                self.run.saved.had_side_effect.discard(step_id)
+                decision = await approval.before_repeating(self.scope, step_id, self.name, to_jsonable(self.args))
+                if decision.done:
+                    return self._outcome(decision.result)
+            data, exact = self._codec.store(await self._call_function(step_id))
+        if exact.problem:
+            self._codec.stop(self.run, exact.problem, "A resume runs the step again.")
+        return self._outcome(data, exact)
+
+    def _choose_id(self) -> str:
+        """The id of its scope: that of an unfinished attempt which had side effects, if there was one."""
+        assert self.key
+        in_format_1 = f"{self.run.id}.step-{self.key.path.replace('.', '-')}"
+        suffix = f"-{digest(self.key.digest + canonical(self.key.reads), 8)}"
+        unfinished = self.run.saved.had_side_effect
+        if in_format_1 in unfinished:
+            return in_format_1
+        if in_format_1 + suffix in unfinished:
+            return in_format_1 + suffix
+        moved = (id for id in unfinished if id.endswith(suffix)) if self.run.saved.was_rewound else ()
+        return min(moved, default=in_format_1 + suffix)
+
+    async def _call_function(self, step_id: str) -> Any:
+        inner = Scope(self.run, self.scope, self.scope.requires, step_id=step_id)
+        try:
+            with inner.entered(), self.run.tree.busy(inner):
+                return await self._compute()
+        finally:
+            await inner.close()
+            self._forget_changed_reads()
+
+    def _forget_changed_reads(self) -> None:
+        """A variable that the function changes, such as a cache, is no part of any step's identity."""
+        if not (self.key and self.key.reads):
+            return
+        now = self.reads() or {}
+        kept = {name: value for name, value in self.key.reads.items() if now.get(name) == value}
+        if len(kept) < len(self.key.reads):
+            self._replay.changed_by_steps.update(self.key.reads.keys() - kept.keys())
+            self.key = replace(self.key, reads=kept or None)
+
+    def _outcome(self, value: Any, exact: ExactValue | None = None, **fields: Any) -> Step:
+        duration_ms = round((self.run.loop.time() - self._began) * 1000)
+        return Step(self.name, value, duration_ms, operation=self.key, exact=exact, step_id=self._step_id, **fields)
 
     def on_error(self, error: BaseException) -> Step | None:
-        if not isinstance(error, Exception):
-            return None
-        return Step(self.name, None, exception=dump_error(error), operation=self.key)
+        return self._outcome(None, exception=dump_error(error)) if isinstance(error, Exception) else None
 
     def on_cancel(self, *, interrupted: bool) -> Step | None:
-        if interrupted:
-            return None
-        duration_ms = round((self.run.loop.time() - self._began) * 1000)
-        return Step(self.name, None, duration_ms, cancelled=True, operation=self.key)
+        return None if interrupted else self._outcome(None, cancelled=True)
 
     def read(self, outcome: Step) -> Any:
         if outcome.exception:
             raise load_error(outcome.exception)
         if outcome.cancelled:
             raise Cancelled(f"The step {self.name!r} was cancelled.")
-        return self._decode(outcome.value)
+        return self._codec.load(self.run, outcome.value, outcome.exact)

@@ -10,12 +10,14 @@ from functools import partial
 from typing import Any, TypedDict
 
 from axon.contracts.duration import parse_duration
+from axon.contracts.returns import Returns
 from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
 from axon.core.errors import ConfigError, DeadlinePassed, ToolError, clip
 from axon.core.json import as_text, to_jsonable
 from axon.core.settings import Policy
 from axon.policy.rules import Layer
+from axon.runs.durable.codec import Codec
 from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
@@ -83,7 +85,7 @@ async def wait(
         name=tool.id if tool else getattr(target, "__name__", "a check"),
         function=proxy_of(tool) if tool else target,
         args=given,
-        decode=tool.returns.decode if tool else to_jsonable,
+        returns=tool.returns if tool else Returns(None),
         until=until,
         pause=pause,
         limit=limit,
@@ -102,7 +104,7 @@ class _Poller:
     name: str
     function: Callable[..., Any]
     args: dict[str, Any]
-    decode: Callable[[Any], Any]  # Turns the recorded JSON back into the result.
+    returns: Returns
     until: Callable[[Any], object] | None
     pause: float
     limit: float
@@ -111,11 +113,12 @@ class _Poller:
         """Polls as one step of the current run, so that a replay does not wait again."""
         scope = current_scope.get()
         if scope and scope.replay:  # A resume must not start the clock again.
-            began = await record_step("axon.wait began", None, _now, float)
+            began = await record_step("axon.wait began", None, _now)
         else:
             began = time.time()
         poll = partial(self._poll, began + self.limit)
-        return await record_step(f"axon.wait {self.name}", self.args, poll, self.decode)
+        codec = Codec(self.name, lambda: self.returns.kind, self.returns.decode)
+        return await record_step(f"axon.wait {self.name}", self.args, poll, codec)
 
     async def _poll(self, deadline: float) -> Any:
         last = "Its last call had not ended."

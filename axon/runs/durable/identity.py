@@ -1,0 +1,137 @@
+"""What makes two steps the same, beyond their name and arguments: the plain values that their functions read."""
+
+import dataclasses
+import dis
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache, partial
+from hashlib import sha256
+from itertools import chain
+from pathlib import PurePath
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, NoneType
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from axon.core.entries import OperationKey
+
+# A larger value is left out, or a loop whose steps each read one item of a list would take quadratic time.
+MAX_PARTS = 200
+MAX_TEXT = 20_000
+_SCALARS = frozenset((NoneType, bool, float))
+_MODULES_OF_VALUES = ("datetime", "decimal", "fractions", "uuid")
+_PROJECT_PACKAGES = ("src.", "modules.")
+_OPAQUE = "?"
+
+
+class _TooLarge(Exception):
+    """A value has more parts than are compared."""
+
+
+def digest(text: str, length: int = 16) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:length]
+
+
+def changed_reads(recorded: OperationKey | None, asked: OperationKey) -> list[str]:
+    """The names that both read, with different values. So an edit may add a name or drop one."""
+    if not (recorded and recorded.reads and asked.reads):
+        return []
+    return [name for name, value in asked.reads.items() if recorded.reads.get(name, value) != value]
+
+
+def reads_of(function: Callable[..., Any], portable: Callable[[str], str]) -> dict[str, str]:
+    """A digest of each plain value that the function reads, by name. `portable` removes what a process may change."""
+    reads = {}
+    for name, value in _variables(function, "", set()):
+        with suppress(_TooLarge, RuntimeError):  # The second is for a value that another thread is changing.
+            text = _describe(value, [MAX_PARTS])
+            if text != _OPAQUE:
+                reads[name] = digest(portable(text), 10)
+    return reads
+
+
+def _variables(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """What a callable has been bound to, and what the project's functions that it names have."""
+    if id(function) in seen:
+        return
+    seen.add(id(function))
+    if isinstance(function, FunctionType):
+        found: Iterable[tuple[str, Any]] = _variables_of_function(function, prefix)
+    elif isinstance(function, partial):
+        found = [(f"{prefix}args", (function.args, function.keywords)), (f"{prefix}func", function.func)]
+    elif isinstance(function, MethodType | BuiltinMethodType):
+        found = [(f"{prefix}self", function.__self__)]
+    else:
+        return
+    for name, value in found:
+        if callable(value):
+            yield from _variables(value, f"{name}.", seen)
+        else:
+            yield name, value
+
+
+def _variables_of_function(function: FunctionType, prefix: str) -> Iterator[tuple[str, Any]]:
+    module = str(function.__globals__.get("__name__"))
+    if not module.startswith(_PROJECT_PACKAGES):
+        return
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            yield prefix + name, cell.cell_contents
+    defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+    for name, value in chain(defaults, (function.__kwdefaults__ or {}).items()):
+        yield prefix + name, value
+    if "-run" in module:  # It is a script's, whose globals are part of its state.
+        for name in _global_names(code):
+            if name in function.__globals__:
+                yield name, function.__globals__[name]
+
+
+@lru_cache(maxsize=1024)
+def _global_names(code: CodeType) -> tuple[str, ...]:
+    names = [each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += _global_names(constant)
+    return tuple(dict.fromkeys(names))
+
+
+def _describe(value: Any, parts_left: list[int]) -> str:
+    """The same text for equal plain values, in any process."""
+    parts_left[0] -= 1
+    if parts_left[0] < 0:
+        raise _TooLarge
+    kind = type(value)
+    if isinstance(value, Enum):
+        return str(value.name)
+    if isinstance(value, int) and kind is not bool:
+        return hex(value)
+    if isinstance(value, str | bytes | PurePath):
+        text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+        if len(text) > MAX_TEXT:
+            raise _TooLarge
+        return f"'{text}'"
+    if kind in _SCALARS or kind.__module__ in _MODULES_OF_VALUES:
+        return str(value)
+    if isinstance(value, list | tuple | deque):
+        return f"[{','.join(_describe(item, parts_left) for item in value)}]"
+    if isinstance(value, set | frozenset):
+        return f"{{{','.join(sorted(_describe(item, parts_left) for item in value))}}}"
+    fields = _fields(value)
+    if fields is None:
+        return _OPAQUE
+    pairs = sorted(f"{_describe(key, parts_left)}:{_describe(item, parts_left)}" for key, item in fields.items())
+    return f"{{{','.join(pairs)}}}"
+
+
+def _fields(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, Struct):
+        return asdict(value)
+    if hasattr(type(value), "__dataclass_fields__"):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return vars(value) if hasattr(type(value), "model_fields") else None

@@ -1,0 +1,182 @@
+"""What the log holds of a run, and of each thing that it asked for. `journal.py` folds entries into these."""
+
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from axon.core import entries
+from axon.core.entries import OperationKey, Payload, Usage
+from axon.core.errors import clip
+from axon.core.json import as_text
+from axon.runs.call_state import CallState
+
+
+class OperationRecord(Struct, eq=False):
+    """What the log holds of a call, a child run, a step or a question."""
+
+    id: str
+    name: str
+    args: Any = None
+    key: OperationKey | None = None  # Set if a durable script asked for it.
+    outcome: Payload | None = None  # Set once it has one that a replay can give again.
+    is_call: bool = False
+    call: CallState = field(default_factory=CallState)  # A step or a script has one too, as it can need approval.
+    within: str | None = None  # The call or step whose body asked for it.
+    is_retried: bool = False  # It has been released, and its failure is not to be given again.
+    ended_at_ms: int = 0  # How long its script had run by the time of its outcome.
+
+    @property
+    def was_cancelled_by_script(self) -> bool:
+        """Whether its own script gave it up, as a timeout or a failed `TaskGroup` does."""
+        if isinstance(self.outcome, entries.Abort):
+            return self.outcome.by is None
+        return isinstance(self.outcome, entries.CallResult | entries.Step | entries.Answer) and self.outcome.cancelled
+
+    @property
+    def failed_resumably(self) -> bool:
+        """Whether it failed for a reason that can be put right, such as a spent budget."""
+        return isinstance(self.outcome, entries.CallResult | entries.Error) and self.outcome.resumable
+
+    def describe(self) -> str:
+        return describe(self.name, self.args)
+
+
+class EventRecord(Struct, eq=False):
+    """A timer that fired, or an entry that was read from a stream.
+
+    It has a place among the outcomes, but a replay that does not ask for it has not diverged.
+    """
+
+    id: str
+    branch: str  # The path of the task that had it.
+    ended_at_ms: int
+    delta: entries.Read | None = None
+    has_passed: bool = False  # Its turn has come in the present replay.
+
+
+Record = OperationRecord | EventRecord
+
+
+def describe(name: str, args: object) -> str:
+    """An operation, as a message shows it."""
+    return f"{name} {clip(as_text(args), 200)}" if args else name
+
+
+class SavedRun(Struct):
+    """What the log holds of one run. `usage` and `tool_calls` include the runs below it."""
+
+    start: entries.Start | None = None
+    queued: entries.Queued | None = None
+    has_begun: bool = False
+    thread_id: str = ""
+    end: entries.End | None = None
+    usage: Usage = Usage()
+    tool_calls: int = 0
+
+    started_ms: int = 0  # Of its latest start.
+    last_entry_ms: int = 0
+    earlier_duration_ms: int = 0  # The time that it had run before its latest start.
+
+    records: dict[str, OperationRecord] = {}  # By id.
+    had_side_effect: set[str] = set()  # The ids of the calls and unfinished steps whose bodies wrote, or started a run.
+
+    # A durable script's
+    by_key: dict[str, OperationRecord] = {}
+    events: dict[str, EventRecord] = {}
+    finished: list[Record] = []  # In the order of their outcomes.
+    deadlines: dict[str, int] = {}  # When each long sleep is due.
+    lacks_timers: bool = False  # It began in log format 1, which has none.
+    unfinished_reads: dict[str, list[EventRecord]] = {}  # By branch: those of a message, with no operation since.
+    printed: list[str] = []
+    failure: list[Record] | None = None  # The outcomes from the start of its failure on, until it is rewound.
+    released: dict[str, OperationRecord] = {}  # By id. A replay may reuse each, and need not ask for any.
+    was_rewound: bool = False
+    guards_writes: bool = False
+
+    # A turn's
+    messages: list[entries.UserMessage] = []
+    code: list[entries.CallInput] = []
+    replies: int = 0
+    last_message: str = ""
+    last_reply: entries.Reply | None = None
+    reply_text: str = ""  # Of the last reply, after that of the paused replies which it continues.
+    next_reply_text: str = ""  # A message is stored before its reply.
+    settled_messages: set[str] = set()  # The ids of those that were stored.
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has yet to come to an end of its own."""
+        return self.end is None or self.end.cut
+
+    @property
+    def is_durable_script(self) -> bool:
+        return self.start is not None and self.start.source is not None
+
+    @property
+    def duration_ms(self) -> int:
+        """The time that it has run, which leaves out the time parked."""
+        if self.end:
+            return self.end.duration_ms
+        return self.earlier_duration_ms + self.last_entry_ms - self.started_ms
+
+    def add_record(self, record: OperationRecord) -> None:
+        self.records[record.id] = record
+        if record.key:
+            self.by_key[record.key.path] = record
+            self._keep_reads_before(record.key.path)
+
+    def _keep_reads_before(self, path: str) -> None:
+        """What a branch has read may have led to this operation, so a replay must give it again."""
+        if self.unfinished_reads:
+            self.unfinished_reads = {
+                branch: reads for branch, reads in self.unfinished_reads.items() if not path.startswith(branch)
+            }
+
+    def finish_record(self, record: OperationRecord, outcome: Payload) -> None:
+        record.outcome = outcome
+        if record.key and record.id not in self.released:
+            record.ended_at_ms = self.duration_ms
+            self.finished.append(record)
+
+    def add_event(self, event: EventRecord) -> None:
+        self.events[event.id] = event
+        self.finished.append(event)
+
+    def reopen(self) -> None:
+        """Takes the end that it came to as only an interruption."""
+        if self.end:
+            self.end = replace(self.end, cut=True)
+
+    def rewind(self, rewound: entries.Rewound) -> None:
+        """Takes records out of the order that a replay must follow."""
+        self.forget(set(rewound.released))
+        for id in rewound.released:
+            if record := self.records.get(id):
+                assert record.key
+                self.by_key.pop(record.key.path, None)
+                self.released[id] = record
+        for id in rewound.retried:
+            self.records[id].is_retried = True
+        self.failure = None
+        self.was_rewound = True
+        self.guards_writes = self.guards_writes or rewound.guard
+
+    def forget(self, ids: set[str]) -> None:
+        """Drops those outcomes from the order."""
+        self.finished = [record for record in self.finished if record.id not in ids]
+        for id in ids:
+            self.events.pop(id, None)
+
+    def reuse(self, reused: entries.Reused, child: "SavedRun | None") -> None:
+        """Gives a released record its new place. `child` is the run that it stands for, if it is one."""
+        record = self.released.pop(reused.record_id)
+        record.key = reused.operation
+        self.add_record(record)
+        if record.is_retried or record.was_cancelled_by_script:
+            record.outcome = None
+            record.is_retried = False
+            if child:
+                child.reopen()
+        elif record.outcome:
+            self.finish_record(record, record.outcome)

@@ -1,0 +1,114 @@
+"""A durable script's timers. One that fires is an event in the log, so a replay has it at the same point, at once."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any
+
+from axon.core.entries import Timer
+from axon.core.ids import now_ms
+from axon.runs.durable.claim import Branch
+from axon.runs.lifecycle import State
+
+if TYPE_CHECKING:
+    from axon.runs.durable.replay import Replay
+
+LONG_SLEEP_SECONDS = 1  # From this length on, a sleep's deadline is recorded as it begins.
+DRAIN_CHECK_SECONDS = 0.05
+_LATEST_MS = 1 << 53
+
+
+class ScriptTimer:
+    """Stands in for the `TimerHandle` of a sleep or a timeout.
+
+    It is known by its place in its task and not by its length, so jitter does no harm. A sleep goes by the clock, and
+    a timeout by the time that the script has run: the wait for an approval does not use it up.
+    """
+
+    def __init__(
+        self,
+        replay: "Replay",
+        branch: Branch,
+        seconds: float,
+        callback: Callable[[], object],
+        context: Context | None,
+        *,
+        is_sleep: bool,
+    ) -> None:
+        self._replay = replay
+        self._run = replay.run
+        self._seconds = seconds
+        self._callback = callback
+        self._context = context or copy_context()
+        self._is_sleep = is_sleep
+        self._key = _next_key(branch, "sleep" if is_sleep else "timeout")
+        self._when = self._run.loop.time() + seconds
+        self._is_cancelled = False
+        self._handle: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        replay = self._replay
+        saved = self._run.saved
+        if record := saved.events.get(self._key):
+            replay.on_event_turn(record, self._call)
+        elif replay.is_live:
+            self._wait(self._seconds)
+        else:
+            due_ms = replay.clock_ms + self._seconds * 1000
+            # A sleep with no record is new to the script or was cut short. A timeout with none had not fired.
+            may_hurry = self._key not in saved.deadlines and (self._is_sleep or saved.lacks_timers)
+            replay.hold(
+                self,
+                on_live=lambda: self._wait(min(self._seconds, (due_ms - saved.duration_ms) / 1000)),
+                on_stall=self._call if may_hurry else None,
+                due_ms=due_ms,
+            )
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._replay.drop_held(self)
+        if self._handle:
+            self._handle.cancel()
+
+    def cancelled(self) -> bool:
+        return self._is_cancelled
+
+    def when(self) -> float:
+        return self._when
+
+    def _wait(self, seconds: float) -> None:
+        due_ms = self._run.saved.deadlines.get(self._key)
+        if due_ms is not None:
+            seconds = (due_ms - now_ms()) / 1000
+        elif self._is_sleep and self._seconds >= LONG_SLEEP_SECONDS:
+            self._run.emit(Timer(self._key, round(min(now_ms() + seconds * 1000, _LATEST_MS))))
+        self._handle = self._run.loop.call_later(seconds, self._fire)
+
+    def _fire(self) -> None:
+        scope = self._run.scope
+        if scope.has_ended:
+            self._call()
+        elif scope.state is State.DRAINING:  # The tree is about to park, and a poller would keep it from that.
+            self._handle = self._run.loop.call_later(DRAIN_CHECK_SECONDS, self._fire)
+        elif scope.state is State.RUNNING:
+            self._run.emit(Timer(self._key))
+            self._replay.note_new_outcome()
+            self._replay.queue_outcome(self._call)
+        elif scope.state is not State.HALTING:
+            self._call()
+
+    def _call(self) -> None:
+        if not self._is_cancelled:
+            self._run.loop.call_soon(self._call_now, context=self._context)
+
+    def _call_now(self) -> Any:
+        return None if self._is_cancelled else self._callback()
+
+
+def _next_key(branch: Branch, kind: str) -> str:
+    """Timers are counted from the branch's last operation, so that an added one moves few of the others."""
+    if branch.timers_set is None:
+        branch.timers_set = Counter()
+    branch.timers_set[kind] += 1
+    return f"{branch.path}{branch.claims_made}-{kind}-{branch.timers_set[kind]}"
