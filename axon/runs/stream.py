@@ -1,7 +1,7 @@
 """What a caller holds of a run: a stream while it goes on, and a result when it has ended."""
 
 import asyncio
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from axon.core.entries import Entry, Usage
@@ -22,15 +22,11 @@ class Result(Generic[T]):
     usage: Usage
     run_id: str
     thread_id: str
-    # Not a field, so that a route which returns a result does not send them all to its caller.
-    _entries: InitVar[list[Entry] | None] = None
-
-    def __post_init__(self, _entries: list[Entry] | None) -> None:
-        object.__setattr__(self, "_entries", _entries)
 
     @property
     def entries(self) -> list[Entry]:
-        return self._entries or []  # type: ignore[attr-defined]
+        """All that the run stored. It is no field, so that a route which returns a result does not send them."""
+        return getattr(self, "_entries", [])
 
     @property
     def stdout(self) -> str:
@@ -74,7 +70,9 @@ class Stream(Generic[T]):
         while await self._record.fill():
             self._entries += self._record.ready
             self._record.ready.clear()
-        return Result(run.text, run.value, run.usage, run.id, run.thread.id, self._entries)
+        result = Result(run.text, run.value, run.usage, run.id, run.thread.id)
+        object.__setattr__(result, "_entries", self._entries)  # The class is frozen.
+        return result
 
     async def _raise(self) -> None:
         if self.run.error:

@@ -231,6 +231,18 @@ async def test_a_paused_turn_is_sent_back(project, model):
     assert model.requests[-1]["messages"][-1] == {"role": "assistant", "content": [search | {"input": {"q": 1}}]}
 
 
+async def test_a_resumed_turn_keeps_the_text_of_all_its_paused_replies(project, model):
+    def paused(text):
+        return message(block(0, {"type": "text", "text": ""}, {"type": "text_delta", "text": text}), stop="pause_turn")
+
+    model.replies(paused("one "), paused("two "), error(401), "three")
+    async with axon.Project(project.root) as opened:
+        stream = axon.stream("Count", model="claude/m")
+        with pytest.raises(axon.ProviderError):
+            await stream.result()
+        assert (await opened.resume(stream.run_id)).text == "one two three"
+
+
 async def test_a_system_prompt_is_stable_within_a_thread_until_it_is_edited(project, model):
     project.tool("""
         import time

@@ -1,5 +1,6 @@
 """What a script prints, and the result that holds it."""
 
+import copy
 import dataclasses
 
 
@@ -21,7 +22,8 @@ async def test_redirect_stdout_can_silence_be_reused_and_be_subclassed(project):
     assert (await project.run()).stdout == "['one', 'two']\n"
 
 
-async def test_a_changed_copy_of_a_result_keeps_its_entries(project):
+async def test_a_copy_of_a_result_keeps_its_entries_and_one_made_anew_has_none(project):
     project.script("print('hello')")
     result = await project.run()
-    assert dataclasses.replace(result, text="changed").entries == result.entries
+    assert copy.copy(result).stdout == "hello\n"
+    assert dataclasses.replace(result, text="changed").entries == []
