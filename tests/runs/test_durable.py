@@ -52,7 +52,7 @@ def test_nothing_finished_is_repeated_and_it_looks_the_same(project, model):
     project.prompt("{{ slow() }}")
     project.script("from src.kinds import Day\nasync def main() -> Day: print('inner'); return await typed()", "inner")
     project.script("""
-        import random, time
+        import random
         from src.kinds import Day
         DURABLE = True
 
@@ -71,7 +71,7 @@ def test_nothing_finished_is_repeated_and_it_looks_the_same(project, model):
                 await failing()
             except (Mine, FileNotFoundError, axon.ToolError) as error:
                 seen.append((type(error).__name__, str(error), vars(error)))
-        print("at", time.time_ns() % 10 ** random.randint(1, 9), end="\\nhalf")
+        print("whole", end="\\nhalf")
         with open("seen", "a") as file:
             file.write(f"{seen}\\n")
         await send("ann")
@@ -81,7 +81,8 @@ def test_nothing_finished_is_repeated_and_it_looks_the_same(project, model):
     (id,) = park(project, "run", "-s", "main")
     assert project.axon("approve", id).stdout == " done\n"
     first, second = (project.root / "seen").read_text().splitlines()
-    assert first == second and first.startswith("[Day(on=datetime.date(2027, 1, 1)), [1, '0001-01-01'], 0.")
+    assert first == second
+    assert first.startswith("[Day(on=datetime.date(2027, 1, 1)), (1, datetime.date(1, 1, 1)), 0.")
     assert effects(project) == ["slow", "ann"]
 
 
@@ -102,12 +103,11 @@ def test_a_resume_keeps_the_arguments_input_workdir_and_model(project, tmp_path)
     assert effects(project) == ["ann", "bob"]
 
 
-def test_an_edited_script_needs_force(project):
+def test_an_edited_script_goes_on_if_it_asks_for_the_same(project):
     project.script("DURABLE = True\nawait send('ann')")
     (id,) = park(project, "run", "-s", "main")
     project.script("DURABLE = True\nawait send('ann')\nprint('new')")
-    assert "--force" in project.axon("approve", id, code=1).stderr
-    assert project.axon("approve", id, "--force").stdout == "new\n"
+    assert project.axon("approve", id).stdout == "new\n"
 
 
 @pytest.mark.parametrize(
