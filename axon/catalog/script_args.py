@@ -5,7 +5,7 @@ import __future__
 import ast
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout, suppress
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
@@ -47,6 +47,33 @@ def read_returns(script: Script, injected: Globals) -> Returns:
         return Returns(None)
     stub = ast.parse(f"def {_TARGET}() -> {ast.unparse(script.main.returns)}: ...").body[0]
     return _evaluate(script, injected, ast.increment_lineno(stub, script.main.lineno - 1), Returns)
+
+
+class ScriptClasses(Mapping[str, type]):
+    """The classes that a script's file defines, by name. One is evaluated only when it is looked up."""
+
+    def __init__(self, script: Script, injected: Globals) -> None:
+        self._script = script
+        self._injected = injected
+        self._found: dict[str, type] = {}
+
+    def __getitem__(self, name: str) -> type:
+        tree = self._script.tree
+        if name not in self._found:
+            if not any(isinstance(node, ast.ClassDef) and node.name == name for node in ast.walk(tree)):
+                raise KeyError(name)
+            target = ast.increment_lineno(ast.parse(f"{_TARGET} = {name}").body[0], tree.body[-1].end_lineno or 0)
+            self._found[name] = _evaluate(self._script, self._injected, target, lambda kind: kind)
+        return self._found[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __bool__(self) -> bool:
+        return True
 
 
 def _signature_only(main: Function) -> Function:

@@ -7,12 +7,12 @@ from typing import Any
 from axon.contracts.parameters import Parameter, Parameters
 from axon.core.errors import ConfigError
 from axon.core.json import canonical, to_jsonable
-from axon.runs.durable.identity import digest
+from axon.runs import durable
 
 
 def signature_of(parameters: Parameters) -> str:
     """A digest of the parameters' names and types."""
-    return digest(canonical({name: _type_of(parameter) for name, parameter in parameters.named.items()}))
+    return durable.digest(canonical({name: _type_of(parameter) for name, parameter in parameters.named.items()}))
 
 
 def _type_of(parameter: Parameter) -> object:

@@ -16,7 +16,7 @@ from axon.core.json import to_jsonable
 from axon.core.settings import Policy, Retry
 from axon.core.tracebacks import with_location
 from axon.policy.rules import Layer
-from axon.runs.durable.failures import related_errors
+from axon.runs import durable
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.scope import Scope, current_scope
 
@@ -173,4 +173,4 @@ class Execution:
 
 def _is_timeout(error: BaseException) -> bool:
     """HTTP clients have timeouts of their own classes, which they raise from the standard one."""
-    return any(isinstance(each, TimeoutError) for each in related_errors(error))
+    return any(isinstance(each, TimeoutError) for each in durable.related_errors(error))

@@ -24,10 +24,9 @@ from axon.gate.execute import Execution
 from axon.gate.file_guard import FileGuard
 from axon.gate.judge import Judge, charge
 from axon.policy.rules import PolicyVerdict
+from axon.runs import durable
 from axon.runs.call_state import UNKNOWN_OUTCOME
-from axon.runs.durable.codec import Codec
 from axon.runs.durable.operation import Operation
-from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.run import Run
 from axon.runs.scope import Scope
 
@@ -201,7 +200,7 @@ class GatedCall(Operation[Any]):
         return self._result(
             ok=False,
             error=str(error),
-            exception=dump_error(error) if self.key else None,
+            exception=durable.dump_error(error) if self.key else None,
             resumable=is_resumable(error) and not self._attempts,
             outcome_unknown=outcome_unknown,
         )
@@ -224,7 +223,7 @@ class GatedCall(Operation[Any]):
             error_class = Rejected if outcome.rejected else PolicyDenied
             raise error_class(outcome.tool, outcome.layer, outcome.rule)
         if not outcome.ok:
-            raise load_error(outcome.exception) if outcome.exception else ToolError(str(outcome.error))
+            raise durable.load_error(outcome.exception) if outcome.exception else ToolError(str(outcome.error))
         if self.key:
             return self._codec.load(self.run, outcome.data, outcome.exact)
         return self._value if self._execution and self._caller != "model" else outcome.data
@@ -245,8 +244,8 @@ class GatedCall(Operation[Any]):
         return earlier is not None and (earlier.may_have_run or (earlier.is_repeat and earlier.request is not None))
 
     @property
-    def _codec(self) -> Codec:
-        return Codec(f"The tool {self._tool.name}", lambda: self._tool.returns.kind, self._decode)
+    def _codec(self) -> "durable.Codec":
+        return durable.Codec(f"The tool {self._tool.name}", lambda: self._tool.returns.kind, self._decode)
 
     def _validate(self) -> dict[str, Any]:
         tool = self._tool

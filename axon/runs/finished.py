@@ -2,10 +2,9 @@
 
 from axon.core.entries import Abort, Complete, Error, Paused
 from axon.core.errors import AxonError, Cancelled, Parked
+from axon.runs import durable
 from axon.runs.durable.claim import Claim
-from axon.runs.durable.codec import Codec
 from axon.runs.durable.records import SavedRun
-from axon.runs.durable.stored_errors import load_error
 from axon.runs.run import BaseRun
 from axon.store.log import Log, Thread
 
@@ -14,7 +13,7 @@ class FinishedRun(BaseRun):
     """A recorded run, with its value or its error. With a `claim`, it is done only in its turn in the replay."""
 
     def __init__(
-        self, log: Log, id: str, saved: SavedRun, claim: Claim | None = None, codec: Codec | None = None
+        self, log: Log, id: str, saved: SavedRun, claim: Claim | None = None, codec: "durable.Codec | None" = None
     ) -> None:
         start, end = saved.start, saved.end
         assert start and end
@@ -25,7 +24,7 @@ class FinishedRun(BaseRun):
             self.value = codec.load(claim.replay.run, end.output, end.exact) if claim and codec else end.output
             self.text = end.text or saved.last_message
         elif isinstance(end, Error):
-            self.error = load_error(end.exception) if end.exception else AxonError(end.error)
+            self.error = durable.load_error(end.exception) if end.exception else AxonError(end.error)
         elif isinstance(end, Paused):
             self.error = Parked(end.reason, list(end.approvals))
         elif isinstance(end, Abort):

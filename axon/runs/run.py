@@ -45,10 +45,10 @@ from axon.core.to_thread import in_thread
 from axon.core.tracebacks import with_location
 from axon.policy.files import FilePolicy, Workspace
 from axon.policy.rules import Layer
+from axon.runs import durable
 from axon.runs.budget import BudgetTracker
 from axon.runs.durable.claim import Claim
 from axon.runs.durable.records import SavedRun
-from axon.runs.durable.stored_errors import as_recorded, dump_error
 from axon.runs.lifecycle import Lifecycle, State
 from axon.runs.scope import Scope, current_scope, in_user_code
 from axon.runs.spec import RunSpec
@@ -383,7 +383,7 @@ class Run(BaseRun):
             self.tree.ended_again.add(self.id)
         if self.claim:
             if isinstance(self.error, Exception) and not isinstance(self.error, Cancelled) and not cut:
-                self.error = as_recorded(self.error)
+                self.error = durable.as_recorded(self.error)
             self.claim.finish(self._deliver)
 
     def _closing_entry(self, error: BaseException | None, output: Any, *, cut: bool) -> Stored:
@@ -400,7 +400,9 @@ class Run(BaseRun):
         if isinstance(error, Cancelled):
             interrupted = isinstance(error, Interrupted) or self.tree.services.sync_calls.is_working(self.id)
             return Abort(usage, duration_ms, str(error), interrupted, error.by, cut=cut)
-        entry = error_entry(error, usage, duration_ms, exception=dump_error(error) if self.claim else None, cut=cut)
+        entry = error_entry(
+            error, usage, duration_ms, exception=durable.dump_error(error) if self.claim else None, cut=cut
+        )
         replay = self.scope.replay
         return replace(entry, failed_after=replay.failures.start_of(error)) if replay else entry
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from axon.core.entries import Entry, Usage
 from axon.core.errors import Cancelled
-from axon.runs.durable.reads import RecordedFeed
+from axon.runs import durable
 from axon.runs.run import BaseRun
 from axon.runs.scope import CLEANUP_SECONDS, current_scope
 from axon.runs.subscription import Subscription
@@ -45,7 +45,7 @@ class Stream(Generic[T]):
         self._entries: list[Entry] = []
         self.feed = Subscription(run) if live else self._record
         self._interruption = Cancelled(f"The {run.kind} was interrupted.")
-        self._recorded_feed = RecordedFeed(run.claim, self.feed, run.thread.id) if run.claim and live else None
+        self._recorded_feed = durable.RecordedFeed(run.claim, self.feed, run.thread.id) if run.claim and live else None
 
     @property
     def stream(self) -> Self:

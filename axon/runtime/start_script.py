@@ -16,8 +16,7 @@ from axon.core.errors import ConfigError, InputError, NotFound, ScriptExit
 from axon.core.json import to_jsonable
 from axon.core.tracebacks import shorten
 from axon.gate import approval
-from axon.runs.durable.codec import Codec
-from axon.runs.durable.replay import Replay
+from axon.runs import durable
 from axon.runs.patches import timers
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.run import Run
@@ -89,8 +88,9 @@ def prepare_resumed_script(project: OpenProject, start: Start) -> RunSpec:
     return prepare_script(project, start.name, args, None)
 
 
-def output_codec(project: OpenProject, name: str) -> Codec:
+def output_codec(project: OpenProject, name: str) -> "durable.Codec":
     """How a durable parent gets what a script returns."""
+    from axon.catalog.script_args import ScriptClasses
 
     def returns() -> Returns:
         return project.scripts.returns(project.scripts.get(name))
@@ -106,7 +106,10 @@ def output_codec(project: OpenProject, name: str) -> Codec:
         except ValidationError as error:
             raise ConfigError(f"What script {name!r} returned does not fit its return type: {error}.") from None
 
-    return Codec(f"The script {name!r}", hint, from_json)
+    classes = None
+    with suppress(NotFound):
+        classes = ScriptClasses(project.scripts.get(name), project.globals)
+    return durable.Codec(f"The script {name!r}", hint, from_json, classes)
 
 
 def define_args(kind: type[T]) -> T:
@@ -147,7 +150,7 @@ class _ScriptBody:
 
     async def _execute_durably(self, run: Run) -> Any:
         timers.install(run.loop)
-        replay = run.scope.replay = Replay(run)
+        replay = run.scope.replay = durable.Replay(run)
         try:
             _, main_branch = replay.add_branch(self._execute(run), main=True)
             value = await main_branch

@@ -5,7 +5,7 @@ import pytest
 import axon
 from axon.runs.stream import drain
 from axon.runtime import rehearsal, resume
-from tests.support.approvals import TOOLS, effects
+from tests.support.approvals import TOOLS, effects, park
 from tests.support.provider import error
 
 WORK = """
@@ -117,6 +117,22 @@ async def test_a_nested_script_keeps_its_finished_work(project):
     assert effects(project) == ["1", "2"]
 
 
+def test_a_nested_scripts_own_class_comes_back_in_a_new_process(project):
+    project.script(
+        "DURABLE = True\nfound = (await axon.scripts.request('inner')).output\nawait send('ann')\nprint(found)"
+    )
+    inner = """
+        from dataclasses import dataclass
+        @dataclass
+        class Found:
+            at: tuple
+        def main():
+            return Found((1, 2))
+    """
+    project.script(inner, "inner")
+    assert project.axon("approve", *park(project, "run", "-s", "main")).stdout == "Found(at=(1, 2))\n"
+
+
 async def test_requests_in_one_thread_go_on_after_an_outage(project, model):
     project.script("""
         import asyncio
@@ -125,7 +141,7 @@ async def test_requests_in_one_thread_go_on_after_an_outage(project, model):
             results = await asyncio.gather(*(axon.request(word) for word in "abc"))
             return len(results)
     """)
-    model.replies("first", error(401), error(401), "second", "third")
+    model.replies("first", error(401))
     run_id, _ = await stopped(project, axon.ProviderError)
     model.replies("second", "third")
     assert (await resumed(project, run_id)).output == 3

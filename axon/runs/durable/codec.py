@@ -13,6 +13,8 @@ from axon.runs.durable.values.exact import Unstorable, annotation_problem, load_
 if TYPE_CHECKING:
     from axon.runs.run import Run
 
+_ALWAYS_STORABLE = (Any, str, int, float, bool, dict, list, None)
+
 
 class Codec(Struct, frozen=True):
     """Stores and loads what `subject` returns, such as "The step 'now'".
@@ -27,7 +29,7 @@ class Codec(Struct, frozen=True):
 
     def check_annotation(self, run: "Run") -> None:
         """Stops the run, before the work is done, if no value of the declared type could be stored."""
-        if problem := annotation_problem(self.hint()):
+        if problem := _problem_of(self.hint()):
             self.stop(run, problem, "Nothing was run.")
 
     def store(self, value: Any) -> tuple[Any, ExactValue]:
@@ -53,3 +55,7 @@ class Codec(Struct, frozen=True):
             )
         )
         raise asyncio.CancelledError
+
+
+def _problem_of(hint: Any) -> str | None:
+    return None if hint in _ALWAYS_STORABLE else annotation_problem(hint)

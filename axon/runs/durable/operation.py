@@ -10,9 +10,9 @@ from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 from axon.core.entries import OperationKey, Stored
+from axon.runs import durable
 from axon.runs.durable.claim import Claim
 from axon.runs.durable.records import OperationRecord
-from axon.runs.durable.stored_errors import as_recorded
 from axon.runs.scope import Scope
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Operation(ABC, Generic[T]):
         try:
             outcome = await self._execute_and_record(claim)
         except Exception as error:
-            recorded = as_recorded(error)  # A first run must get just what a replay would.
+            recorded = durable.as_recorded(error)  # A first run must get just what a replay would.
             raise recorded from recorded.__cause__
         finally:
             await claim.finish_and_wait_for_turn(until_stored=self.is_stored_first)

@@ -408,7 +408,8 @@ class Replay:
             for record in self._recorded_order
             if isinstance(record, EventRecord) and record not in self._awaited_events
         ]
-        ids = dict.fromkeys(record.id for record in (*self._unclaimed.values(), *events))
+        released: list[Record] = [*self._unclaimed.values(), *events]
+        ids = dict.fromkeys(record.id for record in released)
         self.released.rewind(Rewound(tuple(ids), retried=(), guard=True))
         self._recorded_order = deque(record for record in self._recorded_order if record.id not in ids)
         self._unclaimed.clear()

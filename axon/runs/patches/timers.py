@@ -7,7 +7,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from axon.runs.durable.timers import ScriptTimer
+from axon.runs import durable
 from axon.runs.scope import current_scope
 
 _METHODS = ("call_later", "call_at")
@@ -43,6 +43,6 @@ def _set_timer(
         return original(time, callback, *args, context=context)
     seconds = time - scope.run.loop.time() if is_absolute else time
     is_sleep = caller.f_code is asyncio.sleep.__code__
-    timer = ScriptTimer(replay, branch, seconds, partial(callback, *args), context, is_sleep=is_sleep)
+    timer = durable.ScriptTimer(replay, branch, seconds, partial(callback, *args), context, is_sleep=is_sleep)
     timer.start()
     return timer

@@ -10,8 +10,7 @@ from axon.contracts.returns import returns_of
 from axon.contracts.validator import ValidationError, validator_for
 from axon.core.errors import ConfigError
 from axon.core.json import canonical
-from axon.runs.durable.codec import Codec
-from axon.runs.durable.identity import digest
+from axon.runs import durable
 from axon.runs.finished import FinishedRun
 from axon.runs.run import BaseRun
 from axon.runs.scope import Scope, current_scope
@@ -78,7 +77,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
     compute = partial(call_step, name, partial(function, *args, **kwargs))
-    codec = Codec(f"The step {name!r}", lambda: returns_of(function).kind, from_json)
+    codec = durable.Codec(f"The step {name!r}", lambda: returns_of(function).kind, from_json)
     return await record_step(name, [args, kwargs] if args or kwargs else None, compute, codec, function)
 
 
@@ -135,12 +134,12 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     if scope is None:
         return project.start(prepare())
     if output is None:
-        codec = Codec("A request", lambda: str, lambda text: text)
+        codec = durable.Codec("A request", lambda: str, lambda text: text)
         return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec)
     validator = validator_for(output)
-    codec = Codec("A request", lambda: output, validator.convert)
+    codec = durable.Codec("A request", lambda: output, validator.convert)
     codec.check_annotation(scope.run)
-    reads = {"output": digest(canonical(validator.schema))}
+    reads = {"output": durable.digest(canonical(validator.schema))}
     return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec, reads)
 
 
@@ -164,7 +163,7 @@ def _start_durably(
     name: str,
     args: object,
     prepare: Callable[[], RunSpec],
-    codec: Codec,
+    codec: "durable.Codec",
     reads: dict[str, str] | None = None,
 ) -> BaseRun:
     """A run that has finished before is not even prepared, since its files may be gone."""

@@ -11,18 +11,19 @@ from axon.core.errors import Cancelled
 from axon.core.json import canonical, to_jsonable
 from axon.core.to_thread import invoke
 from axon.gate import approval
-from axon.runs.durable.codec import Codec
-from axon.runs.durable.identity import digest, reads_of
+from axon.runs import durable
 from axon.runs.durable.operation import Operation
-from axon.runs.durable.replay import Replay
-from axon.runs.durable.stored_errors import dump_error, load_error
 from axon.runs.scope import Scope, current_scope
 
 Compute = Callable[[], Awaitable[Any]]
 
 
 async def record_step(
-    name: str, args: object, compute: Compute, codec: Codec | None = None, function: Callable[..., Any] | None = None
+    name: str,
+    args: object,
+    compute: Compute,
+    codec: "durable.Codec | None" = None,
+    function: Callable[..., Any] | None = None,
 ) -> Any:
     """Computes a value and records it. In a durable script, what the author's `function` reads identifies it too."""
     scope = current_scope.get()
@@ -33,7 +34,7 @@ async def record_step(
         value = await compute()
         scope.run.emit(Step(name, to_jsonable(value)))
         return value
-    codec = codec or Codec(f"The step {name!r}", lambda: Any, to_jsonable)
+    codec = codec or durable.Codec(f"The step {name!r}", lambda: Any, to_jsonable)
     return await _DurableStep(scope, scope.replay, name, args, compute, codec, function).perform()
 
 
@@ -54,11 +55,11 @@ class _DurableStep(Operation[Any]):
     def __init__(
         self,
         scope: Scope,
-        replay: Replay,
+        replay: "durable.Replay",
         name: str,
         args: object,
         compute: Compute,
-        codec: Codec,
+        codec: "durable.Codec",
         function: Callable[..., Any] | None,
     ) -> None:
         super().__init__(scope, name, args)
@@ -72,7 +73,7 @@ class _DurableStep(Operation[Any]):
     def reads(self) -> dict[str, str] | None:
         if self._function is None:
             return None
-        reads = reads_of(self._function, self._replay.portable)
+        reads = durable.reads_of(self._function, self._replay.portable)
         return {name: value for name, value in reads.items() if name not in self._replay.changed_by_steps}
 
     async def execute(self) -> Step:
@@ -94,7 +95,7 @@ class _DurableStep(Operation[Any]):
         """The id of its scope: that of an unfinished attempt which had side effects, if there was one."""
         assert self.key
         in_format_1 = f"{self.run.id}.step-{self.key.path.replace('.', '-')}"
-        suffix = f"-{digest(self.key.digest + canonical(self.key.reads), 8)}"
+        suffix = f"-{durable.digest(self.key.digest + canonical(self.key.reads), 8)}"
         unfinished = self.run.saved.had_side_effect
         if in_format_1 in unfinished:
             return in_format_1
@@ -127,14 +128,14 @@ class _DurableStep(Operation[Any]):
         return Step(self.name, value, duration_ms, operation=self.key, exact=exact, step_id=self._step_id, **fields)
 
     def on_error(self, error: BaseException) -> Step | None:
-        return self._outcome(None, exception=dump_error(error)) if isinstance(error, Exception) else None
+        return self._outcome(None, exception=durable.dump_error(error)) if isinstance(error, Exception) else None
 
     def on_cancel(self, *, interrupted: bool) -> Step | None:
         return None if interrupted else self._outcome(None, cancelled=True)
 
     def read(self, outcome: Step) -> Any:
         if outcome.exception:
-            raise load_error(outcome.exception)
+            raise durable.load_error(outcome.exception)
         if outcome.cancelled:
             raise Cancelled(f"The step {self.name!r} was cancelled.")
         return self._codec.load(self.run, outcome.value, outcome.exact)

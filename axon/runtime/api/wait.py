@@ -17,7 +17,7 @@ from axon.core.errors import ConfigError, DeadlinePassed, ToolError, clip
 from axon.core.json import as_text, to_jsonable
 from axon.core.settings import Policy
 from axon.policy.rules import Layer
-from axon.runs.durable.codec import Codec
+from axon.runs import durable
 from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
@@ -117,7 +117,7 @@ class _Poller:
         else:
             began = time.time()
         poll = partial(self._poll, began + self.limit)
-        codec = Codec(self.name, lambda: self.returns.kind, self.returns.decode)
+        codec = durable.Codec(self.name, lambda: self.returns.kind, self.returns.decode)
         return await record_step(f"axon.wait {self.name}", self.args, poll, codec)
 
     async def _poll(self, deadline: float) -> Any:
