@@ -49,6 +49,10 @@ class Name(str):
     pass
 
 
+class History(OrderedDict):
+    pass
+
+
 class Point(NamedTuple):
     x: Any
     y: Any = 0
@@ -139,6 +143,7 @@ OTHERS = [
     bytearray(b"x"),
     clock.gmtime(0),
     Counter("aab"),
+    History(a=1),
     defaultdict(list, a=[1]),
     deque([1], 3),
     SimpleNamespace(a=(1,)),
@@ -288,6 +293,10 @@ def test_a_polars_table_keeps_its_types():
 def test_a_problem_names_the_field_and_its_type():
     with pytest.raises(Unstorable, match=r"`\['rows'\]\[0\].item` is of the type `.*Client`"):
         round_trip({"rows": [Box(Client())]})
+
+
+def test_a_subclass_with_hidden_state_is_a_problem():
+    assert "stat_result" in stored(Path().stat())[1].problem
 
 
 def test_a_cycle_is_a_problem():

@@ -7,7 +7,7 @@ comes back as a stand-in: a subclass with the same name, which the same `except`
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from types import BuiltinFunctionType, MemberDescriptorType
+from types import MemberDescriptorType
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ from axon.core.tables import is_instance
 from axon.runs.durable.values.classes import ClassFinder, Namespace, belongs_to_a_run, class_name
 from axon.runs.durable.values.forms import FormReader, FormWriter
 from axon.runs.durable.values.library_errors import HTTP_CODECS, new_validation_error
-from axon.runs.durable.values.records import attributes_of, set_attributes, slots_of
+from axon.runs.durable.values.records import attributes_of, native_base, set_attributes, slots_of
 
 _MAX_CAUSES = 8
 _BYTES_KEY = "$bytes"  # How format 1 marks bytes.
@@ -144,7 +144,7 @@ def _state_of(error: Any) -> dict[str, Any]:
     if not isinstance(error, BaseExceptionGroup):
         state["args"] = vars(BaseException)["args"].__get__(error)
     if is_instance(error, "pydantic_core", "ValidationError"):
-        lines = super(type(error), error).errors() if isinstance(error, _StandIn) else error.errors()
+        lines = native_base(type(error)).errors(error)  # A stand-in may hide the method.
         state[_VALIDATION] = (error.title, lines)
     return state
 
@@ -183,7 +183,7 @@ class _ErrorReader(FormReader):
         state, unstored = self._read_state(msgspec.convert(info.exact, _Exact))
         for start in range(len(kinds)):
             bases = _most_particular(kinds[start:])
-            error = None
+            error: Exception | None = None
             with suppress(Exception):  # The class may have state that Python cannot set. Its bases are tried next.
                 error = _instantiate(bases[0], info, state, members)
                 is_same_class = len(bases) == 1 and class_name(bases[0]) == info.types[0]
@@ -227,17 +227,16 @@ def _stand_in(info: ErrorInfo, bases: tuple[type[Exception], ...], unstored: lis
     return type(qualified_name.rpartition(".")[2], (*bases, _StandIn), body)
 
 
-def _instantiate(kind: Any, info: ErrorInfo, state: dict[str, Any], members: list[Exception]) -> Exception:
+def _instantiate(kind: Any, info: ErrorInfo, state: dict[str, Any], members: list[Exception]) -> Any:
     """An instance with this state. No `__new__` or `__init__` that is written in Python runs."""
     attributes = dict(state)
     args = attributes.pop("args", (info.message,))
-    error: Exception
     if members:
         error = BaseExceptionGroup.__new__(kind, info.message, members)
     elif _is_validation_error(kind):
         error = new_validation_error(kind, *attributes.pop(_VALIDATION, ("", [])))
     else:
-        error = _native_new(kind)(kind)
+        error = native_base(kind).__new__(kind)
         vars(BaseException)["args"].__set__(error, args)
     set_attributes(error, _error_slots(kind), attributes)
     return error
@@ -248,19 +247,12 @@ def _is_validation_error(kind: type) -> bool:
     return core is not None and issubclass(kind, core.ValidationError)
 
 
-def _native_new(kind: Any) -> Any:
-    """The `__new__` of the class, written in C, that gives the instances their layout."""
-    while not isinstance(vars(kind).get("__new__"), BuiltinFunctionType):
-        kind = kind.__base__
-    return kind.__new__
-
-
 def _load_format_1(info: ErrorInfo, kinds: list[type[Exception]]) -> Exception:
     """Format 1 has arguments and attributes only as JSON. It gives the nearest class that can be made from them."""
     attributes = {name: _format_1_value(value) for name, value in info.attributes.items()}
     for kind in kinds:
         with suppress(Exception):
-            error = kind(*map(_format_1_value, info.args))
+            error: Exception = kind(*map(_format_1_value, info.args))
             vars(error).update(attributes)
             if str(error) == info.message:
                 return error

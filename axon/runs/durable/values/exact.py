@@ -133,7 +133,7 @@ def _check_fields(kind: type, seen: set[type]) -> None:
             raise
 
 
-def _may_be_storable(kind: type) -> bool:
+def _may_be_storable(kind: Any) -> bool:
     if kind in (Any, object, NoneType, bool) or issubclass(kind, Enum) or codec_for(kind) or layout_of(kind):
         return True
     is_interface = inspect.isabstract(kind) or getattr(kind, "_is_protocol", False) or ABC in kind.__bases__

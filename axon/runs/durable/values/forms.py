@@ -74,7 +74,7 @@ class FormWriter:
         raise BadPart(f"is of the type `{display_name(type(value))}`, which cannot be stored")
 
     def _write_tagged(self, value: Any) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if kind is dict:
             return self._write_dict(value)
         if kind in COLLECTION_TAGS:
@@ -117,7 +117,7 @@ class FormWriter:
         return ["enum", self._write_class(kind), member.name]
 
     def _write_record(self, value: Any, layout: records.Layout) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         state = records.take_apart(value, layout)
         fields = {
             name: ["absent"] if field is records.ABSENT else self.write(field, f".{name}")
@@ -135,21 +135,23 @@ class FormWriter:
     def _write_class(self, kind: Any) -> Any:
         """A class's name. A generic pydantic model is a class that is made on demand, so it is stored as a recipe."""
         generic = getattr(kind, "__pydantic_generic_metadata__", None)
-        name = class_name(kind)
-        if self.classes.find(name) is kind and not (generic and generic["origin"]):
-            return name
         if generic and generic["origin"]:
             return self._write_generic(kind, generic["origin"], generic["args"])
+        if self._can_find(kind):
+            return class_name(kind)
         raise BadPart(
             f"is of the class `{display_name(kind)}`, which a replay could not find "
             "(define it at the top level of a file)"
         )
 
+    def _can_find(self, kind: type) -> bool:
+        return self.classes.find(class_name(kind)) is kind
+
     def _write_generic(self, kind: type, origin: type, arguments: Iterable[Any]) -> Any:
         try:
             return ["generic", self._write_class(origin), *map(self._write_hint, arguments)]
         except BadPart:
-            if self.classes.find(class_name(kind)) is kind:
+            if self._can_find(kind):
                 return class_name(kind)
             raise
 

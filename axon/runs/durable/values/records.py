@@ -8,7 +8,7 @@ import sys
 from collections import OrderedDict
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from types import MemberDescriptorType
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,11 +28,8 @@ _CONTENT: dict[type, Any] = {
     list: list.copy,
     OrderedDict: lambda value: dict(OrderedDict.items(value)),
     dict: lambda value: dict(dict.items(value)),
-    set: lambda value: list(set.__iter__(value)),
-    frozenset: lambda value: list(frozenset.__iter__(value)),
 }
 _PYDANTIC_WRAPPERS = ("pydantic.types", "pydantic.networks")  # Where SecretStr, HttpUrl and their like are.
-_IMMUTABLE_TYPE = 1 << 8  # The flag of a class that is written in C.
 
 
 class Layout(NamedTuple):
@@ -49,6 +46,13 @@ class State(NamedTuple):
     fields: dict[str, Any]
     attributes: dict[str, Any]  # Those that are not declared as fields.
     content: Any
+
+
+def native_base(kind: Any) -> Any:
+    """The class, written in C, whose `__new__` gives the instances of this one their layout."""
+    while not isinstance(vars(kind).get("__new__"), BuiltinFunctionType):
+        kind = kind.__base__
+    return kind
 
 
 def slots_of(kind: type) -> dict[str, MemberDescriptorType]:
@@ -86,8 +90,7 @@ def layout_of(kind: type) -> Layout | None:
     is_wrapper = any(parent.__module__ in _PYDANTIC_WRAPPERS for parent in kind.__mro__)
     if defaults is None and base is object and not is_wrapper:
         return None
-    native = [parent for parent in kind.__mro__ if parent.__flags__ & _IMMUTABLE_TYPE and "__new__" in vars(parent)]
-    if native[0] is not base and not issubclass(kind, msgspec.Struct):
+    if native_base(kind) is not native_base(base) and not issubclass(kind, msgspec.Struct):
         return None  # It has state that Python cannot see.
     return Layout(base, defaults or {}, slots_of(kind))
 
@@ -96,7 +99,7 @@ def take_apart(value: Any, layout: Layout) -> State:
     kind = type(value)
     attributes = attributes_of(value, layout.slots)
     attributes.pop("__orig_class__", None)  # `Box[int](1)` leaves this note of its type arguments.
-    content = None if layout.base is object else _CONTENT[layout.base](value)
+    content: Any = None if layout.base is object else _CONTENT[layout.base](value)
     if _is_named_tuple(kind):
         return State(dict(zip(layout.defaults, content, strict=True)), attributes, None)
     fields = {name: attributes.pop(name, ABSENT) for name in layout.defaults}
@@ -175,7 +178,7 @@ def _fit_fields(kind: type, layout: Layout, stored: dict[str, Any]) -> dict[str,
 def _new(kind: type, base: Any, content: Any) -> Any:
     if base is object:
         return object.__new__(kind)
-    if base not in (list, dict, OrderedDict, set):
+    if base not in (list, dict, OrderedDict):
         return base.__new__(kind, content)
     value = base.__new__(kind)
     if base is OrderedDict:  # Its `__init__` would call the subclass's `__setitem__`.
