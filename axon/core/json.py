@@ -20,7 +20,10 @@ def simplify(value: Any, otherwise: Callable[[Any], str] = str) -> Any:
         value.close()
         raise ConfigError(f"{value.__qualname__}(...) was never awaited. Put `await` before it.")
     if hasattr(type(value), "model_dump"):
-        return value.model_dump(mode="json")
+        try:
+            return value.model_dump(mode="json")
+        except (ValueError, RuntimeError):  # It holds what pydantic has no JSON for, such as bytes that are not text.
+            return value.model_dump()
     if hasattr(type(value), "tolist"):
         return value.tolist()
     for builtin in (str, int, float):

@@ -71,17 +71,17 @@ async def test_a_pool_retries_what_failed_and_repeats_nothing_that_finished(proj
                     n = jobs.pop(0)
                     done[n] = await work(n)
             errors = await asyncio.gather(worker(), worker(), worker(), return_exceptions=True)
-            for error in filter(None, errors):
-                raise error
+            if any(errors):
+                raise min(filter(None, errors), key=str)
             return done
     """)
     project.write("broken-4", "")
-    project.write("broken-11", "")
+    project.write("broken-7", "")
     run_id, _ = await stopped(project, axon.ToolError)
     mend(project, 4)
-    with pytest.raises(axon.ToolError, match="11 is broken"):
+    with pytest.raises(axon.ToolError, match="7 is broken"):
         await resumed(project, run_id)
-    mend(project, 11)
+    mend(project, 7)
     assert (await resumed(project, run_id)).output == {n: n * n for n in range(20)}
     assert sorted(map(int, effects(project))) == list(range(20))
 
@@ -118,9 +118,12 @@ async def test_a_nested_script_keeps_its_finished_work(project):
 
 
 def test_a_nested_scripts_own_class_comes_back_in_a_new_process(project):
-    project.script(
-        "DURABLE = True\nfound = (await axon.scripts.request('inner')).output\nawait send('ann')\nprint(found)"
-    )
+    project.script("""
+        DURABLE = True
+        found = (await axon.scripts.request("inner")).output
+        await send("ann")
+        print(found)
+    """)
     inner = """
         from dataclasses import dataclass
         @dataclass
@@ -138,10 +141,13 @@ async def test_requests_in_one_thread_go_on_after_an_outage(project, model):
         import asyncio
         DURABLE = True
         async def main():
-            results = await asyncio.gather(*(axon.request(word) for word in "abc"))
+            results = await asyncio.gather(*(axon.request(word) for word in "abc"), return_exceptions=True)
+            for result in results:
+                if isinstance(result, Exception):
+                    raise result
             return len(results)
     """)
-    model.replies("first", error(401))
+    model.replies("first", error(401), error(401))
     run_id, _ = await stopped(project, axon.ProviderError)
     model.replies("second", "third")
     assert (await resumed(project, run_id)).output == 3
@@ -249,11 +255,12 @@ async def test_a_rehearsal_finds_a_nested_divergence_and_stores_nothing(project)
 
 async def test_a_step_may_fill_a_cache_but_not_read_another_value(project):
     project.script("""
+        from pathlib import Path
         DURABLE = True
         cache = {}
         def look_up():
             return cache.setdefault(name, len(name))
-        for name in open("names").read().split():
+        for name in Path("names").read_text().split():
             await axon.step("look up", look_up)
         await send("ann")
     """)
@@ -268,7 +275,7 @@ async def test_a_step_may_fill_a_cache_but_not_read_another_value(project):
 
 
 async def test_a_value_that_cannot_be_stored_stops_the_run_with_its_call_done(project):
-    project.tool("def odd():\n    open('effects', 'a').write('odd ')\n    return {'handle': object()}", "odds")
+    project.tool("async def odd():\n    await work(9)\n    return {'handle': object()}", "odds")
     project.script("""
         DURABLE = True
         try:
@@ -279,4 +286,4 @@ async def test_a_value_that_cannot_be_stored_stops_the_run_with_its_call_done(pr
     run_id, error = await stopped(project, axon.ConfigError)
     assert "handle" in str(error)
     await resumed(project, run_id, force=True)
-    assert effects(project) == ["odd"]
+    assert effects(project) == ["9"]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
@@ -71,9 +71,9 @@ class RecordedFeed:
             )
         return entry, turn
 
-    def _record(self, entry: Entry, number: int, branch: str, turn: asyncio.Event, *, at_once: bool) -> None:
+    def _record(self, entry: Any, number: int, branch: str, turn: asyncio.Event, *, at_once: bool) -> None:
         run = self._replay.run
-        delta = Read(entry.type, entry.id, entry.payload.content) if type(entry.payload) is Text else None
+        delta = Read(entry.type, entry.id, entry.payload.content) if _is_delta(entry) else None
         run.tree.note_read(run, self._stream, branch, number, delta)
         if at_once:
             self._replay.give_new_outcome_at_once()
@@ -85,19 +85,18 @@ class RecordedFeed:
     def _replay_delta(self, delta: Read) -> Entry:
         self._replayed[delta.type].append(delta.text)
         run_id = delta.id.rpartition(".")[0]
-        entry: Any = Event(delta.id, delta.type, self._thread_id, run_id, Time(now_ms(), 0), Text(delta.text))
-        return entry  # type: ignore[no-any-return]
+        return cast(Entry, Event(delta.id, delta.type, self._thread_id, run_id, Time(now_ms(), 0), Text(delta.text)))
 
     async def _from_feed(self, *, with_deltas: bool) -> Entry | None:
         while self._feed.ready or await self._feed.fill():
-            entry = self._feed.ready.popleft()
-            if type(entry.payload) is Text:
+            entry: Any = self._feed.ready.popleft()
+            if _is_delta(entry):
                 rest = self._unread_part(entry.type, entry.payload.content) if with_deltas else ""
                 if rest:
-                    return replace(entry, payload=Text(rest))
+                    return cast(Entry, replace(entry, payload=Text(rest)))
             elif not self._is_of_a_resume(entry):
                 self._forget_replayed(entry)
-                return entry
+                return cast(Entry, entry)
         return None
 
     def _is_of_a_resume(self, entry: Entry) -> bool:
@@ -128,3 +127,7 @@ class RecordedFeed:
             return text
         self._replay.diverge("It acted on the start of a reply that was then cut off, and the new reply differs.")
         raise asyncio.CancelledError
+
+
+def _is_delta(entry: Entry) -> bool:
+    return entry.type.endswith(":delta")
