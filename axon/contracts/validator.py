@@ -10,7 +10,7 @@ from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 
-from axon.core.errors import ConfigError, suggest
+from axon.core.errors import ConfigError, clip, suggest
 from axon.core.json import to_jsonable
 
 Schema = dict[str, Any]
@@ -77,6 +77,28 @@ class Validator:
             raise ConfigError(f"The type {self.kind} has no JSON form") from None
         inlined: Schema = _inline_refs(schema, schema.pop("$defs", {}), ())
         return inlined
+
+
+class StoredSchemaValidator(Validator):
+    """Stands in for the validator of a type that this process does not have. It checks JSON against its schema."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(Any, schema)
+
+    def convert(self, value: object) -> Any:
+        """`value` as it is, if it fits."""
+        from jsonschema import Draft202012Validator
+        from jsonschema.exceptions import best_match
+        from referencing import Registry
+
+        # With a registry of its own, it fetches no address that a schema names.
+        checker = Draft202012Validator(
+            self.schema, registry=Registry(), format_checker=Draft202012Validator.FORMAT_CHECKER
+        )
+        data: Any = value
+        if error := best_match(checker.iter_errors(data)):
+            raise ValidationError(f"{clip(error.message, 400)} - at `{error.json_path}`")
+        return value
 
 
 def validator_for(kind: Any) -> Validator:

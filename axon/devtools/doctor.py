@@ -16,7 +16,7 @@ from axon.contracts.tool import Tool
 from axon.core.env import expand, require_program
 from axon.core.errors import ConfigError, suggest
 from axon.core.secrets.classify import SHORTEST
-from axon.devtools import inventory, misnamed_files, scout, search, stubs, useless_rules
+from axon.devtools import inventory, misnamed_files, scout, search, stubs, unrecorded_inputs, useless_rules
 from axon.devtools.findings import Diagnosis, Finding, Level, attempt
 from axon.devtools.inventory import Item
 from axon.policy.files import Workspace
@@ -40,6 +40,7 @@ async def examine(project: OpenProject, *extra: Finding) -> Diagnosis:
     for item in items:
         findings += _check_item(project, item)
     findings += _check_command_tools(tools)
+    findings += _check_durable_scripts(project, items)
 
     agents = [project.agents.get(item.name) for item in items if item.kind == "agent" and item.state == "available"]
     tools += [project.tools.built_in(name) for name in BUILT_IN]
@@ -90,6 +91,16 @@ def _check_item(project: OpenProject, item: Item) -> list[Finding]:
     if item.kind == "tool" and (clash := attempt(subject, partial(project.tools.by_global, item.global_name))):
         return clash
     return [Finding("warning", subject, f"{item.source or item.name}: {item.reason}")]
+
+
+def _check_durable_scripts(project: OpenProject, items: list[Item]) -> Iterator[Finding]:
+    for item in items:
+        if item.kind != "script" or item.state != "available":
+            continue
+        script = project.scripts.get(item.name)
+        if script.durable:
+            for message in unrecorded_inputs.find(script):
+                yield Finding("warning", f"script {item.name}", message)
 
 
 def _check_command_tools(tools: list[Tool]) -> Iterator[Finding]:

@@ -4,7 +4,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
+from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from axon.core.entries import ApprovalRequested
@@ -15,6 +17,7 @@ from axon.core.terminal import escape_controls
 from axon.core.tracebacks import with_location
 from axon.runs.run import BaseRun, Run
 from axon.runtime import resume
+from axon.runtime.done_calls import checked_result
 from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.open_project import OpenProject
 from axon.runtime.resume import ResumeOptions
@@ -35,21 +38,28 @@ async def decide(
     by: str,
     reason: str | None,
     force: bool,
+    done: bool = False,
+    result: Any = UNSET,
     context: StartContext = DEFAULT_CONTEXT,
 ) -> BaseRun:
-    """Records the same decision on approvals of one run, and returns that run as it goes on."""
+    """Records the same decision on approvals of one run, and returns that run as it goes on.
+
+    With `done`, a call that was cut off counts as having returned `result`, and is not repeated.
+    """
     log = project.log
     expire(log)
-    root_id, *other_roots = {root_of(approvals.get_pending(log, id).run_id) for id in ids}
+    pending = [approvals.get_pending(log, id) for id in ids]
+    root_id, *other_roots = {root_of(approval.run_id) for approval in pending}
     if other_roots:
         raise InputError("These approvals belong to different runs. Decide those of one run at a time.")
+    results = {approval.id: checked_result(project, approval, done=done, result=result) for approval in pending}
     # With the lock first, a server that looks for decided runs cannot take this one from under the caller.
     release = log.locks.attempt(root_id)
     try:
         if release:  # A decision that could not be acted on would be used up for nothing.
-            resume.prepare(project, root_id, resume.read(project, root_id), force=force)
-        for id in dict.fromkeys(ids):
-            approvals.decide(log, id, approved, by, reason)
+            resume.prepare(project, root_id, resume.read(project, root_id))
+        for id, data in results.items():
+            approvals.decide(log, id, approved, by, reason, done=done, result=data)
     except BaseException:
         if release:
             release()

@@ -8,6 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec import UNSET
+
 import axon
 from axon.catalog import policy
 from axon.catalog.agents import folders
@@ -18,12 +20,13 @@ from axon.catalog.prompts import Prompts
 from axon.catalog.scripts import Scripts
 from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
+from axon.contracts.parse import parse
 from axon.core.entries import ApprovalRequested, LaunchOptions
 from axon.core.env import VARIABLE
 from axon.core.errors import ConfigError, Interrupted, redactors
-from axon.core.ids import OPERATOR
+from axon.core.ids import OPERATOR, root_of
 from axon.core.secrets.masking import Secrets
-from axon.core.settings import Settings
+from axon.core.settings import Budget, Settings
 from axon.engines.base import Engine
 from axon.gate.gate import Gate
 from axon.gate.judge import Judge
@@ -37,7 +40,7 @@ from axon.runtime import approvals, exclusive, resume
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
-from axon.store import disabled_modules
+from axon.store import disabled_modules, queries
 from axon.toolbox.mcp.server import close_all
 from axon.turn.agent import Agents
 
@@ -123,10 +126,23 @@ class Project(OpenProject):
                 await self.supervisor.stop_all(Interrupted("The project was closed."))
 
     async def approve(
-        self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
+        self,
+        id: str,
+        *,
+        by: str = OPERATOR,
+        reason: str | None = None,
+        force: bool = False,
+        done: bool = False,
+        result: Any = UNSET,
     ) -> Result[Any]:
-        """Approves a call, and resumes its run. It returns or raises as the request that parked would have."""
-        return await drain(await approvals.decide(self, [id], approved=True, by=by, reason=reason, force=force))
+        """Approves a call, and resumes its run. It returns or raises as the request that parked would have.
+
+        With `done`, a call that was cut off is not repeated: it took effect, and returned `result`.
+        """
+        run = await approvals.decide(
+            self, [id], approved=True, by=by, reason=reason, force=force, done=done, result=result
+        )
+        return await drain(run)
 
     async def reject(
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
@@ -134,9 +150,36 @@ class Project(OpenProject):
         """Rejects a call, and resumes its run."""
         return await drain(await approvals.decide(self, [id], approved=False, by=by, reason=reason, force=force))
 
-    async def resume(self, run_id: str, *, force: bool = False) -> Result[Any]:
-        """Resumes a run that was interrupted."""
-        return await drain(resume.resume(self, run_id, resume.ResumeOptions(force=force)))
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        force: bool = False,
+        retry_failed: bool = False,
+        max_tokens: int = 0,
+        max_cost: float = 0,
+        timeout: float = 0,
+    ) -> Result[Any]:
+        """Resumes a run that was interrupted or has failed, and reuses its finished work.
+
+        Args:
+            force: Goes on past a divergence.
+            retry_failed: Also retries the failures that the script caught, and then goes on as `force` does.
+            max_tokens: The run's new budget. With 0, it keeps the one that it had.
+            max_cost: The same, in dollars.
+            timeout: The same, in seconds.
+        """
+        given = {"max_tokens": max_tokens, "max_cost_usd": max_cost, "max_seconds": timeout}
+        limits = parse(given, Budget, lambda _: "project.resume")
+        options = resume.ResumeOptions(force=force, retry_failed=retry_failed, limits=limits)
+        return await drain(resume.resume(self, run_id, options))
+
+    async def check_resume(self, run_id: str) -> None:
+        """Replays a stopped run against the present code, and raises what would stop it. Nothing is written."""
+        from axon.runtime import rehearsal
+
+        if error := await rehearsal.check(self, root_of(queries.run(self.log, run_id).id)):
+            raise error
 
     def _notify(self, run: Run, request: ApprovalRequested) -> None:
         approvals.notify(self, run, request)

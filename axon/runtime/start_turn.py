@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from axon.catalog.agents import find_skill
 from axon.contracts.parse import parse
-from axon.contracts.validator import Validator, validator_for
+from axon.contracts.validator import StoredSchemaValidator, Validator, validator_for
 from axon.core.entries import LaunchOptions, UserMessage
 from axon.core.errors import ConfigError, Conflict, InputError, clip, suggest
 from axon.core.settings import Params, Policy
@@ -66,8 +66,7 @@ def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOp
     workspace = options.pop("site", None)
     if workspace:
         launch = replace(launch, workdir=project.relocate_path(workspace[0], saved.start.launch))
-    # The type of its `output=` went with the process that asked, so any JSON will do now.
-    validator = validator_for(Any) if message.schema else None
+    validator = None if message.schema is None else StoredSchemaValidator(message.schema)
     turn = _checked_turn(project, launch, message, validator, cast(Options, options))
     if params:
         turn.params = msgspec.convert(params, Params)
@@ -102,7 +101,7 @@ def build(
     if agent.toolset.tools or agent.servers or agent.sub_agents:
         project.gate.judge.load_hook()
     layers = _policy_layers(project, agent, options.get("policy"))
-    _check_prices(project, agent, models)
+    _check_prices(project, agent, launch, models)
     skill = _skill(agent, launch, options.get("skill"))
     turn = TurnLoop(
         services=project.turn_services,
@@ -246,9 +245,9 @@ def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> l
     return models
 
 
-def _check_prices(project: OpenProject, agent: LoadedAgent, models: list[Model]) -> None:
+def _check_prices(project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, models: list[Model]) -> None:
     """Raises if a limit on cost applies, and a model's price is unknown."""
-    budgets = [project.settings.budget, agent.settings.budget]
+    budgets = [project.settings.budget, agent.settings.budget, launch.limits]
     if scope := current_scope.get():
         budgets += [tracker.limits for tracker in scope.run.budgets]
     for model in models:

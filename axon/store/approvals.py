@@ -20,7 +20,10 @@ _SELECT = (
 
 
 class Approval(Struct, frozen=True):
-    """A call that needs a person's consent. `status` is pending, approved, rejected, or void if it no longer waits."""
+    """A call that needs a person's consent. `status` is pending, approved, rejected, or void if it no longer waits.
+
+    With `repeat`, the call was cut off and may have taken effect. With `done`, its approver said that it had.
+    """
 
     id: str
     run_id: str
@@ -35,6 +38,13 @@ class Approval(Struct, frozen=True):
     layer: str
     rule: str
     diff: str | None
+    repeat: bool = False
+    done: bool = False
+
+
+def done_hint(id: str) -> str:
+    """Tells a person who is asked about a call that was cut off of the third answer."""
+    return f"If it took effect, go on without repeating it: axon approve {id} --done [--result JSON]"
 
 
 def get(log: Log, id: str) -> Approval:
@@ -64,13 +74,15 @@ def page(log: Log, status: str | None, limit: int, cursor: str | None = None) ->
     return Page(found, found[-1].id if len(rows) > limit else None)
 
 
-def decide(log: Log, id: str, approved: bool, by: str, reason: str | None) -> None:
+def decide(
+    log: Log, id: str, approved: bool, by: str, reason: str | None, *, done: bool = False, result: Any = None
+) -> None:
     """Records a decision, which puts it in the run's inbox. Of any number of deciders, one gets through."""
     log.migrate()
     with log.locks.blocking("decisions"):
         approval = get_pending(log, id)
         writer = DetachedWriter.of(log, queries.run(log, approval.run_id))
-        writer.emit(Decision(id, approval.call_id, approved, by, reason))
+        writer.emit(Decision(id, approval.call_id, approved, by, reason, done=done, result=result))
         writer.flush()
     log.on_message()
 
@@ -111,4 +123,6 @@ def _read(row: Any) -> Approval:
         layer=asked["layer"],
         rule=asked["rule"],
         diff=asked["diff"],
+        repeat=asked.get("repeat", False),
+        done=decided.get("done", False),
     )

@@ -18,7 +18,7 @@ from axon.runs.run import Run
 from axon.runs.scope import Scope
 from axon.runs.spec import RunSpec
 from axon.toolbox.mcp.server import offered
-from axon.turn import system_prompt
+from axon.turn import output_types, system_prompt
 from axon.turn.agent import LoadedAgent
 from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
@@ -68,6 +68,8 @@ class TurnLoop(Struct, kw_only=True):
         )
 
     async def _run(self, run: Run) -> Any:
+        if self.output:
+            self.output = output_types.validator_of(run, self.output)
         async with AsyncExitStack() as cleanup:
             enter_workspace(run, self.services, self.agent.settings, self.workspace, cleanup)
             toolset = await self._load_toolset(run)

@@ -100,6 +100,8 @@ class Report:
         summary.status = "queued" if isinstance(start, entries.Queued) else "running"
         summary.error = None
         summary.approvals = []
+        if start.kind == "script":  # One that has succeeded can be resumed too.
+            summary.output = None
         if start.budget:
             summary.budget_max_tokens = start.budget.max_tokens
             summary.budget_exceeded = False

@@ -148,6 +148,8 @@ def _call_note(event: CallEvent, earlier_note: str | None) -> str | None:
         return event.approval_id
     if isinstance(event, entries.Decision):
         verb = "approved" if event.approved else "rejected"
+        if event.done:
+            verb = "marked as done"
         reason = f": {event.reason}" if event.reason else ""
         return f"{verb} by {event.by}{reason}"
     return earlier_note

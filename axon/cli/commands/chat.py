@@ -33,6 +33,7 @@ from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
 from axon.runtime.start_turn import models_of, prepare_turn
 from axon.store import queries
+from axon.views.resume_hint import resume_hint
 
 RECALLED_ENTRIES = 60
 COMMANDS = {
@@ -196,6 +197,8 @@ class Chat:
             self._exit_code = run.error.exit_code
         elif run.error:
             self._show_error(run.error)
+            if hint := resume_hint(run):
+                self._view.note(hint.rstrip())
 
     def _show_error(self, error: BaseException) -> None:
         text = self._project.secrets.redact(format_error(error, prefix="") or str(error)).rstrip()

@@ -48,7 +48,7 @@ async def _approvals(project: OpenProject, options: Namespace) -> Result:
 
 
 def _approval_lines(log: Log, approval: approvals.Approval) -> Iterator[str]:
-    state: str = approval.status
+    state = "marked as done" if approval.done else approval.status
     if approval.decided_by:
         state += f" by {approval.decided_by}"
     if approval.reason:
@@ -62,6 +62,8 @@ def _approval_lines(log: Log, approval: approvals.Approval) -> Iterator[str]:
     for line in (approval.diff or "").split("\n")[2:]:  # The first two lines only name the file.
         yield f"    {escape_invisible(line.expandtabs(4))}"
     yield f"  {approval.layer}: {approval.rule}"
+    if approval.repeat and approval.status == "pending":
+        yield f"  {approvals.done_hint(approval.id)}"
     run = queries.run(log, root_of(approval.run_id))
     yield f"  {run.kind} {run.name} of {run.principal}, {_format_time(approval.created_ms)}, {run.id}"
     yield ""

@@ -97,10 +97,11 @@ _RUN = _value("run", "RUN", "a run's id")
 _NAME = _value("name", "NAME", "a name or id, as `axon list` shows it")
 _KIND = _choice("--kind", "KIND", "tool", "script", "prompt", "agent", "skill", "module", "server")
 _AS_AGENT = _value("--agent", "AGENT", "as that agent's model would find it", dest="offered_to")
-_FORCE = _switch("--force", "go on though the script has been edited")
+_FORCE = _switch("--force", "go on past a divergence, reusing the results that still match")
 _MODULE = _value("name", "MODULE", "a module's name")
 _BUDGET = (
     _value("--max-tokens", "N", "the run's budget", type=_number(int), default=0),
+    _value("--max-cost", "DOLLARS", "the run's budget in US dollars", type=_number(float), default=0),
     _value("--timeout", "SECONDS", "the run's time, not counting time parked", type=_number(float), default=0),
 )
 _LAUNCH = (
@@ -174,13 +175,22 @@ _RUNNING = {
     "approvals": Command(
         "log", "list the calls that wait for approval", _switch("--all", "the decided ones too"), *_ANYWHERE
     ),
-    "approve": Command("running.resume", "approve a call, and carry its run on", *_DECIDING, shows_exit_codes=True),
+    "approve": Command(
+        "running.resume",
+        "approve a call, and carry its run on",
+        *_DECIDING,
+        _switch("--done", "the call was cut off but took effect, so do not repeat it"),
+        _value("--result", "JSON", "with --done, what the call returned"),
+        shows_exit_codes=True,
+    ),
     "reject": Command("running.resume", "reject a call, and carry its run on", *_DECIDING, shows_exit_codes=True),
     "resume": Command(
         "running.resume",
-        "carry on a run that was interrupted",
-        _value("run", "RUN", "a run's id", group=ONE_REQUIRED, nargs="?"),
-        _switch("--due", "every run whose approval is decided or has expired", group=ONE_REQUIRED),
+        "carry on a run that was interrupted or has failed",
+        _value("run", "RUN", "a run's id", group="runs", nargs="?"),
+        _switch("--due", "every run whose approval is decided or has expired", group="runs"),
+        _switch("--check", "only replay RUN, or all parked and interrupted runs; exit 1 if one would not go on"),
+        _switch("--retry-failed", "also retry the failures that the script caught; implies --force"),
         _FORCE,
         _USER,
         *_BUDGET,

@@ -12,7 +12,7 @@ from axon.core.errors import ConfigError
 from axon.core.json import as_text, to_json
 from axon.core.terminal import escape_controls, escape_invisible, one_line
 from axon.runs.host import Verdict
-from axon.store.approvals import Approval
+from axon.store.approvals import Approval, done_hint
 
 # These are the parameters of ANSI's escape sequence for styles.
 _PLAIN = "0"
@@ -84,6 +84,8 @@ class TerminalHost:
                 self._print(*_argument_lines(approval, omit=_ARGUMENTS_IN_DIFF), *self._diff_lines(approval.diff))
             else:
                 self._print(*_argument_lines(approval))
+            if approval.repeat:
+                self._print(f"  {done_hint(approval.id)}")
             self._discard_typed_ahead()
             while (line := await self._read_line(f"Approve? ({choices}) ")) is not None:
                 if line.lower() in ("y", "yes"):

@@ -13,6 +13,7 @@ from axon.core.entries import Entry
 from axon.core.errors import AxonError, BudgetExceeded, IncompleteReply, ScriptExit
 from axon.core.json import as_text, to_json, to_jsonable
 from axon.core.terminal import escape_controls, styled
+from axon.views.resume_hint import resume_hint
 from axon.views.summary import Report
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from axon.runs.run import BaseRun
 
 BROKEN_PIPE = 141  # The exit code of a process that SIGPIPE ended.
-# After these, resuming may help: a fault in the settings, a provider's error, a budget, Ctrl-C and SIGTERM.
-_RESUMABLE_EXIT_CODES = (2, 3, 4, 130, 143)
 
 
 def format_error(error: BaseException, prefix: str = "axon: ") -> str:
@@ -138,11 +137,8 @@ class Output:
         if run.kind == "turn" and isinstance(error, IncompleteReply | BudgetExceeded):
             self._print_result(error.text or None)
         exit_code = self.fail(error)
-        if run.kind == "script" and run.can_resume and exit_code in _RESUMABLE_EXIT_CODES:
-            hint = f"To go on from here: axon resume {run.id}"
-            if exit_code == BudgetExceeded.exit_code:
-                hint += " with --max-tokens N or --timeout SECONDS, or a larger [budget]"
-            sys.stderr.write(f"{hint}\n")
+        if exit_code != BROKEN_PIPE:
+            sys.stderr.write(resume_hint(run))
         return exit_code
 
     def _reserve_stdout(self) -> None:

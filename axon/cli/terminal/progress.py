@@ -10,6 +10,7 @@ from axon.core.entries import End, Entry, Usage
 from axon.core.errors import clip
 from axon.core.json import as_text
 from axon.core.terminal import fit, one_line, width
+from axon.views.replay_data import REPLAY_TYPES
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _FRAME_SECONDS = 0.1
@@ -35,6 +36,8 @@ class Progress:
     def add(self, entry: Entry, position: int, size: int) -> None:
         if entry.type == "axon:agent:message:delta" or entry.type == "axon:agent:thinking:delta":
             self._tail = (self._tail + entry.payload.content)[-_TAIL_LENGTH:]
+            return
+        if entry.type in REPLAY_TYPES:
             return
         self._tail = ""
         if entry.type == "pathway:start" and entry.payload.kind == "turn":

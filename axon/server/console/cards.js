@@ -39,11 +39,14 @@ class Card {
 }
 
 export class ApprovalCard extends Card {
-  constructor(id, { tool, args, layer, rule, diff }, about) {
+  constructor(id, { tool, args, layer, rule, diff, repeat }, about) {
     super();
     const reason = h("input", { type: "text", placeholder: "Reason (optional)", "aria-label": "Reason" });
-    const decide = (verb, state) => async () => {
-      await post(`approvals/${id}/${verb}`, { reason: reason.value.trim() || null, wait: false, attended: true });
+    const result = h("input", { type: "text", placeholder: "Its result, as JSON", "aria-label": "Result" });
+    const asDone = () => ({ done: true, result: result.value.trim() ? JSON.parse(result.value) : undefined });
+    const decide = (verb, state, more) => async () => {
+      const body = { reason: reason.value.trim() || null, wait: false, attended: true, ...more?.() };
+      await post(`approvals/${id}/${verb}`, body);
       if (this.isOpen) this.close(state, reason.value);
       dispatchEvent(new Event("axon:decided"));
     };
@@ -55,6 +58,7 @@ export class ApprovalCard extends Card {
       "footer",
       id && [
         reason,
+        repeat ? [result, button("", "It took effect", decide("approve", "approved", asDone))] : null,
         button("", "Reject", decide("reject", "rejected")),
         button(".primary", "Approve", decide("approve", "approved")),
       ],

@@ -1,12 +1,15 @@
 """The endpoints that list and decide approvals."""
 
-from msgspec import Struct
+from typing import Any
+
+from msgspec import UNSET, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
 from axon.core.ids import OPERATOR, root_of
 from axon.core.states import ACTIVE
 from axon.runtime.approvals import decide, expire
+from axon.runtime.done_calls import checked_result
 from axon.runtime.open_project import current_project
 from axon.server.control.host import start_context
 from axon.server.control.query import PAGING, read_choice, read_limit
@@ -29,6 +32,13 @@ class Verdict(Struct, forbid_unknown_fields=True):
     attended: bool = False
 
 
+class Consent(Verdict):
+    """With `done`, a call that was cut off is not repeated: it took effect, and returned `result`."""
+
+    done: bool = False
+    result: Any = UNSET
+
+
 async def list_approvals(request: Request) -> object:
     """List approvals, the oldest first. `status` is pending unless given, and may be `all`."""
     log = current_project().log
@@ -40,34 +50,45 @@ async def list_approvals(request: Request) -> object:
 
 async def approve(request: Request) -> Response:
     """Approve a call, and carry its run on."""
-    return await _decide(request, approved=True)
+    body = await read_body(request, Consent)
+    return await _decide(request, body, approved=True, done=body.done, result=body.result)
 
 
 async def reject(request: Request) -> Response:
     """Reject a call, and carry its run on."""
-    return await _decide(request, approved=False)
+    return await _decide(request, await read_body(request, Verdict), approved=False)
 
 
-async def _decide(request: Request, approved: bool) -> Response:
+async def _decide(
+    request: Request, body: Verdict, *, approved: bool, done: bool = False, result: Any = UNSET
+) -> Response:
     project = current_project()
-    body = await read_body(request, Verdict)
     approval_id = request.path_params["id"]
     run_id = root_of(approvals.get(project.log, approval_id).run_id)
     attended = body.attended and queries.launch(project.log, run_id).attended
     if project.supervisor.status(run_id) in ACTIVE and not body.wait:
         # It is enough to store the decision. The run's process acts on it, or else the housekeeper does.
         expire(project.log)
-        approvals.decide(project.log, approval_id, approved, body.by, body.reason)
+        data = checked_result(project, approvals.get_pending(project.log, approval_id), done=done, result=result)
+        approvals.decide(project.log, approval_id, approved, body.by, body.reason, done=done, result=data)
     else:
         context = start_context(project, attended=attended)
         await decide(
-            project, [approval_id], approved=approved, by=body.by, reason=body.reason, force=body.force, context=context
+            project,
+            [approval_id],
+            approved=approved,
+            by=body.by,
+            reason=body.reason,
+            force=body.force,
+            done=done,
+            result=result,
+            context=context,
         )
     return await run_response(request, run_id, wait=body.wait)
 
 
 ENDPOINTS = [
     Endpoint("GET", "/_axon/approvals", list_approvals, "operator", returns=Page[Approval], query=(*PAGING, "status")),
-    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "operator", body=Verdict, returns=Summary),
+    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "operator", body=Consent, returns=Summary),
     Endpoint("POST", "/_axon/approvals/{id}/reject", reject, "operator", body=Verdict, returns=Summary),
 ]

@@ -1,18 +1,23 @@
-"""The endpoints that start, read and cancel runs, and answer their questions."""
+"""The endpoints that start, read, resume and cancel runs, and answer their questions."""
 
 import asyncio
 from contextlib import closing
 from functools import partial
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
+from axon.core.errors import ConfigError, Conflict, InputError
+from axon.core.ids import root_of
+from axon.core.settings import Budget
 from axon.core.states import ACTIVE, STATES
 from axon.runs.durable.recovery import recover
-from axon.runtime.open_project import current_project
+from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.remote_subscription import RemoteSubscription
+from axon.runtime.resume import ResumeOptions, resume
 from axon.server.control.host import send_answer, start_context
 from axon.server.control.new_run import NewRun, start_run, start_run_once
 from axon.server.control.query import PAGING, filtered_page, read_choice
@@ -34,6 +39,19 @@ class TitledRun(RunRow, frozen=True):
 
 class Choice(Struct, forbid_unknown_fields=True):
     selected: str
+
+
+class Resumption(Struct, forbid_unknown_fields=True):
+    """The options of `axon resume`. A limit of 0 leaves the run the one that it had."""
+
+    force: bool = False
+    retry_failed: bool = False
+    max_tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
+    max_cost: Annotated[float, Meta(ge=0, le=1e12)] = 0
+    timeout: Annotated[float, Meta(ge=0, le=1e12)] = 0
+    check: bool = False
+    wait: bool = True
+    attended: bool = False
 
 
 async def create_run(request: Request) -> Response:
@@ -89,6 +107,37 @@ async def answer_question(request: Request) -> object:
     body = await read_body(request, Choice)
     send_answer(current_project(), request.path_params["id"], body.selected)
     return body
+
+
+async def resume_run(request: Request) -> Response:
+    """Carry on a run that was interrupted or has failed. With `check`, only find out whether it would go on."""
+    project = current_project()
+    body = await read_body(request, Resumption)
+    run_id = root_of(caller_of(request).find_run(request.path_params["id"]).id)
+    if body.check:
+        await _check_resume(project, run_id, body)
+        return json_response(await summarize(caller_of(request), run_id))
+    attended = body.attended and queries.launch(project.log, run_id).attended
+    options = ResumeOptions(
+        force=body.force,
+        retry_failed=body.retry_failed,
+        limits=Budget(max_tokens=body.max_tokens, max_cost_usd=body.max_cost, max_seconds=body.timeout),
+        context=start_context(project, attended=attended),
+    )
+    try:
+        resume(project, run_id, options)
+    except ConfigError as error:  # The project no longer has what the run needs, and the operator can mend that.
+        raise Conflict(str(error)) from None
+    return await run_response(request, run_id, wait=body.wait)
+
+
+async def _check_resume(project: OpenProject, run_id: str, body: Resumption) -> None:
+    from axon.runtime import rehearsal
+
+    if body != Resumption(check=True):
+        raise InputError("`check` resumes nothing, so it goes with no other option.")
+    if error := await rehearsal.check(project, run_id):
+        raise Conflict(str(error))
 
 
 async def cancel_run(request: Request) -> object:
@@ -154,5 +203,6 @@ ENDPOINTS = [
     Endpoint("GET", "/_axon/runs/{id}/entries", stream_entries, "principal", streams=True),
     Endpoint("GET", "/_axon/runs/{id}/trace", get_trace, "operator", returns=Span),
     Endpoint("POST", "/_axon/questions/{id}/answer", answer_question, "operator", body=Choice, returns=Choice),
+    Endpoint("POST", "/_axon/runs/{id}/resume", resume_run, "operator", body=Resumption, returns=Summary),
     Endpoint("POST", "/_axon/runs/{id}/cancel", cancel_run, "principal", returns=Summary),
 ]

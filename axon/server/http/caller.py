@@ -7,7 +7,7 @@ from functools import cache
 from msgspec.structs import replace
 from starlette.requests import Request
 
-from axon.core.entries import PAYLOADS, Complete, Entry, Error, Paused, Retrying, Start, Streamed, UserMessage
+from axon.core.entries import PAYLOADS, Complete, Decision, Entry, Error, Paused, Retrying, Start, Streamed, UserMessage
 from axon.core.errors import NotFound, clip
 from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.runs.run import Run
@@ -19,6 +19,7 @@ from axon.server.http.request_text import RequestText
 from axon.store import queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.queries import RunRow
+from axon.views.replay_data import REPLAY_TYPES, without_replay_data
 
 CALLER_KEY = "axon.caller"  # Where a request's ASGI scope holds its caller.
 _SHOWN_ERROR_CODES = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
@@ -78,7 +79,7 @@ class Caller:
 
     def _redact(self, entry: Entry) -> Entry | None:
         """Leaves out the prompts, arguments, outputs and errors, which can hold the project's own business."""
-        payload = entry.payload
+        payload = without_replay_data(entry.payload)
         if isinstance(payload, UserMessage):
             return replace(entry, payload=_redact_message(payload)) if payload.from_user else None
         if isinstance(payload, Start):
@@ -93,7 +94,9 @@ class Caller:
             return replace(entry, payload=replace(payload, reason="The run waits for approval."))
         if isinstance(payload, Error):
             return replace(entry, payload=_redact_error(payload))
-        return entry
+        if isinstance(payload, Decision):
+            return replace(entry, payload=replace(payload, result=None))
+        return entry if payload is entry.payload else replace(entry, payload=payload)
 
     def sees_run(self, run_id: str, start: Start | None = None) -> bool:
         """Whether neither the run nor one above it is concealed. Giving its `start` saves a look-up."""
@@ -171,6 +174,9 @@ def _redact_error(error: Error) -> Error:
 
 @cache
 def _shown_types(patterns: tuple[str, ...]) -> frozenset[str]:
-    """The entry types that a principal is sent, given the project's `principal_entries`."""
+    """The entry types that a principal is sent, given the project's `principal_entries`.
+
+    No pattern matches the types that serve a replay, since `script:read` holds the text of concealed runs.
+    """
     globs = (*patterns, *_ALWAYS_SHOWN_TYPES)
-    return frozenset(kind for kind in PAYLOADS if any(fnmatchcase(kind, glob) for glob in globs))
+    return frozenset(kind for kind in PAYLOADS if any(fnmatchcase(kind, glob) for glob in globs)) - REPLAY_TYPES

@@ -28,7 +28,7 @@ def read_launch(project: OpenProject, options: Namespace, cwd: Path, *, keep_inp
 
 
 def read_limits(options: Namespace) -> Budget:
-    return Budget(max_tokens=options.max_tokens, max_seconds=options.timeout)
+    return Budget(max_tokens=options.max_tokens, max_cost_usd=options.max_cost, max_seconds=options.timeout)
 
 
 def _workdir(options: Namespace, cwd: Path) -> str | None:
