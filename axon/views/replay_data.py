@@ -9,10 +9,13 @@ from axon.core.entries import Answer, Call, CallResult, Complete, ErrorInfo, Pay
 P = TypeVar("P", bound=Payload)
 
 REPLAY_TYPES = frozenset({"script:timer", "script:read", "script:rewound", "script:reused"})
+_HOLD_REPLAY_DATA = (Answer, Call, CallResult, Complete, Step)
 
 
 def without_replay_data(payload: P) -> P:
     """The payload without the exact forms of its values, and the digests of the variables that a step reads."""
+    if not isinstance(payload, _HOLD_REPLAY_DATA):
+        return payload
     changes: dict[str, object] = {}
     if isinstance(payload, CallResult | Step | Complete):
         changes["exact"] = None
@@ -20,7 +23,7 @@ def without_replay_data(payload: P) -> P:
         changes["exception"] = _without_exact(payload.exception)
     if isinstance(payload, Call | Step | Answer) and payload.operation:
         changes["operation"] = replace(payload.operation, reads=None)
-    return replace(payload, **changes) if changes else payload
+    return replace(payload, **changes)
 
 
 def _without_exact(error: ErrorInfo) -> ErrorInfo:
