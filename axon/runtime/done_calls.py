@@ -10,6 +10,7 @@ from axon.contracts.validator import ValidationError
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.json import to_json, to_jsonable
 from axon.runtime.open_project import OpenProject
+from axon.store import queries
 from axon.store.approvals import Approval
 
 
@@ -44,7 +45,10 @@ def checked_result(project: OpenProject, approval: Approval, *, done: bool, resu
 
 
 def _return_type(project: OpenProject, approval: Approval) -> Returns | None:
-    """None for a tool that only a running turn has, such as one of an agent's own MCP server."""
+    """That of the tool or nested script. There is none for a step, or a tool that only a running turn has."""
+    start = queries.start(project.log, approval.call_id)
+    if start and start.kind == "script":
+        return project.scripts.returns(project.scripts.get(start.name))
     try:
         return project.tools.by_id(approval.tool).returns
     except NotFound:

@@ -77,6 +77,14 @@ async def test_a_tool_that_returns_nothing_needs_no_result(project):
         assert (await opened.approve(id, done=True)).output == [None]
 
 
+def test_a_plain_script_that_was_cut_off_needs_a_result_of_its_own_type(project):
+    project.script("async def main() -> int: return (await pay()).number", "plain")
+    id = cut_off(project, "(await axon.scripts.request('plain')).output")
+
+    assert "cannot return" in project.axon("approve", id, "--done", "--result", "[]", code=2).stderr
+    assert project.axon("approve", id, "--done", "--result", "7").stdout == "7\n"
+
+
 def test_a_call_that_has_not_run_cannot_be_marked_as_done(project):
     (id,) = park(project)
 
