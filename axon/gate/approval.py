@@ -47,11 +47,14 @@ class ApprovalWait(Wait[Decision]):
 
     def describe(self) -> list[str]:
         request = self._request
-        return [
+        lines = [
             f"  {request.tool} {clip(as_text(request.args), LONGEST_SHOWN)}",
             f"    {request.layer}: {request.rule}",
             f"    axon approve {self.id}, or axon reject {self.id} --reason TEXT",
         ]
+        if request.repeat:
+            lines.append(f"    {approvals.done_hint(self.id)}")
+        return lines
 
     @property
     def order(self) -> tuple[int, str]:

@@ -7,6 +7,7 @@ from axon.core.errors import ApprovalRequired, AxonError, Cancelled, Rejected
 from axon.core.terminal import escape_controls, one_line
 from axon.runs.run import Run
 from axon.runtime.open_project import current_project
+from axon.views.resume_hint import resume_hint
 
 
 def log_error(subject: str, error: BaseException, verb: str = "failed") -> None:
@@ -27,5 +28,6 @@ def report_failure(run: Run) -> None:
             return
         verb = "was interrupted" if run.tree.store_error else "failed"
         log_error(f"The {run.kind} {run.name} ({run.id})", run.error, verb)
+        sys.stderr.write(resume_hint(run))
 
     run.done.add_done_callback(report)

@@ -62,8 +62,7 @@ def resume_locked(project: OpenProject, root_id: str, release: Release, options:
     if options.only_if_resolved and not inbox.has_resolution(log, root_id):  # Its owner got there first.
         release()
         return FinishedRun(log, root_id, saved_runs[root_id])
-    spec, launch = prepare(project, root_id, saved_runs, retry_failed=options.retry_failed)
-    launch = replace(launch, limits=launch.limits.overridden(options.limits))
+    spec, launch = prepare(project, root_id, saved_runs, retry_failed=options.retry_failed, limits=options.limits)
     row = queries.run(log, root_id)
     thread = Thread(row.thread_id, row.principal)
     if not saved_runs[root_id].has_begun:  # It comes from the queue.
@@ -79,7 +78,12 @@ def read(project: OpenProject, root_id: str, *, reveal: bool = True) -> dict[str
 
 
 def prepare(
-    project: OpenProject, root_id: str, saved_runs: dict[str, SavedRun], *, retry_failed: bool = False
+    project: OpenProject,
+    root_id: str,
+    saved_runs: dict[str, SavedRun],
+    *,
+    retry_failed: bool = False,
+    limits: Budget | None = None,
 ) -> tuple[RunSpec, LaunchOptions]:
     """What to run again, and how. It raises if the run cannot go on."""
     saved = saved_runs[root_id]
@@ -89,6 +93,8 @@ def prepare(
         raise Conflict(f"The run {root_id} has come to its own end ({saved.end.status}). Start a new one.")
     saved.reopen()
     launch = project.relocate_launch(start.launch)
+    if limits:
+        launch = replace(launch, limits=launch.limits.overridden(limits))
     if not saved.has_begun:
         launch = replace(launch, model=launch.model or project.launch.model)  # A worker's --model.
     elif not start.resumable:
