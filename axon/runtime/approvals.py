@@ -1,30 +1,27 @@
-"""Approving and rejecting, and what happens when nobody does."""
+"""Approving and rejecting, and announcing that an approval waits."""
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import Context
 
 from msgspec.structs import replace
 
 from axon.core.entries import ApprovalRequested
-from axon.core.errors import AxonError, BudgetExceeded, Conflict, InputError
+from axon.core.errors import AxonError, BudgetExceeded, InputError
 from axon.core.ids import root_of
 from axon.core.settings import Budget
 from axon.core.terminal import escape_controls
 from axon.core.tracebacks import with_location
 from axon.runs.run import BaseRun, Run
 from axon.runtime import resume
-from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.open_project import OpenProject
 from axon.runtime.resume import ResumeOptions
 from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext
 from axon.runtime.start_script import prepare_script
-from axon.store import approvals, inbox, waits
-from axon.store.log import Log
+from axon.runtime.unattended.due import expire
+from axon.store import approvals
 
 NOTIFY_SECONDS = 60
-UNATTENDED = StartContext(on_start=report_failure, unlimited=True)  # For a run that nobody waits for.
 
 
 async def decide(
@@ -57,36 +54,6 @@ async def decide(
     release = release or await log.locks.acquire(root_id)
     options = ResumeOptions(force=force, only_if_resolved=True, context=context)
     return resume.resume_or_release(project, root_id, release, options)
-
-
-def expire(log: Log) -> None:
-    """Resolves each wait whose time has come. Its run is then due to be resumed."""
-    log.flush()
-    for id, kind in waits.overdue(log):
-        if kind == "approval":
-            with suppress(Conflict):
-                approvals.decide(log, id, approved=False, by="expiry", reason="Nobody decided in time.")
-
-
-def resume_if_due(project: OpenProject, root_id: str) -> BaseRun | None:
-    """Carries on a run that has a resolved wait to act on, unless another process has the run."""
-    if not inbox.has_resolution(project.log, root_id):
-        return None
-    release = project.log.locks.attempt(root_id)
-    if release is None:
-        return None
-    options = ResumeOptions(only_if_resolved=True, context=UNATTENDED)
-    return Context().run(resume.resume_or_release, project, root_id, release, options)
-
-
-async def settle(project: OpenProject, root_id: str) -> None:
-    """Applies the expiries that are due. If that run then has a decision to act on, it goes on, to its next stop."""
-    expire(project.log)
-    try:
-        if run := resume_if_due(project, root_id):
-            await run.wait()
-    except AxonError as error:
-        log_error(f"Resuming {root_id}", error)
 
 
 def notify(project: OpenProject, run: Run, request: ApprovalRequested) -> None:

@@ -37,6 +37,7 @@ from axon.runtime import approvals, exclusive, resume
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
+from axon.runtime.unattended import due
 from axon.store import disabled_modules
 from axon.toolbox.mcp.server import close_all
 from axon.turn.agent import Agents
@@ -142,7 +143,7 @@ class Project(OpenProject):
         approvals.notify(self, run, request)
 
     async def _take_locks(self, run: Run) -> None:
-        await exclusive.take_locks(run, partial(approvals.settle, self))
+        await exclusive.take_locks(run, partial(due.settle, self))
 
     def _load(self, cleanup: AsyncExitStack) -> None:
         # With no project, whatever lies in the caller's folder is nobody's to load.

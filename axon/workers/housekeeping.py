@@ -7,9 +7,9 @@ from time import monotonic
 
 from axon.core.errors import StoreError
 from axon.runs.durable.recovery import recover
-from axon.runtime.approvals import expire, resume_if_due
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
+from axon.runtime.unattended.due import expire, resume_if_due
 from axon.store import inbox
 from axon.workers import schedules
 from axon.workers.queue import Queue

@@ -15,9 +15,9 @@ from axon.core.settings import Budget, Schedule, read_duration
 from axon.core.states import NON_TERMINAL
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
-from axon.runtime.approvals import UNATTENDED
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import prepare_script
+from axon.runtime.unattended.due import UNATTENDED
 from axon.store import queries
 from axon.store.log import check_thread_name
 from axon.store.scheduling import ticks

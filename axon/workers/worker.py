@@ -15,9 +15,9 @@ from axon.runs.durable.recovery import close_cancelled
 from axon.runs.run import BaseRun, error_entry
 from axon.runs.scope import in_user_code
 from axon.runtime import resume
-from axon.runtime.approvals import UNATTENDED
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
+from axon.runtime.unattended.due import UNATTENDED
 from axon.store import inbox, queries
 from axon.store.backends.locks import Release
 from axon.store.backends.postgres import SHARED_SETTINGS

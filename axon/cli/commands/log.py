@@ -16,8 +16,8 @@ from axon.core.json import as_text
 from axon.core.secrets.masking import Secrets
 from axon.core.terminal import escape_invisible, one_line
 from axon.runs.durable.recovery import recover
-from axon.runtime.approvals import expire
 from axon.runtime.open_project import OpenProject
+from axon.runtime.unattended.due import expire
 from axon.store import approvals, audit, inbox, queries
 from axon.store.backends.connect import open_existing
 from axon.store.log import Log

@@ -6,8 +6,9 @@ from starlette.responses import Response
 
 from axon.core.ids import OPERATOR, root_of
 from axon.core.states import ACTIVE
-from axon.runtime.approvals import decide, expire
+from axon.runtime.approvals import decide
 from axon.runtime.open_project import current_project
+from axon.runtime.unattended.due import expire
 from axon.server.control.host import start_context
 from axon.server.control.query import PAGING, read_choice, read_limit
 from axon.server.control.runs import run_response

@@ -6,8 +6,9 @@ from axon.cli.commands.running.follow import Invocation, invoke
 from axon.cli.commands.running.launch import read_limits
 from axon.cli.terminal.host import user_name
 from axon.core.errors import AxonError, Cancelled, Rejected
-from axon.runtime.approvals import decide, expire
+from axon.runtime.approvals import decide
 from axon.runtime.resume import ResumeOptions, resume
+from axon.runtime.unattended.due import expire
 from axon.store import inbox
 
 
