@@ -85,6 +85,10 @@ class OpenProject(ABC):
     async def _take_locks(self, run: Run) -> None:
         """Takes the locks of an exclusive run."""
 
+    @abstractmethod
+    def _start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
+        """Starts a root run, or resumes an interrupted one in its place."""
+
     @property
     def is_shared(self) -> bool:
         """Whether the log is in Postgres, where other machines may use it too."""
@@ -164,7 +168,7 @@ class OpenProject(ABC):
         self.check_loop()
         if above := current_scope.get():
             return self.supervisor.start_child(above, spec, claim)
-        return self.supervisor.start_root(spec, context.launch or self.launch, context)
+        return self._start_root(spec, context.launch or self.launch, context)
 
     def current_launch(self) -> LaunchOptions:
         scope = current_scope.get()

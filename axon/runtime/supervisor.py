@@ -21,13 +21,13 @@ from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover
 from axon.runs.durable.replay import Claim
 from axon.runs.host import Host
 from axon.runs.patches import stdio
-from axon.runs.run import Run
+from axon.runs.run import BaseRun, Run
 from axon.runs.scope import CLEANUP_SECONDS, Scope
 from axon.runs.spec import RunSpec
 from axon.runs.tree import RunServices, RunTree
 from axon.runtime import exclusive, privacy
 from axon.runtime.start_context import StartContext, current_identity
-from axon.store import inbox, queries, waits
+from axon.store import inbox, interruptions, queries, waits
 from axon.store.backends.locks import Release
 from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Thread
@@ -54,6 +54,8 @@ class Supervisor:
         self.live: dict[str, Run] = {}  # By id, nested runs too.
         self.roots: set[Run] = set()
         self.limit: int | None = None  # The most root runs at once. A server sets it.
+        self.is_service = False  # It is a server's or a worker's, so its durable scripts are resumed after a restart.
+        self.on_probation: set[BaseRun] = set()  # Resumed runs that may have caused the last crashes.
         self.observers: list[Callable[[Run], object]] = []  # Each is told of every root run.
         self.pubsub: PgPubSub | None = None
         self._services = services
@@ -70,8 +72,7 @@ class Supervisor:
 
     def start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
         identity = current_identity.get()
-        if not context.unlimited:
-            self._check_room(identity.principal)
+        self.check_room(context)
         self.log.migrate()
         id = new_id("run")
         if identity.visit:
@@ -130,6 +131,7 @@ class Supervisor:
             budget=effective_budget(self._settings.budget, spec.budget, launch.limits),
             locks=exclusive.lock_names(spec, thread.principal, launch),
         )
+        launch = replace(launch, served=self.is_service and spec.kind == "script" and spec.resumable)
         if saved_runs:
             try:
                 exclusive.check_free(self.log, id, spec, launch)
@@ -153,15 +155,17 @@ class Supervisor:
 
     def check_not_parked(self, thread: Thread, root_id: str) -> None:
         """Raises if a run other than `root_id` is parked in the thread."""
-        parked = {root_of(id) for id in queries.unfinished(self.log, "awaiting_approval", thread.id)}
+        parked = set(queries.roots_parked_in_thread(self.log, thread.id))
         for other in parked - {root_id}:
             pending = waits.pending_ids(self.log, other)
             remedy = f"Approve or reject {', '.join(pending[:5])}" if pending else "Resume that run"
             raise Conflict(f"The thread is parked in the run {other}. {remedy}, or cancel the run.")
 
-    def _check_room(self, principal: str) -> None:
-        if self.limit is None:
+    def check_room(self, context: StartContext) -> None:
+        """Raises if a server has no room for one more root run of the current principal."""
+        if self.limit is None or context.unlimited:
             return
+        principal = current_identity.get().principal
         if len(self.roots) >= self.limit:
             raise Busy(f"The server has all the runs that it takes ({self.limit}, max_runs). Try again soon.")
         max_each = self._settings.server.max_runs_each
@@ -237,8 +241,7 @@ class Supervisor:
     async def cancel(self, run_id: str, by: str) -> None:
         """Stops a run, whichever process has it, and waits a little for it to close."""
         status = self.status(run_id)
-        could_be_approved = status in ("interrupted", "failed") and waits.any_open(self.log, run_id)
-        if status not in NON_TERMINAL and not could_be_approved:
+        if status not in NON_TERMINAL and not self._could_go_on(run_id, status):
             raise Conflict(f"The run {run_id} cannot be cancelled: it is {status}.")
         deadline = asyncio.get_running_loop().time() + 2 * CLEANUP_SECONDS
         while asyncio.get_running_loop().time() < deadline:
@@ -250,6 +253,16 @@ class Supervisor:
             status = self.status(run_id)
             if status not in NON_TERMINAL:
                 return
+
+    def _could_go_on(self, run_id: str, status: str) -> bool:
+        """Whether a run that has ended could be resumed by a decision, a restart or a new start of its script."""
+        if status not in ("interrupted", "failed"):
+            return False
+        if waits.any_open(self.log, run_id):
+            return True
+        start = interruptions.latest_start(self.log, run_id)
+        is_durable_script = start is not None and start.kind == "script" and start.resumable
+        return is_durable_script and interruptions.is_outstanding(self.log, run_id)
 
     def _close_if_unowned(self, run_id: str, by: str, status: str) -> bool:
         root_id = root_of(run_id)

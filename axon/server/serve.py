@@ -18,6 +18,7 @@ from axon.runtime.error_log import log_error, report_failure
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import Identity, current_identity
 from axon.server import app
+from axon.server.control.host import HttpHost
 from axon.server.http.sse import SEND_SECONDS, end_open_streams
 from axon.server.routes.project_files import Lifespan, load_plugins
 from axon.workers.housekeeping import Housekeeper
@@ -44,10 +45,11 @@ async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Ca
     in_user_code.set(True)
     _raise_open_file_limit()
     project.supervisor.limit = settings.max_runs
+    project.supervisor.is_service = True
     project.log.migrate()
     recover(project.log)
     server = _build_server(project, dev)
-    housekeeper = Housekeeper(project, on_schedule=not dev)
+    housekeeper = Housekeeper(project, on_schedule=not dev, host=HttpHost())
     stop, hurry = on_signals(settings.drain_seconds)
     current_identity.set(Identity(on_start=report_failure))  # Nobody else would report a plugin's failed run.
 

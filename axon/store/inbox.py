@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 _SELECT = "SELECT inbox.id, run_id, inbox.kind, value FROM inbox"
 _INSERT = "INSERT INTO inbox SELECT ?, id, root_id, ?, ? FROM runs WHERE id = ?"
+_DUE = (
+    "SELECT DISTINCT root_id FROM inbox WHERE kind != 'cancel' AND"
+    " (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN ('awaiting_approval', 'interrupted')"
+)
 
 
 class Message(NamedTuple):
@@ -68,8 +72,8 @@ def has_resolution(log: "Log", root_id: str) -> bool:
 
 def due_roots(log: "Log") -> list[str]:
     """The stopped root runs that have such a resolution."""
-    sql = (
-        "SELECT DISTINCT root_id FROM inbox WHERE kind != 'cancel' AND"
-        " (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN ('awaiting_approval', 'interrupted') ORDER BY 1"
-    )
-    return [root_id for (root_id,) in log.query(sql)]
+    return [root_id for (root_id,) in log.query(f"{_DUE} ORDER BY 1")]
+
+
+def is_due(log: "Log", root_id: str) -> bool:
+    return any(log.query(f"{_DUE} AND root_id = ?", root_id))

@@ -65,6 +65,14 @@ def note_locks(execute: Execute, entry: Entry) -> None:
             execute("INSERT INTO lock_holders VALUES (?, ?) ON CONFLICT DO NOTHING", (name, entry.run_id))
 
 
+def note_launch(execute: Execute, launch: entries.LaunchOptions, run_id: str) -> None:
+    """Records that a run is the one for its launch's idempotency key and tick."""
+    if launch.idempotency:
+        execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*launch.idempotency, run_id))
+    if launch.tick:
+        ticks.note(execute, launch.tick, run_id)
+
+
 def _open_run(execute: Execute, entry: Entry, start: entries.Start) -> None:
     run_id = entry.run_id
     launch = start.launch
@@ -77,10 +85,8 @@ def _open_run(execute: Execute, entry: Entry, start: entries.Start) -> None:
         (*identity, status, entry.time.ms, root_of(run_id), requeues),
     )
     note_locks(execute, entry)
-    if launch and launch.idempotency:
-        execute("INSERT INTO requests VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (*launch.idempotency, run_id))
-    if launch and launch.tick:
-        ticks.note(execute, launch.tick, run_id)
+    if launch:
+        note_launch(execute, launch, run_id)
 
 
 def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
@@ -89,7 +95,8 @@ def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
     execute("UPDATE runs SET status = ?, ended_ms = ? WHERE id = ?", (end.status, ended_ms, run_id))
     if end.status == "interrupted":
         execute("UPDATE runs SET status = 'queued', ended_ms = NULL WHERE id = ? AND requeues = 1", (run_id,))
-    if end.status == "cancelled" or not end.cut:
+    has_failed_by_itself = isinstance(end, entries.Error) and end.error_code != "diverged"
+    if end.status == "cancelled" or has_failed_by_itself or not end.cut:
         execute("DELETE FROM lock_holders WHERE run_id = ?", (run_id,))
     if end.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
         execute("UPDATE waits SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))

@@ -41,6 +41,11 @@ class ThreadRow(Struct, frozen=True):
 T = TypeVar("T")
 _AFTER_ALL_IDS = "~"
 _AFTER_ALL_TIMES = 10**17
+# A root that fails in its replay never gets to the runs that are parked below it, so those keep their status.
+_PARKED_ROOTS = (
+    "SELECT DISTINCT r.root_id FROM runs r JOIN runs root ON root.id = r.root_id"
+    " WHERE r.ended_ms IS NULL AND r.status = 'awaiting_approval' AND root.status != 'failed'"
+)
 _THREADS = (
     "(SELECT id, name, principal, created_ms, updated_ms,"
     " coalesce((SELECT max(seq) FROM entries WHERE thread_id = t.id), 0) AS seq FROM threads t) AS threads"
@@ -122,11 +127,12 @@ def unfinished(log: Log, status: str, thread_id: str | None) -> list[str]:
 
 def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
     """The root runs that are parked in a run of that script, for that principal."""
-    sql = (
-        "SELECT root_id FROM runs WHERE ended_ms IS NULL AND status = 'awaiting_approval'"
-        " AND kind = 'script' AND name = ? AND principal = ?"
-    )
+    sql = f"{_PARKED_ROOTS} AND r.kind = 'script' AND r.name = ? AND r.principal = ?"
     return [root_id for (root_id,) in log.query(sql, script, principal)]
+
+
+def roots_parked_in_thread(log: Log, thread_id: str) -> list[str]:
+    return [root_id for (root_id,) in log.query(f"{_PARKED_ROOTS} AND r.thread_id = ?", thread_id)]
 
 
 def thread(log: Log, id: str) -> ThreadRow | None:

@@ -9,6 +9,7 @@ from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError, StoreError
 from axon.runs.spec import RunSpec
 from axon.runtime.open_project import OpenProject
+from axon.runtime.unattended.in_place import enqueue_or_requeue
 from axon.store.log import Log
 from axon.store.scheduling import queued_runs
 
@@ -48,8 +49,8 @@ class Queue:
         return cast("Postgres", self._log.database)
 
     def submit(self, spec: RunSpec, launch: LaunchOptions) -> str:
-        """Queues a run, and returns its id."""
-        run_id = self._project.supervisor.enqueue(spec, launch)
+        """Queues a run, or the interrupted one that takes its place, and returns its id."""
+        run_id = enqueue_or_requeue(self._project, spec, launch)
         self._defer(run_id)
         return run_id
 

@@ -17,8 +17,8 @@ from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import prepare_script
-from axon.runtime.unattended.due import UNATTENDED
-from axon.store import queries
+from axon.runtime.unattended.restart import UNATTENDED
+from axon.store import interruptions, queries
 from axon.store.log import check_thread_name
 from axon.store.scheduling import ticks
 
@@ -153,13 +153,14 @@ class CronJob:
         launch = replace(project.launch, schedule=self.name, tick=tick, limits=limits)
         unfinished_id = self._unfinished_run()
         if unfinished_id:
-            ticks.note(project.log.database.execute, tick, None)
             message = f"Skipped: the last run of the schedule {self.name!r}, {unfinished_id}, has not ended."
-            self._record_not_run(replace(launch, tick=None), AlreadyRunning(message))
+            self._record_not_run(self._keeping_last_run(launch, tick), AlreadyRunning(message))
             return
         try:
             spec = self._prepare()
         except AxonError as error:  # The script has been broken since, which is a failed run like any other.
+            if any(interruptions.is_outstanding(project.log, run.id) for run in self.last_runs()):
+                launch = self._keeping_last_run(launch, tick)  # It is resumed once the script is mended.
             self._record_not_run(launch, error)
             return
         if submit:
@@ -173,6 +174,11 @@ class CronJob:
             if self._project.supervisor.status(run.id) in NON_TERMINAL:
                 return run.id
         return None
+
+    def _keeping_last_run(self, launch: LaunchOptions, tick: Tick) -> LaunchOptions:
+        """Notes the tick as done, and gives the launch for a run that does not become the schedule's last."""
+        ticks.note(self._project.log.database.execute, tick, None)
+        return replace(launch, tick=None)
 
     def _record_not_run(self, launch: LaunchOptions, reason: AxonError) -> None:
         """Leaves a run in the log that does nothing but say why the script did not run."""

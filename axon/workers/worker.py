@@ -10,18 +10,17 @@ import procrastinate
 import psycopg
 from procrastinate.exceptions import ConnectorException
 
-from axon.core.errors import AxonError, Interrupted, StoreError
+from axon.core.errors import AlreadyRunning, AxonError, Interrupted, StoreError
 from axon.runs.durable.recovery import close_cancelled
-from axon.runs.run import BaseRun, error_entry
+from axon.runs.run import BaseRun
 from axon.runs.scope import in_user_code
-from axon.runtime import resume
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
-from axon.runtime.unattended.due import UNATTENDED
-from axon.store import inbox, queries
+from axon.runtime.resume import ResumeOptions
+from axon.runtime.unattended.restart import UNATTENDED, restart
+from axon.store import inbox
 from axon.store.backends.locks import Release
 from axon.store.backends.postgres import SHARED_SETTINGS
-from axon.store.detached_writer import DetachedWriter
 from axon.store.scheduling import queued_runs
 from axon.workers.housekeeping import SWEEP_SECONDS, Housekeeper
 from axon.workers.queue import TASK, queue_of
@@ -29,7 +28,6 @@ from axon.workers.shutdown import drain
 
 HEARTBEAT_SECONDS = 2
 STALLED_SECONDS = 10
-MAX_INTERRUPTIONS = 20  # A run that kills its worker must not go on to kill them all for ever.
 
 
 class Worker:
@@ -39,6 +37,7 @@ class Worker:
         self._project = project
         self._queue = queue_of(project)
         self._concurrency = concurrency
+        project.supervisor.is_service = True
         project.log.migrate()
         self._slots = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
         self._housekeeper = Housekeeper(project, self._queue)
@@ -121,13 +120,11 @@ class Worker:
             return None
         try:
             return self._start_locked(run_id, release)
-        except StoreError:
+        except (AlreadyRunning, StoreError):  # It is still queued, and gets another job.
             release()
         except AxonError as error:
-            try:
-                self._record_failure(run_id, error)
-            finally:
-                release()
+            release()
+            log_error(f"Starting {run_id}", error)
         return None
 
     def _start_locked(self, run_id: str, release: Release) -> BaseRun | None:
@@ -140,20 +137,7 @@ class Worker:
             close_cancelled(log, run_id, by=cancel.value)
             release()
             return None
-        if queued_runs.interruptions(log, run_id) >= MAX_INTERRUPTIONS:
-            raise AxonError(f"It was interrupted {MAX_INTERRUPTIONS} times. To try again: axon resume {run_id}")
-        return resume.resume_locked(self._project, run_id, release, resume.ResumeOptions(context=UNATTENDED))
-
-    def _record_failure(self, run_id: str, error: AxonError) -> None:
-        """Closes a run that cannot start as failed. It can be resumed by hand once the cause is mended."""
-        log = self._project.log
-        saved = resume.read(self._project, run_id, reveal=False)[run_id]
-        writer = DetachedWriter.of(log, queries.run(log, run_id))
-        assert saved.start
-        writer.emit(saved.start)
-        writer.emit(error_entry(error, saved.usage, saved.duration_ms, cut=True))
-        writer.flush()
-        log_error(f"Starting {run_id}", error)
+        return restart(self._project, run_id, release, ResumeOptions(context=UNATTENDED))
 
 
 async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:

@@ -1,11 +1,17 @@
-"""Closes runs that have no process: those whose process has died, and stopped ones that are cancelled."""
+"""Closes runs that have no process: those whose process has died, and stopped ones that are not to go on."""
 
-from axon.core.entries import Abort, CallResult
-from axon.core.errors import Cancelled, Interrupted
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from axon.core.entries import Abort, CallResult, Error
+from axon.core.errors import AxonError, Cancelled
 from axon.core.ids import root_of
 from axon.runs.call_state import UNKNOWN_OUTCOME
 from axon.runs.durable import journal
-from axon.store import queries
+from axon.runs.durable.crashes import CrashCounter
+from axon.runs.durable.journal import SavedRun
+from axon.store import inbox, interruptions, queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Log
 
@@ -34,28 +40,70 @@ def recover_run(log: Log, root_id: str) -> bool:
 
 def close_abandoned(log: Log, root_id: str) -> None:
     """Closes what is still `running` as interrupted. The caller holds the run's lock."""
-    _close(log, root_id, ("running",), Interrupted("The process that ran it has ended."))
-
-
-def close_cancelled(log: Log, root_id: str, by: str, *more_statuses: str) -> None:
-    """Closes the runs that wait to go on as cancelled. The caller holds the run's lock."""
-    _close(log, root_id, ("queued", "interrupted", "awaiting_approval", *more_statuses), Cancelled.requested(by))
-
-
-def _close(log: Log, root_id: str, statuses: tuple[str, ...], reason: Cancelled) -> None:
-    rows = [row for row in queries.tree(log, root_id) if row.status in statuses]
+    rows = [row for row in queries.tree(log, root_id) if row.status == "running"]
     if not rows:
         return
-    saved_runs = journal.read(log.read_tree(root_id))
+    crashes = CrashCounter(root_id, log.read_tree(root_id)).count + 1
+    cancel = inbox.get(log, root_id)  # Its process never acted on this, and still it must not be resumed unasked.
+    by = cancel.value if cancel else None
+
+    def abort(saved: SavedRun) -> Abort:
+        reason = "The process that ran it has ended."
+        return Abort(saved.usage, saved.duration_ms, reason, interrupted=True, by=by, crashes=crashes, cut=True)
+
+    _close(log, root_id, rows, abort)
+
+
+def close_cancelled(log: Log, run_id: str, by: str, *more_statuses: str) -> None:
+    """Closes a run and those below it as cancelled, if they wait to go on. The caller holds the root's lock."""
+    statuses = ("queued", "interrupted", "awaiting_approval", *more_statuses)
+    rows = [row for row in queries.tree(log, run_id) if row.status in statuses]
+    reason = str(Cancelled.requested(by))
+    _close(log, run_id, rows, lambda saved: Abort(saved.usage, saved.duration_ms, reason, by=by, cut=True))
+
+
+def close_failed(log: Log, root_id: str, error: AxonError) -> None:
+    """Closes a stopped run, and what is parked below it, as failed and resumable. The caller holds the run's lock."""
+    rows = [row for row in queries.tree(log, root_id) if row.id == root_id or row.status == "awaiting_approval"]
+
+    def failure(saved: SavedRun) -> Error:
+        return Error(saved.usage, saved.duration_ms, str(error), type(error).__name__, error_code=error.code, cut=True)
+
+    _close(log, root_id, rows, failure)
+
+
+def requeue(log: Log, root_id: str) -> None:
+    """Hands an interrupted run to the queue, which takes back each run of its own that is interrupted.
+
+    The caller holds the run's lock.
+    """
+    saved = journal.read(log.read_tree(root_id))[root_id]
+    assert saved.start and saved.start.launch
+    crashes = interruptions.crashes(log, root_id)
+    writer = DetachedWriter.of(log, queries.run(log, root_id))
+    writer.emit(replace(saved.start, launch=replace(saved.start.launch, queued=True)))
+    reason = "It was queued in place of a new run."
+    writer.emit(Abort(saved.usage, saved.duration_ms, reason, interrupted=True, crashes=crashes, cut=True))
+    writer.flush()
+
+
+def _close(log: Log, top_id: str, rows: list[queries.RunRow], ending: Callable[[SavedRun], Abort | Error]) -> None:
+    """Closes each of the runs with its `ending`. One below `top_id` that has come to its own end keeps that."""
+    if not rows:
+        return
+    saved_runs = journal.read(log.read_tree(root_of(top_id)))
+    writer = None
     deepest_first = sorted(rows, key=lambda row: -row.id.count("."))
     for row in deepest_first:
-        writer = DetachedWriter.of(log, row)
         saved = saved_runs[row.id]
+        if row.id != top_id and not saved.is_open:
+            continue
+        writer = DetachedWriter.of(log, row)
         if row.status != "running" and saved.start:  # A parked run was closed once, and each closing needs its start.
             writer.emit(saved.start)
         for record in saved.records.values():
             if record.is_call and record.call.status == "running":
                 writer.emit(CallResult(record.id, ok=False, error=UNKNOWN_OUTCOME, cut=True, outcome_unknown=True))
-        interrupted = isinstance(reason, Interrupted)
-        writer.emit(Abort(saved.usage, saved.duration_ms, str(reason), interrupted, reason.by, cut=True))
-    writer.flush()
+        writer.emit(ending(saved))
+    if writer:
+        writer.flush()

@@ -3,17 +3,18 @@
 from contextlib import suppress
 from contextvars import Context
 
+from msgspec.structs import replace
+
 from axon.core.errors import AxonError, Conflict
 from axon.runs.run import BaseRun
-from axon.runtime import resume
-from axon.runtime.error_log import log_error, report_failure
+from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
 from axon.runtime.resume import ResumeOptions
-from axon.runtime.start_context import StartContext
-from axon.store import approvals, inbox, waits
+from axon.runtime.unattended.restart import UNATTENDED, must_wait, restart
+from axon.store import approvals, inbox, interruptions, waits
 from axon.store.log import Log
 
-UNATTENDED = StartContext(on_start=report_failure, unlimited=True)  # For a run that nobody waits for.
+_UNASKED = ResumeOptions(context=UNATTENDED)
 
 
 def expire(log: Log) -> None:
@@ -25,15 +26,18 @@ def expire(log: Log) -> None:
                 approvals.decide(log, id, approved=False, by="expiry", reason="Nobody decided in time.")
 
 
-def resume_if_due(project: OpenProject, root_id: str) -> BaseRun | None:
-    """Carries on a run that has a resolved wait to act on, unless another process has the run."""
-    if not inbox.has_resolution(project.log, root_id):
+def resume_if_due(project: OpenProject, root_id: str, options: ResumeOptions = _UNASKED) -> BaseRun | None:
+    """Carries on a run that has a resolved wait to act on, unless another process has the run.
+
+    If the run cannot go on, it is closed as failed, and this raises the reason.
+    """
+    log = project.log
+    if not inbox.is_due(log, root_id) or must_wait(project, interruptions.crashes(log, root_id)):
         return None
-    release = project.log.locks.attempt(root_id)
+    release = log.locks.attempt(root_id)
     if release is None:
         return None
-    options = ResumeOptions(only_if_resolved=True, context=UNATTENDED)
-    return Context().run(resume.resume_or_release, project, root_id, release, options)
+    return Context().run(restart, project, root_id, release, replace(options, only_if_resolved=True))
 
 
 async def settle(project: OpenProject, root_id: str) -> None:

@@ -19,6 +19,7 @@ CREATE TABLE inbox (
 ) WITHOUT ROWID;
 CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID;
 CREATE INDEX lock_holders_by_run ON lock_holders (run_id);
+CREATE INDEX runs_interrupted ON runs (kind) WHERE status = 'interrupted' AND parent_id IS NULL;
 CREATE TABLE probes (padding TEXT NOT NULL);
 """
 # `entries` is the truth. `threads`, `runs`, `waits`, `lock_holders`, `requests` and `ticks` index it, in the same

@@ -30,9 +30,3 @@ def ready_in_thread(log: "Log", thread_id: str) -> list[str]:
 
 def ready_without_job(log: "Log") -> list[str]:
     return [id for (id,) in log.query(f"{_READY} AND {_HAS_NO_JOB} ORDER BY id LIMIT 500")]
-
-
-def interruptions(log: "Log", run_id: str) -> int:
-    """How many times a root run has been stopped before its end."""
-    sql = "SELECT count(*) FROM entries WHERE root_id = ?1 AND run_id = ?1 AND type = 'pathway:abort'"
-    return int(log.query(sql, run_id)[0][0])
