@@ -1,11 +1,12 @@
 """What a caller holds of a run: a stream while it goes on, and a result when it has ended."""
 
 import asyncio
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from axon.core.entries import Entry, Usage
 from axon.core.errors import Cancelled
+from axon.runs import durable
 from axon.runs.run import BaseRun
 from axon.runs.scope import CLEANUP_SECONDS, current_scope
 from axon.runs.subscription import Subscription
@@ -22,15 +23,11 @@ class Result(Generic[T]):
     usage: Usage
     run_id: str
     thread_id: str
-    # Not a field, so that a route which returns a result does not send them all to its caller.
-    _entries: InitVar[list[Entry] | None] = None
-
-    def __post_init__(self, _entries: list[Entry] | None) -> None:
-        object.__setattr__(self, "_entries", _entries)
 
     @property
     def entries(self) -> list[Entry]:
-        return self._entries or []  # type: ignore[attr-defined]
+        """All that the run stored. It is no field, so that a route which returns a result does not send them."""
+        return getattr(self, "_entries", [])
 
     @property
     def stdout(self) -> str:
@@ -48,6 +45,7 @@ class Stream(Generic[T]):
         self._entries: list[Entry] = []
         self.feed = Subscription(run) if live else self._record
         self._interruption = Cancelled(f"The {run.kind} was interrupted.")
+        self._recorded_feed = durable.RecordedFeed(run.claim, self.feed, run.thread.id) if run.claim and live else None
 
     @property
     def stream(self) -> Self:
@@ -57,7 +55,10 @@ class Stream(Generic[T]):
         return self
 
     async def __anext__(self) -> Entry:
-        if self.feed.ready or await self.feed.fill():
+        if self._recorded_feed and self._recorded_feed.is_read_by_its_script():
+            if entry := await self._recorded_feed.read():
+                return entry
+        elif self.feed.ready or await self.feed.fill():
             return self.feed.ready.popleft()
         if self.run.error is not self._interruption:
             await self._raise()
@@ -74,13 +75,17 @@ class Stream(Generic[T]):
         while await self._record.fill():
             self._entries += self._record.ready
             self._record.ready.clear()
-        return Result(run.text, run.value, run.usage, run.id, run.thread.id, self._entries)
+        result = Result(run.text, run.value, run.usage, run.id, run.thread.id)
+        object.__setattr__(result, "_entries", self._entries)  # The class is frozen.
+        return result
 
     async def _raise(self) -> None:
         if self.run.error:
             scope = current_scope.get()
             if scope and scope.is_unwinding:  # The stop of the whole tree cannot be caught.
                 await scope.checkpoint()
+            if self.run.claim:
+                self.run.claim.note_failure(self.run.error)
             raise self.run.error
 
 
