@@ -234,3 +234,13 @@ def test_a_schedule_goes_on_after_an_expiry_that_diverges(project):
     project.script("DURABLE = True\nawait note('new')")
     wait_until(lambda: ledger(project))
     assert project.sql("SELECT status FROM runs ORDER BY id")[0] == ("failed",)
+
+
+def test_resume_due_fails_a_run_whose_script_is_gone_only_once(project):
+    project.settings('approvals.expires = "0.1s"')
+    path = project.script(PARKS)
+    run_id = project.json("run", "-s", "main", code=5)["run_id"]
+    path.unlink()
+    time.sleep(0.1)
+    assert run_id in project.axon("resume", "--due", code=1).stderr
+    project.axon("resume", "--due")
