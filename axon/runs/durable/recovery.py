@@ -10,7 +10,7 @@ from axon.core.ids import root_of
 from axon.runs.call_state import UNKNOWN_OUTCOME
 from axon.runs.durable import journal
 from axon.runs.durable.crashes import CrashCounter
-from axon.runs.durable.journal import SavedRun
+from axon.runs.durable.records import SavedRun
 from axon.store import inbox, interruptions, queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Log
