@@ -44,7 +44,7 @@ class Returns:
 
 def returns_of(function: Any) -> Returns:
     """`Returns(function)`, at next to no cost for a function that declares nothing, such as a lambda."""
-    if isinstance(function, FunctionType) and "return" not in function.__annotations__:
+    if function is None or (isinstance(function, FunctionType) and "return" not in function.__annotations__):
         return _UNDECLARED
     return Returns(function)
 

@@ -200,7 +200,7 @@ class GatedCall(Operation[Any]):
         return self._result(
             ok=False,
             error=str(error),
-            exception=durable.dump_error(error) if self.key else None,
+            exception=durable.dump_error(error, self.namespace) if self.key else None,
             resumable=is_resumable(error) and not self._attempts,
             outcome_unknown=outcome_unknown,
         )
@@ -223,7 +223,11 @@ class GatedCall(Operation[Any]):
             error_class = Rejected if outcome.rejected else PolicyDenied
             raise error_class(outcome.tool, outcome.layer, outcome.rule)
         if not outcome.ok:
-            raise durable.load_error(outcome.exception) if outcome.exception else ToolError(str(outcome.error))
+            raise (
+                durable.load_error(outcome.exception, self.namespace)
+                if outcome.exception
+                else ToolError(str(outcome.error))
+            )
         if self.key:
             return self._codec.load(self.run, outcome.data, outcome.exact)
         return self._value if self._execution and self._caller != "model" else outcome.data
@@ -245,7 +249,9 @@ class GatedCall(Operation[Any]):
 
     @property
     def _codec(self) -> "durable.Codec":
-        return durable.Codec(f"The tool {self._tool.name}", lambda: self._tool.returns.kind, self._decode)
+        return durable.Codec(
+            f"The tool {self._tool.name}", lambda: self._tool.returns.kind, self._decode, self.namespace
+        )
 
     def _validate(self) -> dict[str, Any]:
         tool = self._tool

@@ -24,7 +24,8 @@ class FinishedRun(BaseRun):
             self.value = codec.load(claim.replay.run, end.output, end.exact) if claim and codec else end.output
             self.text = end.text or saved.last_message
         elif isinstance(end, Error):
-            self.error = durable.load_error(end.exception) if end.exception else AxonError(end.error)
+            namespace = claim.replay.namespace if claim else None
+            self.error = durable.load_error(end.exception, namespace) if end.exception else AxonError(end.error)
         elif isinstance(end, Paused):
             self.error = Parked(end.reason, list(end.approvals))
         elif isinstance(end, Abort):

@@ -383,7 +383,7 @@ class Run(BaseRun):
             self.tree.ended_again.add(self.id)
         if self.claim:
             if isinstance(self.error, Exception) and not isinstance(self.error, Cancelled) and not cut:
-                self.error = durable.as_recorded(self.error)
+                self.error = durable.as_recorded(self.error, self.claim.replay.namespace)
             self.claim.finish(self._deliver)
 
     def _closing_entry(self, error: BaseException | None, output: Any, *, cut: bool) -> Stored:

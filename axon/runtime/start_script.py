@@ -167,6 +167,8 @@ class _ScriptBody:
     async def _execute(self, run: Run) -> Any:
         script = self.script
         with module_for(script.path, self.project.globals) as names:
+            if run.scope.replay:
+                run.scope.replay.namespace = names
             try:
                 top_level = eval(script.code, names)
                 if inspect.iscoroutine(top_level):  # The file has a top-level `await`.

@@ -320,3 +320,18 @@ def test_a_timeout_that_comes_during_a_replay_prints_nothing_again(project):
     """)
     assert project.axon("run", "-s", "main", code=9, env=os.environ | {"DIE": "1"}).stdout == "once\n"
     assert project.axon("resume", project.json("runs")[0]["id"]).stdout == ""
+
+
+def test_a_secret_string_is_stored_only_if_the_log_masks_it(project):
+    project.write(".env", "DB_PASSWORD=known-s3cret-value")
+    project.script("""
+        from pydantic import SecretStr
+        DURABLE = True
+        async def main(half: str):
+            secret = await axon.step("secret", lambda: SecretStr(half + "-s3cret-value"))
+            await send("ann")
+            return len(secret.get_secret_value())
+    """)
+    assert project.axon("approve", *park(project, "run", "-s", "main", "--half", "known")).stdout == "18\n"
+    assert "the log would show it" in project.axon("run", "-s", "main", "--half", "other", code=2).stderr
+    assert "s3cret" not in str(project.sql("SELECT * FROM entries"))

@@ -150,7 +150,7 @@ OTHERS = [
     Box(1),
     Doubled(2),
     DoubledStruct(2),
-    Verdict(isFraud=True, n=2, key="k", url="https://example.com/a", at="2027-01-01T00:00:00+02:00", more=(1,)),
+    Verdict(isFraud=True, n=2, key="", url="https://example.com/a", at="2027-01-01T00:00:00+02:00", more=(1,)),
     Page[list[int] | None](item=[1]),
     Page[Literal["a"]](item="a"),
     Page[Any](item=(1,)),

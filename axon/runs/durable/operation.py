@@ -32,6 +32,11 @@ class Operation(ABC, Generic[T]):
         self.record = record  # What an earlier process got done of it.
         self.key: OperationKey | None = None  # Set if a durable script asks for it.
 
+    @property
+    def namespace(self) -> dict[str, Any] | None:
+        """The globals of the durable script that asks for it, where the classes of its outcome may be."""
+        return self.scope.replay.namespace if self.scope.replay else None
+
     @abstractmethod
     async def execute(self) -> Stored:
         """Does it, and returns the entry for its outcome. The tree cannot park meanwhile, except in `tree.idle`."""
@@ -74,7 +79,7 @@ class Operation(ABC, Generic[T]):
         try:
             outcome = await self._execute_and_record(claim)
         except Exception as error:
-            recorded = durable.as_recorded(error)  # A first run must get just what a replay would.
+            recorded = durable.as_recorded(error, self.namespace)  # A first run must get just what a replay would.
             raise recorded from recorded.__cause__
         finally:
             await claim.finish_and_wait_for_turn(until_stored=self.is_stored_first)

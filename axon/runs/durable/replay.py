@@ -58,6 +58,7 @@ class Replay:
         self.stepping: Branch | None = None  # The one whose code is being executed.
         self.printed_before = PrintedBefore(run.saved.printed)
         self.failures = Failures()
+        self.namespace: dict[str, Any] | None = None  # The script's globals. Another run of it has other classes.
         self.released = ReleasedRecords(run)
         self.changed_by_steps: set[str] = set()  # Variables that a replay, which skips those steps, has otherwise.
         self.outcomes_given = 0

@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
-from axon.contracts.returns import returns_of
-from axon.contracts.validator import ValidationError, validator_for
+from axon.contracts.validator import validator_for
 from axon.core.errors import ConfigError
 from axon.core.json import canonical
 from axon.runs import durable
@@ -70,15 +69,8 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     if not isinstance(name, str) or not callable(function):
         raise ConfigError('axon.step takes a name and a function, not its result: axon.step("now", time.time).')
 
-    def from_json(data: Any) -> Any:
-        try:
-            return returns_of(function).decode(data)
-        except ValidationError as error:
-            raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
-
     compute = partial(call_step, name, partial(function, *args, **kwargs))
-    codec = durable.Codec(f"The step {name!r}", lambda: returns_of(function).kind, from_json)
-    return await record_step(name, [args, kwargs] if args or kwargs else None, compute, codec, function)
+    return await record_step(name, [args, kwargs] if args or kwargs else None, compute, function=function)
 
 
 class Scripts:
@@ -136,8 +128,9 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     if output is None:
         codec = durable.Codec("A request", lambda: str, lambda text: text)
         return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec)
+    assert scope.replay
     validator = validator_for(output)
-    codec = durable.Codec("A request", lambda: output, validator.convert)
+    codec = durable.Codec("A request", lambda: output, validator.convert, scope.replay.namespace)
     codec.check_annotation(scope.run)
     reads = {"output": durable.digest(canonical(validator.schema))}
     return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec, reads)

@@ -6,8 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from axon.contracts.returns import Returns, returns_of
+from axon.contracts.validator import ValidationError
 from axon.core.entries import ExactValue, Step
-from axon.core.errors import Cancelled
+from axon.core.errors import Cancelled, ConfigError
 from axon.core.json import canonical, to_jsonable
 from axon.core.to_thread import invoke
 from axon.gate import approval
@@ -22,7 +24,7 @@ async def record_step(
     name: str,
     args: object,
     compute: Compute,
-    codec: "durable.Codec | None" = None,
+    returns: Returns | None = None,
     function: Callable[..., Any] | None = None,
 ) -> Any:
     """Computes a value and records it. In a durable script, what the author's `function` reads identifies it too."""
@@ -34,7 +36,15 @@ async def record_step(
         value = await compute()
         scope.run.emit(Step(name, to_jsonable(value)))
         return value
-    codec = codec or durable.Codec(f"The step {name!r}", lambda: Any, to_jsonable)
+    returns = returns or returns_of(function)
+
+    def from_json(data: Any) -> Any:
+        try:
+            return returns.decode(data)
+        except ValidationError as error:
+            raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
+
+    codec = durable.Codec(f"The step {name!r}", lambda: returns.kind, from_json, scope.replay.namespace)
     return await _DurableStep(scope, scope.replay, name, args, compute, codec, function).perform()
 
 
@@ -128,14 +138,16 @@ class _DurableStep(Operation[Any]):
         return Step(self.name, value, duration_ms, operation=self.key, exact=exact, step_id=self._step_id, **fields)
 
     def on_error(self, error: BaseException) -> Step | None:
-        return self._outcome(None, exception=durable.dump_error(error)) if isinstance(error, Exception) else None
+        if not isinstance(error, Exception):
+            return None
+        return self._outcome(None, exception=durable.dump_error(error, self.namespace))
 
     def on_cancel(self, *, interrupted: bool) -> Step | None:
         return None if interrupted else self._outcome(None, cancelled=True)
 
     def read(self, outcome: Step) -> Any:
         if outcome.exception:
-            raise durable.load_error(outcome.exception)
+            raise durable.load_error(outcome.exception, self.namespace)
         if outcome.cancelled:
             raise Cancelled(f"The step {self.name!r} was cancelled.")
         return self._codec.load(self.run, outcome.value, outcome.exact)

@@ -11,8 +11,9 @@ from axon.cli.terminal.host import user_name
 from axon.cli.terminal.output import Output
 from axon.cli.terminal.results import run_and_print
 from axon.core.errors import AxonError, Cancelled, ConfigError, Rejected, clip
-from axon.runtime.approvals import decide, expire
+from axon.runtime.approvals import decide
 from axon.runtime.resume import ResumeOptions, resume
+from axon.runtime.unattended.due import expire
 from axon.store import inbox
 
 _NOT_WITH_CHECK = ("due", "force", "retry_failed", "max_tokens", "max_cost", "timeout", "interactive", "jsonl")

@@ -13,6 +13,7 @@ from functools import reduce
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from axon.core.errors import redactors
 from axon.runs.durable.values import records
 from axon.runs.durable.values.classes import ClassFinder, class_name, display_name
 from axon.runs.durable.values.problems import BadPart, Unstorable
@@ -118,6 +119,8 @@ class FormWriter:
 
     def _write_record(self, value: Any, layout: records.Layout) -> Any:
         kind: type = type(value)
+        if hasattr(kind, "get_secret_value") and not _is_masked(value.get_secret_value()):
+            raise BadPart(f"is a `{kind.__name__}` that is none of the project's secrets, so the log would show it")
         state = records.take_apart(value, layout)
         fields = {
             name: ["absent"] if field is records.ABSENT else self.write(field, f".{name}")
@@ -257,3 +260,9 @@ class FormReader:
                 generic: Any = self._read_class(origin)
                 return generic[tuple(map(self._read_hint, arguments))]
         return self._read_class(form)
+
+
+def _is_masked(secret: object) -> bool:
+    """Whether the log will hold a mark in its place."""
+    text = secret.decode("latin-1") if isinstance(secret, bytes) else str(secret)
+    return not text or any(redact(text) != text for redact in redactors)
