@@ -130,6 +130,7 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     own_words: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal wrote.
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
     own_threads: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal gave as threads.
+    served: bool = False  # A server or a worker runs this durable script, and resumes it after a restart.
 
 
 # The keys that some fields have had in the log since format 1.
@@ -526,6 +527,7 @@ class Abort(End, frozen=True):
     reason: str
     interrupted: bool = False
     by: str | None = None  # Who cancelled it from outside.
+    crashes: int = 0  # How many times in a row its process has died, with no progress in between.
 
     @property
     def status(self) -> str:

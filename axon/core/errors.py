@@ -10,6 +10,7 @@ ErrorCode = Literal[
     "conflict",
     "context_overflow",
     "denied",
+    "diverged",
     "error",
     "incomplete_reply",
     "invalid_output",
@@ -169,6 +170,8 @@ class Parked(ApprovalRequired):
 
 class Diverged(AxonError):
     """A resumed script asked for something other than before."""
+
+    code = "diverged"
 
 
 class Cancelled(AxonError):

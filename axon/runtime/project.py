@@ -35,12 +35,14 @@ from axon.runs.host import Host
 from axon.runs.patches import stdio
 from axon.runs.patches.tasks import install_task_factory
 from axon.runs.run import Run
+from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, drain
 from axon.runtime import approvals, exclusive, resume
 from axon.runtime.open_project import OpenProject
+from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
-from axon.runtime.unattended import due
+from axon.runtime.unattended import due, in_place
 from axon.store import disabled_modules, queries
 from axon.toolbox.mcp.server import close_all
 from axon.turn.agent import Agents
@@ -187,6 +189,9 @@ class Project(OpenProject):
 
     async def _take_locks(self, run: Run) -> None:
         await exclusive.take_locks(run, partial(due.settle, self))
+
+    def _start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
+        return in_place.start_or_resume(self, spec, launch, context)
 
     def _load(self, cleanup: AsyncExitStack) -> None:
         # With no project, whatever lies in the caller's folder is nobody's to load.

@@ -160,8 +160,7 @@ def test_sigterm_drains_and_hands_back_the_rest(project):
     project.script(STEPS + "    # Edited.")
     project.write("go", "")
     project.worker()
-    reaches(project, long, "failed")
-    project.axon("resume", long, "--force")
+    reaches(project, long, "succeeded")
     assert ledger(project) == ["one", "two"]
 
 

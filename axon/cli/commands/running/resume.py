@@ -13,7 +13,7 @@ from axon.cli.terminal.results import run_and_print
 from axon.core.errors import AxonError, Cancelled, ConfigError, Rejected, clip
 from axon.runtime.approvals import decide
 from axon.runtime.resume import ResumeOptions, resume
-from axon.runtime.unattended.due import expire
+from axon.runtime.unattended.due import expire, resume_if_due
 from axon.store import inbox
 
 _NOT_WITH_CHECK = ("due", "force", "retry_failed", "max_tokens", "max_cost", "timeout", "interactive", "jsonl")
@@ -86,9 +86,11 @@ async def _resume(invocation: Invocation) -> int:
     exit_code = 0
     for run_id in run_ids:
         try:
-            run = resume(project, run_id, resume_options)
+            run = (resume_if_due if options.due else resume)(project, run_id, resume_options)
         except AxonError as error:
             exit_code = invocation.output.fail(error)
+            continue
+        if run is None:  # Another process has got to it first.
             continue
         exit_code = await invocation.follow(run) or exit_code
         if isinstance(run.error, Cancelled):
