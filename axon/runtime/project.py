@@ -37,8 +37,9 @@ from axon.runs.patches.tasks import install_task_factory
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, drain
-from axon.runtime import approvals, exclusive, resume
+from axon.runtime import exclusive, resume
 from axon.runtime.open_project import OpenProject
+from axon.runtime.parked import approvals
 from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
@@ -179,7 +180,7 @@ class Project(OpenProject):
 
     async def check_resume(self, run_id: str) -> None:
         """Replays a stopped run against the present code, and raises what would stop it. Nothing is written."""
-        from axon.runtime import rehearsal
+        from axon.runtime.parked import rehearsal
 
         if error := await rehearsal.check(self, root_of(queries.run(self.log, run_id).id)):
             raise error

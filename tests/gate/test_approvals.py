@@ -190,7 +190,7 @@ def test_a_slow_notify_script_is_stopped_and_the_approval_stands(project):
     project.script(
         """
         DURABLE = True
-        from axon.runtime import approvals
+        from axon.runtime.parked import approvals
         approvals.NOTIFY_SECONDS = 0.2
         await send('ann')
     """

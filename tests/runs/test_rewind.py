@@ -4,7 +4,8 @@ import pytest
 
 import axon
 from axon.runs.stream import drain
-from axon.runtime import rehearsal, resume
+from axon.runtime import resume
+from axon.runtime.parked import rehearsal
 from tests.support.approvals import TOOLS, effects, park
 from tests.support.provider import error
 

@@ -18,7 +18,7 @@ from pydantic_core import PydanticCustomError
 from axon.core.entries import ErrorInfo
 from axon.core.errors import AxonError, BudgetExceeded, ConfigError, PolicyDenied, ProviderError, ToolError
 from axon.core.json import to_json
-from axon.runs.durable.stored_errors import dump_error, is_instance_of, load_error
+from axon.runs.durable.values.stored_errors import dump_error, is_instance_of, load_error
 
 
 class Slotted(Exception):

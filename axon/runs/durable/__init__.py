@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from axon.runs.durable.identity import reads_of as reads_of
     from axon.runs.durable.reads import RecordedFeed as RecordedFeed
     from axon.runs.durable.replay import Replay as Replay
-    from axon.runs.durable.stored_errors import as_recorded as as_recorded
-    from axon.runs.durable.stored_errors import dump_error as dump_error
-    from axon.runs.durable.stored_errors import load_error as load_error
     from axon.runs.durable.timers import ScriptTimer as ScriptTimer
+    from axon.runs.durable.values.stored_errors import as_recorded as as_recorded
+    from axon.runs.durable.values.stored_errors import dump_error as dump_error
+    from axon.runs.durable.values.stored_errors import load_error as load_error
 else:
     _MODULES = {
         "Codec": "codec",
         "RecordedFeed": "reads",
         "Replay": "replay",
         "ScriptTimer": "timers",
-        "as_recorded": "stored_errors",
+        "as_recorded": "values.stored_errors",
         "digest": "identity",
-        "dump_error": "stored_errors",
-        "load_error": "stored_errors",
+        "dump_error": "values.stored_errors",
+        "load_error": "values.stored_errors",
         "reads_of": "identity",
         "related_errors": "failures",
     }

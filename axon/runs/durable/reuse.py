@@ -11,7 +11,7 @@ from axon.core.errors import DeadlinePassed, PolicyDenied
 from axon.runs.durable.identity import changed_reads
 from axon.runs.durable.records import OperationRecord, Record, SavedRun
 from axon.runs.durable.recovery import close_cancelled
-from axon.runs.durable.stored_errors import is_instance_of
+from axon.runs.durable.values.stored_errors import is_instance_of
 
 if TYPE_CHECKING:
     from axon.runs.run import Run

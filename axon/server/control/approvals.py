@@ -8,9 +8,9 @@ from starlette.responses import Response
 
 from axon.core.ids import OPERATOR, root_of
 from axon.core.states import ACTIVE
-from axon.runtime.approvals import decide
-from axon.runtime.done_calls import checked_result
 from axon.runtime.open_project import current_project
+from axon.runtime.parked.approvals import decide
+from axon.runtime.parked.done_calls import checked_result
 from axon.runtime.unattended.due import expire
 from axon.server.control.host import start_context
 from axon.server.control.query import PAGING, read_choice, read_limit

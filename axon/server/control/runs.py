@@ -132,7 +132,7 @@ async def resume_run(request: Request) -> Response:
 
 
 async def _check_resume(project: OpenProject, run_id: str, body: Resumption) -> None:
-    from axon.runtime import rehearsal
+    from axon.runtime.parked import rehearsal
 
     if body != Resumption(check=True):
         raise InputError("`check` resumes nothing, so it goes with no other option.")

@@ -8,8 +8,8 @@ from axon.cli.choose_project import choose_project
 from axon.cli.terminal.results import Result, table
 from axon.core.ids import root_of
 from axon.core.terminal import escape_controls, one_line
-from axon.runtime import rehearsal
 from axon.runtime.open_project import OpenProject
+from axon.runtime.parked import rehearsal
 from axon.store import queries
 from axon.store.log import Log
 from axon.store.queries import RunRow

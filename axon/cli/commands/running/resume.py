@@ -11,7 +11,7 @@ from axon.cli.terminal.host import user_name
 from axon.cli.terminal.output import Output
 from axon.cli.terminal.results import run_and_print
 from axon.core.errors import AxonError, Cancelled, ConfigError, Rejected, clip
-from axon.runtime.approvals import decide
+from axon.runtime.parked.approvals import decide
 from axon.runtime.resume import ResumeOptions, resume
 from axon.runtime.unattended.due import expire, resume_if_due
 from axon.store import inbox

@@ -16,8 +16,8 @@ from axon.core.terminal import escape_controls
 from axon.core.tracebacks import with_location
 from axon.runs.run import BaseRun, Run
 from axon.runtime import resume
-from axon.runtime.done_calls import checked_result
 from axon.runtime.open_project import OpenProject
+from axon.runtime.parked.done_calls import checked_result
 from axon.runtime.resume import ResumeOptions
 from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext
 from axon.runtime.start_script import prepare_script
