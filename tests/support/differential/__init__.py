@@ -1,0 +1,1 @@
+"""The parts of the differential test: a generator of scripts, what they call, and a process that runs them."""
