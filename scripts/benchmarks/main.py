@@ -13,6 +13,7 @@ from pathlib import Path
 
 import catalog
 import console
+import durable
 import hands
 import large
 import peers
@@ -51,7 +52,7 @@ def stage():
 
 
 if __name__ == "__main__":
-    names = [*peers.WORKLOADS, *OTHERS]
+    names = [*peers.WORKLOADS, "durable", *OTHERS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", choices=[[], *names], metavar="NAME", help=", ".join(names))
     parser.add_argument("--rounds", type=int, default=15, help="of each comparison")
@@ -63,5 +64,7 @@ if __name__ == "__main__":
     with stage() as (project, environment):
         if compared := [name for name in names if name in peers.WORKLOADS]:
             peers.compare(compared, options.rounds, project, environment, options.chart)
+        if "durable" in names:
+            durable.compare(options.rounds, project, environment)
         for name in filter(OTHERS.__contains__, names):
             OTHERS[name](peers.AXON, project, environment)
