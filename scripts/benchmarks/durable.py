@@ -26,7 +26,7 @@ RUNS = 200
 STEPS_OF_EACH_RUN = 5
 RECORDED_STEPS = 10_000
 CRASHED = 42  # The exit status of a program that crashed as it was told to.
-ENOUGH_SECONDS_A_ROUND = 1.5  # A peer sits out once it has used this much CPU time for each round that is asked for.
+ENOUGH_SECONDS_A_ROUND = 1  # A peer sits out once it has used this much CPU time for each round that is asked for.
 
 
 class Sample(NamedTuple):
