@@ -2,7 +2,6 @@
 
 import socket
 
-from tests.support.website import site  # noqa: F401
 
 
 def free_port():
