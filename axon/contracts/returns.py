@@ -3,7 +3,7 @@
 import inspect
 from collections import abc
 from contextlib import suppress
-from types import FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, get_args, get_origin
 
 from axon.contracts.parameters import evaluate
@@ -42,11 +42,21 @@ class Returns:
         return self._validator.convert(copy) if self._validator else copy
 
 
-def returns_of(function: Any) -> Returns:
-    """`Returns(function)`, at next to no cost for a function that declares nothing, such as a lambda."""
-    if function is None or (isinstance(function, FunctionType) and "return" not in function.__annotations__):
-        return _UNDECLARED
-    return Returns(function)
+class ReturnsCache:
+    """The `Returns` of functions that are made again and again, as a lambda in a loop is."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[CodeType, int], tuple[Returns, object]] = {}
+
+    def of(self, function: Any) -> Returns:
+        plain = function.__func__ if isinstance(function, MethodType) else function
+        if not isinstance(plain, FunctionType) or hasattr(plain, "__wrapped__"):
+            return Returns(function)
+        annotation = plain.__annotations__.get("return")
+        key = plain.__code__, id(annotation)
+        if key not in self._known:
+            self._known[key] = Returns(function), annotation  # Kept, so that no other object gets its id.
+        return self._known[key][0]
 
 
 def _result_type(function: Any) -> Any:
@@ -66,6 +76,3 @@ def _result_type(function: Any) -> Any:
     if origin in (abc.Iterable, abc.Callable):
         return Any
     return declared
-
-
-_UNDECLARED = Returns(None)

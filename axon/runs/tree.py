@@ -2,8 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,6 +53,20 @@ class _UnrecordedReads(NamedTuple):
     branch: str
     first: int
     items: list[Read | None]
+
+
+class _Work(Struct):
+    """A `with` block that changes a tree's work. Every operation has several, and a generator would cost more."""
+
+    token: object
+    on_enter: Callable[[object], None]
+    on_exit: Callable[[object], None]
+
+    def __enter__(self) -> None:
+        self.on_enter(self.token)
+
+    def __exit__(self, *error: object) -> None:
+        self.on_exit(self.token)
 
 
 class ResumeMode(Struct, frozen=True, kw_only=True):
@@ -126,23 +139,13 @@ class RunTree:
         if self.lifecycle.state is State.HALTING and self.lifecycle.reason and not self.working_tools:
             self.root.stop(self.lifecycle.reason)
 
-    @contextmanager
-    def busy(self, token: object) -> Iterator[None]:
+    def busy(self, token: object) -> "_Work":
         """Keeps the tree from parking. If `token` is a scope, that holds only until it is queued behind a wait."""
-        self.work.add(token)
-        try:
-            yield
-        finally:
-            self.work.discard(token)
+        return _Work(token, self.work.add, self.work.discard)
 
-    @contextmanager
-    def idle(self, token: object) -> Iterator[None]:
+    def idle(self, token: object) -> "_Work":
         """Inside `busy(token)`, lets the tree park for a while."""
-        self.work.discard(token)
-        try:
-            yield
-        finally:
-            self.work.add(token)
+        return _Work(token, self.work.discard, self.work.add)
 
     @property
     def is_idle(self) -> bool:

@@ -3,14 +3,13 @@
 import dataclasses
 import dis
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
 from hashlib import sha256
-from itertools import chain
 from pathlib import PurePath
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, NoneType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 from msgspec import Struct
@@ -59,7 +58,7 @@ def _variables(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str
         return
     seen.add(id(function))
     if isinstance(function, FunctionType):
-        found: Iterable[tuple[str, Any]] = _variables_of_function(function, prefix)
+        found = _variables_of_function(function, prefix)
     elif isinstance(function, partial):
         found = [(f"{prefix}args", (function.args, function.keywords)), (f"{prefix}func", function.func)]
     elif isinstance(function, MethodType | BuiltinMethodType):
@@ -69,25 +68,30 @@ def _variables(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str
     for name, value in found:
         if callable(value):
             yield from _variables(value, f"{name}.", seen)
-        else:
+        elif not isinstance(value, ModuleType):
             yield name, value
 
 
-def _variables_of_function(function: FunctionType, prefix: str) -> Iterator[tuple[str, Any]]:
-    module = str(function.__globals__.get("__name__"))
+def _variables_of_function(function: FunctionType, prefix: str) -> list[tuple[str, Any]]:
+    names = function.__globals__
+    module = str(names.get("__name__"))
     if not module.startswith(_PROJECT_PACKAGES):
-        return
+        return []
     code = function.__code__
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # It has no value yet.
-            yield prefix + name, cell.cell_contents
-    defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
-    for name, value in chain(defaults, (function.__kwdefaults__ or {}).items()):
-        yield prefix + name, value
+    found = []
+    if function.__closure__:
+        for name, cell in zip(code.co_freevars, function.__closure__, strict=True):
+            with suppress(ValueError):  # It has no value yet.
+                found.append((prefix + name, cell.cell_contents))
+    if function.__defaults__:
+        parameters = code.co_varnames[: code.co_argcount]
+        defaults = zip(reversed(parameters), reversed(function.__defaults__), strict=False)
+        found += [(prefix + name, value) for name, value in defaults]
+    if function.__kwdefaults__:
+        found += [(prefix + name, value) for name, value in function.__kwdefaults__.items()]
     if "-run" in module:  # It is a script's, whose globals are part of its state.
-        for name in _global_names(code):
-            if name in function.__globals__:
-                yield name, function.__globals__[name]
+        found += [(name, names[name]) for name in _global_names(code) if name in names]
+    return found
 
 
 @lru_cache(maxsize=1024)

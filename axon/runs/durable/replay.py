@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+from axon.contracts.returns import ReturnsCache
 from axon.core.entries import OperationKey, Rewound
 from axon.core.errors import Diverged, Parked
 from axon.core.json import canonical, to_jsonable
@@ -58,6 +59,7 @@ class Replay:
         self.stepping: Branch | None = None  # The one whose code is being executed.
         self.printed_before = PrintedBefore(run.saved.printed)
         self.failures = Failures()
+        self.step_returns = ReturnsCache()
         self.namespace: dict[str, Any] | None = None  # The script's globals. Another run of it has other classes.
         self.released = ReleasedRecords(run)
         self.changed_by_steps: set[str] = set()  # Variables that a replay, which skips those steps, has otherwise.

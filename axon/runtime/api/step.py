@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from axon.contracts.returns import Returns, returns_of
+from axon.contracts.returns import Returns
 from axon.contracts.validator import ValidationError
 from axon.core.entries import ExactValue, Step
 from axon.core.errors import Cancelled, ConfigError
@@ -36,7 +36,7 @@ async def record_step(
         value = await compute()
         scope.run.emit(Step(name, to_jsonable(value)))
         return value
-    returns = returns or returns_of(function)
+    returns = returns or scope.replay.step_returns.of(function)
 
     def from_json(data: Any) -> Any:
         try:
@@ -105,7 +105,8 @@ class _DurableStep(Operation[Any]):
         """The id of its scope: that of an unfinished attempt which had side effects, if there was one."""
         assert self.key
         in_format_1 = f"{self.run.id}.step-{self.key.path.replace('.', '-')}"
-        suffix = f"-{durable.digest(self.key.digest + canonical(self.key.reads), 8)}"
+        identity = durable.digest(self.key.digest + canonical(self.key.reads)) if self.key.reads else self.key.digest
+        suffix = f"-{identity[:8]}"
         unfinished = self.run.saved.had_side_effect
         if in_format_1 in unfinished:
             return in_format_1
@@ -116,10 +117,12 @@ class _DurableStep(Operation[Any]):
 
     async def _call_function(self, step_id: str) -> Any:
         inner = Scope(self.run, self.scope, self.scope.requires, step_id=step_id)
+        token = current_scope.set(inner)
         try:
-            with inner.entered(), self.run.tree.busy(inner):
+            with self.run.tree.busy(inner):
                 return await self._compute()
         finally:
+            current_scope.reset(token)
             await inner.close()
             self._forget_changed_reads()
 
