@@ -1,9 +1,11 @@
 """A tool and its contract."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar, get_args, overload
 
 from msgspec import Meta, Struct
@@ -60,7 +62,8 @@ Assessor = Callable[[Any, dict[str, Any]], Awaitable[Assessment]]  # Takes the r
 Preview = Callable[..., str | None]  # Takes the call's arguments, and describes the change for an approver.
 
 _CONTRACTS_BY_ID: dict[int, Contract] = {}  # By the function's id, for as long as the function lives.
-_CONTRACTS_BY_NAME: dict[tuple[str, str], Contract] = {}  # By the function's module and qualified name.
+# By the function's module and qualified name. A file that is loaded again is a new module, and starts with none.
+_CONTRACTS_BY_NAME: "weakref.WeakKeyDictionary[ModuleType, dict[str, Contract]]" = weakref.WeakKeyDictionary()
 
 
 @overload
@@ -97,7 +100,8 @@ def _declare(function: Any, contract: Contract) -> Any:
         if name not in parameters:
             remedy = suggest(name, parameters)
             raise ConfigError(f"@axon.tool: access names {name!r}, which is not a parameter. {remedy}")
-    _CONTRACTS_BY_NAME[function.__module__, getattr(function, "__qualname__", "")] = contract
+    if module := sys.modules.get(function.__module__):
+        _CONTRACTS_BY_NAME.setdefault(module, {})[getattr(function, "__qualname__", "")] = contract
     if gates_every_call(function, contract):
         function = intercept.wrap(function)
     unbound = _unbound(function)
@@ -119,7 +123,8 @@ def declared_contract(function: Callable[..., Any]) -> Contract | None:
 
 def contract_declared_at(module: str, qualified_name: str) -> Contract | None:
     """The contract of the function that was defined under a name, even if a decorator has since hidden it."""
-    return _CONTRACTS_BY_NAME.get((module, qualified_name))
+    loaded = sys.modules.get(module)
+    return _CONTRACTS_BY_NAME.get(loaded, {}).get(qualified_name) if loaded else None
 
 
 def _unbound(function: object) -> object:

@@ -1,12 +1,10 @@
 """A durable script's timers and streams, across a stop."""
 
-import time
-
 import pytest
 
 from tests.support.approvals import TOOLS, effects, park
 from tests.support.processes import wait_until
-from tests.support.provider import STALL, Response, delta, frame
+from tests.support.provider import DROP, STALL, Response, delta, frame
 
 
 @pytest.fixture(autouse=True)
@@ -43,13 +41,13 @@ def test_an_interrupted_sleep_keeps_its_deadline(project):
 
 def test_the_wait_for_an_approval_does_not_use_up_a_timeout(project):
     project.script("""
-        import asyncio
+        import asyncio, time
         DURABLE = True
-        async with asyncio.timeout(2):
+        time.sleep(1.1)
+        async with asyncio.timeout(1):
             print(await send("ann"))
     """)
     (id,) = park(project, "run", "-s", "main")
-    time.sleep(2)
     assert project.axon("approve", id).stdout == "ann\n"
 
 
@@ -88,6 +86,23 @@ def test_a_reply_that_was_cut_off_is_read_afresh(project, model):
     wait_until((project.root / "reading").exists)
     process.terminate()
     process.wait()
+    assert project.axon("resume", project.json("runs")[0]["id"]).stdout == "one two\n"
+
+
+def test_a_stream_that_failed_is_read_again_from_its_start(project, model):
+    project.script("""
+        DURABLE = True
+        seen = ""
+        async for entry in axon.stream("Count"):
+            if entry.type == "axon:agent:message:delta":
+                seen += entry.payload.content
+            elif entry.type == "pathway:error":
+                seen += "!"
+        print(seen)
+    """)
+    project.settings(retry="max_retries = 0")
+    model.replies(Response([frame(delta(content="uno ")), DROP]), "one two")
+    project.axon("run", "-s", "main", code=3)
     assert project.axon("resume", project.json("runs")[0]["id"]).stdout == "one two\n"
 
 

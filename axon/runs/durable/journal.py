@@ -86,6 +86,7 @@ def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun
     elif isinstance(payload, entries.Start):
         _add_start(run_and_above, entry, payload)
     elif isinstance(payload, entries.End):
+        saved.end_ids.append(entry.id)
         _add_end(run_and_above, entry.run_id, payload)
     elif entry.type.startswith("script:"):
         _follow_script(saved, payload, runs)
@@ -148,14 +149,13 @@ def read_key(stream: str, number: int) -> str:
 
 def _add_reads(saved: SavedRun, reads: entries.StreamRead) -> None:
     for number, delta in enumerate(reads.items, reads.first):
-        event = EventRecord(read_key(reads.stream, number), reads.branch, saved.duration_ms, delta)
+        event = EventRecord(read_key(reads.stream, number), reads.branch, saved.duration_ms, reads.stream, delta)
         saved.add_event(event)
         if delta:
             saved.unfinished_reads.setdefault(reads.branch, []).append(event)
         else:  # An entry came after those deltas, so that their message was finished or voided.
-            prefix = read_key(reads.stream, 0)[:-1]
             earlier = saved.unfinished_reads.get(reads.branch, ())
-            saved.unfinished_reads[reads.branch] = [each for each in earlier if not each.id.startswith(prefix)]
+            saved.unfinished_reads[reads.branch] = [each for each in earlier if each.stream != reads.stream]
 
 
 def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start) -> None:
@@ -196,9 +196,12 @@ def _add_end(run_and_above: list[SavedRun], run_id: str, end: entries.End) -> No
 
 def _failure_start(saved: SavedRun, end: entries.End) -> int:
     """The place in a script's outcomes from which they belong to the failure that ended it."""
-    if isinstance(end, entries.Error) and end.failed_after is not None:
-        return end.failed_after
     start = len(saved.finished)
+    if isinstance(end, entries.Error) and end.failed_after is not None:
+        start = min(start, end.failed_after)
+        if not end.resumable:
+            return start
+    # A spent budget or an outage may already have failed the operations just before, which the script caught.
     while start and _is_given_up(saved.finished[start - 1]):
         start -= 1
     return start

@@ -94,7 +94,7 @@ class RecordedFeed:
                 rest = self._unread_part(entry.type, entry.payload.content) if with_deltas else ""
                 if rest:
                     return cast(Entry, replace(entry, payload=Text(rest)))
-            elif not self._is_of_a_resume(entry):
+            elif not (self._is_of_a_resume(entry) or self._was_retried(entry)):
                 self._forget_replayed(entry)
                 return cast(Entry, entry)
         return None
@@ -106,6 +106,13 @@ class RecordedFeed:
             self._opened.add(entry.run_id)
             return is_repeated
         return isinstance(entry.payload, End) and entry.payload.cut
+
+    def _was_retried(self, entry: Entry) -> bool:
+        """Whether it is a failure of the run that a resume has undone, and so is not the run's last word."""
+        if not isinstance(entry.payload, End) or entry.run_id != self._feed.run_id:
+            return False
+        saved = self._replay.run.tree.saved_runs.get(entry.run_id)
+        return saved is not None and entry.id in saved.end_ids and (saved.is_open or entry.id != saved.end_ids[-1])
 
     def _forget_replayed(self, entry: Entry) -> None:
         if entry.type in ("engine:retry", "engine:reply"):

@@ -51,6 +51,7 @@ class EventRecord(Struct, eq=False):
     id: str
     branch: str  # The path of the task that had it.
     ended_at_ms: int
+    stream: str | None = None  # The path of the operation whose stream was read.
     delta: entries.Read | None = None
     has_passed: bool = False  # Its turn has come in the present replay.
 
@@ -71,6 +72,7 @@ class SavedRun(Struct):
     has_begun: bool = False
     thread_id: str = ""
     end: entries.End | None = None
+    end_ids: list[str] = []  # Of all the entries that have closed it.
     usage: Usage = Usage()
     tool_calls: int = 0
 

@@ -65,6 +65,7 @@ class Replay:
         self.changed_by_steps: set[str] = set()  # Variables that a replay, which skips those steps, has otherwise.
         self.outcomes_given = 0
         self.clock_ms: float = 0  # How long the script had run when it first got this far.
+        self._clock_at_outcome: list[int] = []
         if run.is_resumed and (rewound := first_rewind(run)):
             self.released.rewind(rewound)
 
@@ -217,6 +218,11 @@ class Replay:
         self._held[token] = _Held(on_live, on_stall, due_ms, real_due)
         self.pump()
 
+    def seconds_run_since(self, order: int) -> float:
+        """How long the script is known to have run, from the recorded outcome with that number to the last."""
+        later = self._clock_at_outcome[order : order + 1]
+        return (self._clock_at_outcome[-1] - later[0]) / 1000 if later else 0
+
     def drop_held(self, token: object) -> None:
         self._held.pop(token, None)
 
@@ -315,6 +321,7 @@ class Replay:
             record.has_passed = True
         self.outcomes_given += 1
         self.clock_ms = max(self.clock_ms, record.ended_at_ms)
+        self._clock_at_outcome.append(record.ended_at_ms)
         self._hurried = 0
 
     def _catch_up(self) -> bool:

@@ -9,7 +9,7 @@ from axon.core import entries
 from axon.core.entries import OperationKey, Reused, Rewound
 from axon.core.errors import DeadlinePassed, PolicyDenied
 from axon.runs.durable.identity import changed_reads
-from axon.runs.durable.records import OperationRecord, Record, SavedRun
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
 from axon.runs.durable.recovery import close_cancelled
 from axon.runs.durable.values.stored_errors import is_instance_of
 
@@ -38,8 +38,18 @@ def first_rewind(run: "Run") -> Rewound | None:
         retried = [record for record in (*released, *saved.released.values()) if _holds_failure(record, runs)]
     else:
         retried = [record for record in released if _is_retriable(record, runs)]
+    released = _with_reads_of(retried, released, saved.finished)
     unfinished = [record for record in saved.by_key.values() if record.outcome is None]
     return Rewound(_ids([*released, *unfinished]), _ids(retried), guard)
+
+
+def _with_reads_of(retried: list[Record], released: list[Record], finished: list[Record]) -> list[Record]:
+    """A stream that is tried again is read from its start, so the rewind goes back to there."""
+    streams = {record.key.path for record in retried if isinstance(record, OperationRecord) and record.key}
+    for index, record in enumerate(finished[: len(finished) - len(released)]):
+        if isinstance(record, EventRecord) and record.stream in streams:
+            return finished[index:]
+    return released
 
 
 def _ids(records: Iterable[Record]) -> tuple[str, ...]:

@@ -55,14 +55,14 @@ class ScriptTimer:
         elif replay.is_live:
             self._wait(self._seconds)
         else:
-            due_ms = replay.clock_ms + self._seconds * 1000
+            next_outcome = replay.outcomes_given
             # A sleep with no record is new to the script or was cut short. A timeout with none had not fired.
             may_hurry = self._key not in saved.deadlines and (self._is_sleep or saved.lacks_timers)
             replay.hold(
                 self,
-                on_live=lambda: self._wait(min(self._seconds, (due_ms - saved.duration_ms) / 1000)),
+                on_live=lambda: self._wait(self._seconds - replay.seconds_run_since(next_outcome)),
                 on_stall=self._call if may_hurry else None,
-                due_ms=due_ms,
+                due_ms=replay.clock_ms + self._seconds * 1000,
             )
 
     def cancel(self) -> None:
