@@ -79,6 +79,15 @@ class ExactValue(Struct, frozen=True, omit_defaults=True):
     problem: str | None = None
 
 
+class ChangedArgument(Struct, frozen=True):
+    """An argument as a step's function left it, with a digest of that."""
+
+    index: int
+    digest: str
+    data: Any
+    exact: ExactValue
+
+
 class Read(Struct, frozen=True, array_like=True):
     """A delta that a durable script has read."""
 
@@ -402,6 +411,7 @@ class Step(Payload, frozen=True):
     operation: OperationKey | None = None
     exact: ExactValue | None = None  # Of `value`, for a durable script.
     step_id: str | None = None  # The `within` of the calls that its function made.
+    changed: tuple[ChangedArgument, ...] = ()
 
 
 class Timer(Payload, frozen=True):

@@ -19,6 +19,8 @@ def without_replay_data(payload: P) -> P:
     changes: dict[str, object] = {}
     if isinstance(payload, CallResult | Step | Complete):
         changes["exact"] = None
+    if isinstance(payload, Step):
+        changes["changed"] = ()
     if isinstance(payload, CallResult | Step) and payload.exception:
         changes["exception"] = _without_exact(payload.exception)
     if isinstance(payload, Call | Step | Answer) and payload.operation:

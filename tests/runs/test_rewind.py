@@ -288,3 +288,53 @@ async def test_a_value_that_cannot_be_stored_stops_the_run_with_its_call_done(pr
     assert "handle" in str(error)
     await resumed(project, run_id, force=True)
     assert effects(project) == ["9"]
+
+
+async def test_a_steps_changes_to_its_arguments_are_repeated(project):
+    project.script("""
+        import asyncio
+        from dataclasses import dataclass
+        DURABLE = True
+
+        @dataclass
+        class Totals:
+            seen: set
+
+        def enrich(row, *, totals):
+            row["vat"] = (row["id"], 19)
+            totals.seen.add(row["id"])
+
+        async def main():
+            rows = [{"id": 2}, {"id": 1}]
+            first, totals = rows[0], Totals(set())
+            await axon.step("sort", list.sort, rows, key=lambda row: row["id"])
+            for row in rows:
+                await axon.step("enrich", enrich, row, totals=totals)
+            await asyncio.gather(*(axon.step("mark", dict.update, row, done=True) for row in rows))
+            await send("ann")
+            return rows, first is rows[1], totals.seen
+    """)
+    _, parked = await stopped(project, axon.ApprovalRequired)
+    rows = [{"id": n, "vat": (n, 19), "done": True} for n in (1, 2)]
+    assert (await approved(project, parked)).output == (rows, True, {1, 2})
+
+
+@pytest.mark.parametrize("arguments", ["Vendor(name).balance", "Vendor.balance, Vendor(name)"])
+async def test_steps_on_the_scripts_own_objects_never_swap_results(project, arguments):
+    project.script(f"""
+        from pathlib import Path
+        DURABLE = True
+        class Vendor:
+            def __init__(self, name):
+                self.name = name
+            def balance(self):
+                return self.name
+        for name in Path("names").read_text().split():
+            await axon.step("balance", {arguments})
+        await send("ann")
+    """)
+    project.write("names", "a b")
+    _, parked = await stopped(project, axon.ApprovalRequired)
+    project.write("names", "b a")
+    with pytest.raises(axon.AxonError, match="another value"):
+        await approved(project, parked)

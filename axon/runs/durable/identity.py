@@ -3,7 +3,7 @@
 import dataclasses
 import dis
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
@@ -41,10 +41,12 @@ def changed_reads(recorded: OperationKey | None, asked: OperationKey) -> list[st
     return [name for name, value in asked.reads.items() if recorded.reads.get(name, value) != value]
 
 
-def reads_of(function: Callable[..., Any], portable: Callable[[str], str]) -> dict[str, str]:
+def reads_of(function: Callable[..., Any], arguments: Sequence[Any], portable: Callable[[str], str]) -> dict[str, str]:
     """A digest of each plain value that the function reads, by name. `portable` removes what a process may change."""
     reads = {}
-    for name, value in _variables(function, "", set()):
+    # The digest of the arguments has only the text of such an object, which is often the same for all.
+    objects = [(f"argument {n}", value) for n, value in enumerate(arguments, 1) if _is_projects_object(value)]
+    for name, value in (*objects, *_variables(function, "", set())):
         with suppress(_TooLarge, RuntimeError):  # The second is for a value that another thread is changing.
             text = _describe(value, [MAX_PARTS])
             if text != _OPAQUE:
@@ -62,7 +64,8 @@ def _variables(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str
     elif isinstance(function, partial):
         found = [(f"{prefix}args", (function.args, function.keywords)), (f"{prefix}func", function.func)]
     elif isinstance(function, MethodType | BuiltinMethodType):
-        found = [(f"{prefix}self", function.__self__)]
+        owner = function.__self__
+        found = [(f"{prefix}{type(owner).__name__}.self", owner)]
     else:
         return
     for name, value in found:
@@ -138,4 +141,9 @@ def _fields(value: Any) -> dict[Any, Any] | None:
         return asdict(value)
     if hasattr(type(value), "__dataclass_fields__"):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return vars(value) if hasattr(type(value), "model_fields") else None
+    is_data = hasattr(type(value), "model_fields") or _is_projects_object(value)
+    return getattr(value, "__dict__", None) if is_data else None
+
+
+def _is_projects_object(value: object) -> bool:
+    return type(value).__module__.startswith(_PROJECT_PACKAGES)

@@ -185,10 +185,16 @@ class Replay:
         if record.key.digest != key.digest and all(
             record.key.digest != digest(masked) for masked in self.run.log.secrets.maskings(text)
         ):
-            return f"where before it asked for\n  {record.describe()}"
+            return f"where before it asked for\n  {self._describe(record)}"
         if names := changed_reads(record.key, key):
             return f"as before, but with another value of {', '.join(map(repr, names))}."
         return None
+
+    def _describe(self, record: OperationRecord) -> str:
+        turn = self.run.tree.saved_runs.get(record.id)
+        if turn and turn.messages:
+            return describe("a request", {"prompt": turn.messages[0].content})
+        return record.describe()
 
     def portable(self, text: str) -> str:
         """The text without what may be different in the process that resumes the run."""
@@ -256,7 +262,7 @@ class Replay:
         if missing is None or self.run.scope.is_unwinding:
             return
         how = f"failed with {with_location(error)}\nbefore" if error else "ended without"
-        self._depart(f"It {how} asking again for\n  {missing.describe()}")
+        self._depart(f"It {how} asking again for\n  {self._describe(missing)}")
 
     def close(self) -> None:
         tree = self.run.tree
@@ -402,7 +408,7 @@ class Replay:
             if self.run.tree.mode.force:
                 self._release_unclaimed()
             else:
-                self.diverge(f"It no longer asks for\n  {missing.describe()}")
+                self.diverge(f"It no longer asks for\n  {self._describe(missing)}")
 
     def _depart(self, detail: str) -> None:
         """The script's own code has left the recorded path. That ends the run, unless it is forced."""
@@ -432,6 +438,7 @@ class Replay:
                 f"The script {self.run.name!r} took another path than before, so it was stopped before any new effect. "
                 f"{detail}\nRestore the code, or whatever else has changed, and then: axon resume {root.id}\n"
                 f"Or go on from the difference: axon resume {root.id} --force\n"
-                "What can change by itself, such as the time or a file's text, belongs in axon.step."
+                "What can change by itself, such as the time or a file's text, belongs in axon.step. "
+                "The order of a set changes too: loop over sorted(...)."
             )
         )

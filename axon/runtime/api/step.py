@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -17,7 +17,11 @@ from axon.runs import durable
 from axon.runs.durable.operation import Operation
 from axon.runs.scope import Scope, current_scope
 
+if TYPE_CHECKING:
+    from axon.runtime.api.step_arguments import StepArguments
+
 Compute = Callable[[], Awaitable[Any]]
+_SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
 
 
 async def record_step(
@@ -79,14 +83,25 @@ class _DurableStep(Operation[Any]):
         self._function = function
         self._began = self.run.loop.time()
         self._step_id: str | None = None
+        self._has_executed = False
+        self._values = _values_of(args) if function else []
+        self._arguments: StepArguments | None = None
 
     def reads(self) -> dict[str, str] | None:
         if self._function is None:
             return None
-        reads = durable.reads_of(self._function, self._replay.portable)
+        reads = durable.reads_of(self._function, self._values, self._replay.portable)
         return {name: value for name, value in reads.items() if name not in self._replay.changed_by_steps}
 
+    async def perform(self) -> Any:
+        if any(type(value) not in _SCALARS for value in self._values):
+            from axon.runtime.api.step_arguments import StepArguments
+
+            self._arguments = StepArguments(self._replay, self.name, self._values)
+        return await super().perform()
+
     async def execute(self) -> Step:
+        self._has_executed = True
         self._began = self.run.loop.time()
         self._codec.check_annotation(self.run)
         step_id = self._step_id = self._choose_id()
@@ -133,11 +148,14 @@ class _DurableStep(Operation[Any]):
         now = self.reads() or {}
         kept = {name: value for name, value in self.key.reads.items() if now.get(name) == value}
         if len(kept) < len(self.key.reads):
-            self._replay.changed_by_steps.update(self.key.reads.keys() - kept.keys())
+            changed = self.key.reads.keys() - kept.keys()
+            self._replay.changed_by_steps.update(name for name in changed if not name.startswith("argument "))
             self.key = replace(self.key, reads=kept or None)
 
     def _outcome(self, value: Any, exact: ExactValue | None = None, **fields: Any) -> Step:
         duration_ms = round((self.run.loop.time() - self._began) * 1000)
+        if self._arguments:
+            fields["changed"] = self._arguments.changes()
         return Step(self.name, value, duration_ms, operation=self.key, exact=exact, step_id=self._step_id, **fields)
 
     def on_error(self, error: BaseException) -> Step | None:
@@ -149,8 +167,18 @@ class _DurableStep(Operation[Any]):
         return None if interrupted else self._outcome(None, cancelled=True)
 
     def read(self, outcome: Step) -> Any:
+        if self._arguments and not self._has_executed:
+            self._arguments.repeat(outcome.changed)
         if outcome.exception:
             raise durable.load_error(outcome.exception, self.namespace)
         if outcome.cancelled:
             raise Cancelled(f"The step {self.name!r} was cancelled.")
         return self._codec.load(self.run, outcome.value, outcome.exact)
+
+
+def _values_of(args: Any) -> list[Any]:
+    """The positional and then the keyword arguments of `axon.step`."""
+    if not args:
+        return []
+    positional, keywords = args
+    return [*positional, *(keywords[name] for name in sorted(keywords))]
