@@ -29,6 +29,7 @@ from axon.core.entries import (
     Usage,
 )
 from axon.core.errors import (
+    AlreadyRunning,
     AxonError,
     BudgetExceeded,
     Cancelled,
@@ -277,7 +278,7 @@ class Run(BaseRun):
 
     @property
     def can_resume(self) -> bool:
-        is_failed_script = self.spec.source is not None and self.error is not None
+        is_failed_script = self.spec.source is not None and not isinstance(self.error, AlreadyRunning | None)
         return self.spec.resumable and (self.stop_reason is not None or is_failed_script or is_resumable(self.error))
 
     @property

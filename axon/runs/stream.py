@@ -43,7 +43,7 @@ class Stream(Generic[T]):
         self.thread_id = run.thread.id
         self._record = Subscription(run, deltas=False)
         self._entries: list[Entry] = []
-        self.feed = Subscription(run) if live else self._record
+        self.feed = Subscription(run, so_far=bool(run.claim) and run.is_resumed) if live else self._record
         self._interruption = Cancelled(f"The {run.kind} was interrupted.")
         self._recorded_feed = durable.RecordedFeed(run.claim, self.feed, run.thread.id) if run.claim and live else None
 

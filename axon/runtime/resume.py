@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from axon.core.entries import Complete, Error, LaunchOptions
+from axon.core.entries import Abort, Complete, Error, LaunchOptions
 from axon.core.errors import ConfigError, Conflict
 from axon.core.ids import root_of
 from axon.core.settings import Budget
@@ -114,5 +114,6 @@ def _may_go_on(saved: SavedRun, *, retry_failed: bool) -> bool:
     if saved.is_open:
         return True
     if saved.is_durable_script:
-        return retry_failed or not isinstance(saved.end, Complete)
+        was_skipped = isinstance(saved.end, Abort) and not saved.records
+        return retry_failed if isinstance(saved.end, Complete) else not was_skipped
     return isinstance(saved.end, Error) and saved.end.resumable

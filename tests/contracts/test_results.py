@@ -137,7 +137,7 @@ def test_code_gets_the_same_value_before_and_after_a_resume(project, model):
     assert model.said("tool") == ['{"x":"Infinity"}']
 
 
-async def test_a_durable_script_gets_plain_json_and_a_tables_labels(project):
+async def test_a_durable_script_gets_the_values_themselves(project):
     returning(project, "Point(1, float('nan')), sales.groupby('city').sum(), sales.groupby('city').sold.sum()")
     project.script("""
         DURABLE = True
@@ -145,11 +145,10 @@ async def test_a_durable_script_gets_plain_json_and_a_tables_labels(project):
         async def main():
             return await get()
     """)
-    assert (await project.run()).output == [
-        [1, None],
-        {"city": ["Bergen", "Oslo"], "year": [1, 3], "sold": [5, 3]},
-        {"Bergen": 5, "Oslo": 3},
-    ]
+    point, frame, series = (await project.run()).output
+    assert repr(point) == "Point(x=1, y=nan)"
+    assert frame.reset_index().to_dict("list") == {"city": ["Bergen", "Oslo"], "year": [1, 3], "sold": [5, 3]}
+    assert series.to_dict() == {"Bergen": 5, "Oslo": 3}
 
 
 async def test_a_step_keeps_a_tables_labels(project):
@@ -161,7 +160,7 @@ async def test_a_step_keeps_a_tables_labels(project):
         async def main():
             return await axon.step("load", lambda: pd.DataFrame({"n": [1]}, index=["Oslo"]))
     """)
-    assert (await project.run()).output == {"index": ["Oslo"], "n": [1]}
+    assert (await project.run()).output.to_dict() == {"n": {"Oslo": 1}}
 
 
 def test_a_table_keeps_its_labels_on_the_command_line(project):
@@ -182,7 +181,7 @@ async def test_a_series_still_stands_in_for_a_declared_list(project):
         async def main():
             return await get()
     """)
-    assert (await project.run()).output == [1, 2]
+    assert list((await project.run()).output) == [1, 2]
 
 
 def test_the_text_that_a_replay_digests_is_as_released():

@@ -275,6 +275,28 @@ async def test_a_step_may_fill_a_cache_but_not_read_another_value(project):
     assert effects(project) == ["ann"]
 
 
+async def test_a_step_may_count_in_a_global_and_its_variables_may_be_renamed(project):
+    script = """
+        DURABLE = True
+        count = 0
+        def tally():
+            global count
+            count += 1
+            return word
+        for word in {}:
+            await axon.step("tally", tally)
+        await send("ann")
+    """
+    project.script(script.format("'ab'"))
+    run_id, parked = await stopped(project, axon.ApprovalRequired)
+    project.script(script.format("'ba'").replace("word", "letter"))
+    with pytest.raises(axon.AxonError, match="another value of 'letter'"):
+        await approved(project, parked)
+    project.script(script.format("'ab'").replace("word", "letter"))
+    await resumed(project, run_id)
+    assert effects(project) == ["ann"]
+
+
 async def test_a_value_that_cannot_be_stored_stops_the_run_with_its_call_done(project):
     project.tool("async def odd():\n    await work(9)\n    return {'handle': object()}", "odds")
     project.script("""

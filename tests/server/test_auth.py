@@ -179,7 +179,7 @@ def test_one_principal_cannot_take_every_run_and_guesses_are_limited(users, mode
         rate = "5/hour"
         """,
     )
-    model.replies(sse(delta(content="a"), STALL), "ok")
+    model.replies(sse(delta(content="a,"), STALL), "ok")
     server = users.serve()
     with server.stream("POST", "/api/chat", json={"message": "Go"}, headers=ANN):
         wait_until(lambda: model.requests)

@@ -87,10 +87,10 @@ def test_a_reply_streams_and_stays_text(project, model, visit):
 
 
 def test_a_turn_can_be_stopped_and_approved_in_the_chat(project, model, visit):
-    model.replies(sse(delta(content="Half"), STALL), call("send", to="ann"), "It is sent.")
+    model.replies(sse(delta(content="Half,"), STALL), call("send", to="ann"), "It is sent.")
     page = visit()
     say(page, "One")
-    expect(page.locator(".prose")).to_have_text("Half")
+    expect(page.locator(".prose")).to_have_text("Half,")
     page.get_by_role("button", name="Stop").click()
     expect(page.locator(".note")).to_have_text("Cancelled by operator.")
     say(page, "Two")

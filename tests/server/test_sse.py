@@ -131,7 +131,8 @@ def test_sigterm_drains_and_then_closes_every_stream_with_an_entry(project, mode
         """,
     )
     signalled = threading.Event()
-    model.replies(sse(delta(content="a"), signalled, 0.2, delta("stop")), sse(delta(content="b"), STALL))
+    # A letter at the end would be held back whenever the server's random token starts with it.
+    model.replies(sse(delta(content="a,"), signalled, 0.2, delta("stop")), sse(delta(content="b,"), STALL))
     server = project.serve()
     with server.stream("GET", "/api/idle") as idle, server.stream("POST", "/api/chat", json=GO) as short:
         finishes = events(short)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from axon.runs.durable.codec import Codec as Codec
     from axon.runs.durable.failures import related_errors as related_errors
     from axon.runs.durable.identity import digest as digest
-    from axon.runs.durable.identity import reads_of as reads_of
     from axon.runs.durable.reads import RecordedFeed as RecordedFeed
     from axon.runs.durable.replay import Replay as Replay
     from axon.runs.durable.timers import ScriptTimer as ScriptTimer
@@ -27,7 +26,6 @@ else:
         "digest": "identity",
         "dump_error": "values.stored_errors",
         "load_error": "values.stored_errors",
-        "reads_of": "identity",
         "related_errors": "failures",
     }
 

@@ -35,52 +35,88 @@ def digest(text: str, length: int = 16) -> str:
 
 
 def changed_reads(recorded: OperationKey | None, asked: OperationKey) -> list[str]:
-    """The names that both read, with different values. So an edit may add a name or drop one."""
-    if not (recorded and recorded.reads and asked.reads):
+    """The names whose values differ. An edit may add a name, drop one or rename one."""
+    if not (recorded and recorded.reads and asked.reads) or recorded.reads == asked.reads:
         return []
-    return [name for name, value in asked.reads.items() if recorded.reads.get(name, value) != value]
+    changed = [name for name, value in asked.reads.items() if recorded.reads.get(name, value) != value]
+    gone = [value for name, value in recorded.reads.items() if name not in asked.reads]
+    new = [name for name in asked.reads if name not in recorded.reads]
+    if len(gone) == len(new) and sorted(gone) != sorted(asked.reads[name] for name in new):
+        changed += new
+    return changed
 
 
-def reads_of(function: Callable[..., Any], arguments: Sequence[Any], portable: Callable[[str], str]) -> dict[str, str]:
-    """A digest of each plain value that the function reads, by name. `portable` removes what a process may change."""
-    reads = {}
-    # The digest of the arguments has only the text of such an object, which is often the same for all.
-    objects = [(f"argument {n}", value) for n, value in enumerate(arguments, 1) if _is_projects_object(value)]
-    for name, value in (*objects, *_variables(function, "", set())):
-        with suppress(_TooLarge, RuntimeError):  # The second is for a value that another thread is changing.
+class StepInputs:
+    """The plain values that one script's steps read. `portable` removes from text what a process may change.
+
+    A variable that a step changes, such as a cache, is left out: a replay skips that step, and so has another value.
+    """
+
+    def __init__(self, portable: Callable[[str], str]) -> None:
+        self._portable = portable
+        self._assigned: set[str] = set()  # The names that a step's function assigns to.
+        self._mutated: dict[int, object] = {}  # By id.
+
+    def of(self, function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, tuple[str, Any]]:
+        """By name, the digest of each value and the value itself."""
+        # The digest of the arguments has only the text of such an object, which is often the same for all.
+        objects = [(f"argument {n}", value) for n, value in enumerate(arguments, 1) if _is_projects_object(value)]
+        inputs = {}
+        for name, value in (*objects, *_variables(function, "", set(), self._assigned)):
+            if id(value) in self._mutated or name.rpartition(".")[2] in self._assigned:
+                continue
+            if found := self._digest(value):
+                inputs[name] = found, value
+        return inputs
+
+    def unchanged(self, inputs: dict[str, tuple[str, Any]]) -> dict[str, str]:
+        """The digests of those inputs that their step has left as they were."""
+        kept = {}
+        for name, (before, value) in inputs.items():
+            if isinstance(value, str | int | float) or self._digest(value) == before:
+                kept[name] = before
+            else:
+                self._mutated[id(value)] = value
+        return kept
+
+    def _digest(self, value: Any) -> str | None:
+        try:
             text = _describe(value, [MAX_PARTS])
-            if text != _OPAQUE:
-                reads[name] = digest(portable(text), 10)
-    return reads
+        except (_TooLarge, RuntimeError):  # The second is for a value that another thread is changing.
+            return None
+        return None if text == _OPAQUE else digest(self._portable(text), 10)
 
 
-def _variables(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """What a callable has been bound to, and what the project's functions that it names have."""
+def _variables(function: Any, prefix: str, seen: set[int], assigned: set[str]) -> Iterator[tuple[str, Any]]:
+    """What a callable has been bound to, and what the project's functions that it names have.
+
+    It adds the variables that they assign to `assigned`.
+    """
     if id(function) in seen:
         return
     seen.add(id(function))
     if isinstance(function, FunctionType):
-        found = _variables_of_function(function, prefix)
+        found = _variables_of_function(function, prefix, assigned)
     elif isinstance(function, partial):
         found = [(f"{prefix}args", (function.args, function.keywords)), (f"{prefix}func", function.func)]
     elif isinstance(function, MethodType | BuiltinMethodType):
-        owner = function.__self__
-        found = [(f"{prefix}{type(owner).__name__}.self", owner)]
+        found = [(f"{prefix}self", function.__self__)]
     else:
         return
     for name, value in found:
         if callable(value):
-            yield from _variables(value, f"{name}.", seen)
+            yield from _variables(value, f"{name}.", seen, assigned)
         elif not isinstance(value, ModuleType):
             yield name, value
 
 
-def _variables_of_function(function: FunctionType, prefix: str) -> list[tuple[str, Any]]:
+def _variables_of_function(function: FunctionType, prefix: str, assigned: set[str]) -> list[tuple[str, Any]]:
     names = function.__globals__
     module = str(names.get("__name__"))
     if not module.startswith(_PROJECT_PACKAGES):
         return []
     code = function.__code__
+    assigned.update(_assigned_names(code))
     found = []
     if function.__closure__:
         for name, cell in zip(code.co_freevars, function.__closure__, strict=True):
@@ -104,6 +140,16 @@ def _global_names(code: CodeType) -> tuple[str, ...]:
         if isinstance(constant, CodeType):
             names += _global_names(constant)
     return tuple(dict.fromkeys(names))
+
+
+@lru_cache(maxsize=1024)
+def _assigned_names(code: CodeType) -> frozenset[str]:
+    """The names that it declares `global` or `nonlocal`, and assigns to."""
+    return frozenset(
+        each.argval
+        for each in dis.get_instructions(code)
+        if each.opname == "STORE_GLOBAL" or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+    )
 
 
 def _describe(value: Any, parts_left: list[int]) -> str:

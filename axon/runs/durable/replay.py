@@ -22,7 +22,7 @@ from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost, with_location
 from axon.runs.durable.claim import Branch, Claim, HandOver
 from axon.runs.durable.failures import Failures
-from axon.runs.durable.identity import changed_reads, digest
+from axon.runs.durable.identity import StepInputs, changed_reads, digest
 from axon.runs.durable.prints import PrintedBefore
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe
 from axon.runs.durable.reuse import ReleasedRecords, first_rewind
@@ -62,7 +62,7 @@ class Replay:
         self.step_returns = ReturnsCache()
         self.namespace: dict[str, Any] | None = None  # The script's globals. Another run of it has other classes.
         self.released = ReleasedRecords(run)
-        self.changed_by_steps: set[str] = set()  # Variables that a replay, which skips those steps, has otherwise.
+        self.step_inputs = StepInputs(self._portable)
         self.outcomes_given = 0
         self.clock_ms: float = 0  # How long the script had run when it first got this far.
         self._clock_at_outcome: list[int] = []
@@ -196,7 +196,7 @@ class Replay:
             return describe("a request", {"prompt": turn.messages[0].content})
         return record.describe()
 
-    def portable(self, text: str) -> str:
+    def _portable(self, text: str) -> str:
         """The text without what may be different in the process that resumes the run."""
         root = self.run.tree.launch.root
         return self.run.log.secrets.redact(text.replace(root, "") if root else text)

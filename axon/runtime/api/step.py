@@ -84,14 +84,15 @@ class _DurableStep(Operation[Any]):
         self._began = self.run.loop.time()
         self._step_id: str | None = None
         self._has_executed = False
+        self._inputs: dict[str, tuple[str, Any]] = {}
         self._values = _values_of(args) if function else []
         self._arguments: StepArguments | None = None
 
     def reads(self) -> dict[str, str] | None:
         if self._function is None:
             return None
-        reads = durable.reads_of(self._function, self._values, self._replay.portable)
-        return {name: value for name, value in reads.items() if name not in self._replay.changed_by_steps}
+        self._inputs = self._replay.step_inputs.of(self._function, self._values)
+        return {name: digest for name, (digest, _) in self._inputs.items()}
 
     async def perform(self) -> Any:
         if any(type(value) not in _SCALARS for value in self._values):
@@ -139,18 +140,11 @@ class _DurableStep(Operation[Any]):
         finally:
             current_scope.reset(token)
             await inner.close()
-            self._forget_changed_reads()
+            self._forget_changed_inputs()
 
-    def _forget_changed_reads(self) -> None:
-        """A variable that the function changes, such as a cache, is no part of any step's identity."""
-        if not (self.key and self.key.reads):
-            return
-        now = self.reads() or {}
-        kept = {name: value for name, value in self.key.reads.items() if now.get(name) == value}
-        if len(kept) < len(self.key.reads):
-            changed = self.key.reads.keys() - kept.keys()
-            self._replay.changed_by_steps.update(name for name in changed if not name.startswith("argument "))
-            self.key = replace(self.key, reads=kept or None)
+    def _forget_changed_inputs(self) -> None:
+        if self.key and self._inputs:
+            self.key = replace(self.key, reads=self._replay.step_inputs.unchanged(self._inputs) or None)
 
     def _outcome(self, value: Any, exact: ExactValue | None = None, **fields: Any) -> Step:
         duration_ms = round((self.run.loop.time() - self._began) * 1000)
