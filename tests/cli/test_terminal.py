@@ -183,9 +183,8 @@ def test_chat_shows_a_diff_and_takes_up_a_parked_thread(project, model, terminal
     project.axon("run", "-p", "Edit", "--thread", "t", code=5)
     screen = terminal("axon chat --thread t")
     screen.answer("all the arguments)", "a\r")
-    screen.answer(
-        'new_string: "2"\n  replace_all: false\nApprove? (y, n, or n and a reason; a shows all the arguments)', "y\r"
-    )
+    question = "Approve? (y, n, or n and a reason; a shows all the arguments)"
+    screen.answer(f'new_string: "2"\n  replace_all: false\n{question}', "y\r")
     screen.see("Edited.")
     assert "   one\n  -two\n  +2\n" in screen.text
     assert path.read_text() == "one\n2\n"
