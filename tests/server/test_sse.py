@@ -188,7 +188,7 @@ NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
 @pytest.mark.parametrize("documented", [False, True])
 def test_a_stream_is_live_through_nginx(project, model, tmp_path, documented):
     seen = threading.Event()
-    model.replies(sse(delta(content="a"), seen, delta("stop", content="b")))
+    model.replies(sse(delta(content="a,"), seen, delta("stop", content="b")))
     server = project.serve()
     location = "location / { proxy_pass http://127.0.0.1:3141; }"
     if documented:
@@ -212,7 +212,7 @@ def test_a_stream_is_live_through_nginx(project, model, tmp_path, documented):
         entries = events(response)
         until(entries, "axon:agent:message:delta")  # The model holds the rest until this is here.
         seen.set()
-        assert texts(entries) == ["ab"]
+        assert texts(entries) == ["a,b"]
 
 
 def test_code_that_ignores_the_stop_cannot_keep_the_server(project):
