@@ -374,7 +374,11 @@ class Run(BaseRun):
         if not self._is_opened and not cut:  # Its script cancelled it before it began, which a replay must know.
             self._open()
         if self._is_opened and not self.store_error:
-            self.emit(self._closing_entry(error, output, cut=cut))
+            try:
+                closing = self._closing_entry(error, output, cut=cut)
+            except Exception as failure:  # An author's exception may raise when it is read. The run must still end.
+                closing = error_entry(failure, self.usage, 0, cut=cut)
+            self.emit(closing)
         else:
             self.error = self.store_error or self.error
             self._finish()

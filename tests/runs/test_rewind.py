@@ -360,3 +360,18 @@ async def test_steps_on_the_scripts_own_objects_never_swap_results(project, argu
     project.write("names", "b a")
     with pytest.raises(axon.AxonError, match="another value"):
         await approved(project, parked)
+
+
+async def test_an_exception_that_holds_a_class_is_caught_as_in_a_plain_run(project):
+    project.script("""
+        from decimal import Decimal, InvalidOperation
+        DURABLE = True
+        async def main():
+            try:
+                await axon.step("parse", Decimal, "n/a")
+            except InvalidOperation as error:
+                return repr(error), error.args[0][0].__name__
+    """)
+    shown, signal = (await project.run()).output
+    assert shown == "InvalidOperation([<class 'decimal.ConversionSyntax'>])"
+    assert signal == "ConversionSyntax"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 _Identity = tuple[int, int, type]
+_ARGS = vars(BaseException)["args"]  # A subclass may have put anything in its place.
 
 
 class Failures:
@@ -27,7 +28,7 @@ class Failures:
 
 def _identity(error: BaseException) -> _Identity:
     """To hold the exception would keep all of its frames, and most exceptions take no weak reference."""
-    return id(error), id(error.args), type(error)
+    return id(error), id(_ARGS.__get__(error)), type(error)
 
 
 def related_errors(error: BaseException) -> Iterator[BaseException]:

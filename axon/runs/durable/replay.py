@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from axon.contracts.returns import ReturnsCache
-from axon.core.entries import OperationKey, Rewound
+from axon.core.entries import OperationKey, Rewound, Step
 from axon.core.errors import Diverged, Parked
 from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost, with_location
@@ -194,6 +194,8 @@ class Replay:
         turn = self.run.tree.saved_runs.get(record.id)
         if turn and turn.messages:
             return describe("a request", {"prompt": turn.messages[0].content})
+        if isinstance(record.outcome, Step):
+            return f"the step {record.name!r}, of whose arguments the log has only a digest"
         return record.describe()
 
     def _portable(self, text: str) -> str:

@@ -98,6 +98,8 @@ class _ErrorWriter(FormWriter):
     def write_other(self, value: Any) -> Any:
         if isinstance(value, Exception):
             return ["exception", msgspec.to_builtins(self.dump(value, causes=0))]
+        if isinstance(value, type) and self.classes.find(class_name(value)) is value:  # As `decimal` has in `args`.
+            return ["class", class_name(value)]
         for codec in HTTP_CODECS.values():
             if codec.handles(type(value)):
                 return [codec.tag, *map(self.write, codec.split(value))]
@@ -167,6 +169,8 @@ class _ErrorReader(FormReader):
         tag, *parts = form
         if tag == "exception":
             return self.load(msgspec.convert(parts[0], ErrorInfo))
+        if tag == "class" and (kind := self.classes.find(parts[0])):
+            return kind
         if tag in HTTP_CODECS:
             return HTTP_CODECS[tag].build([self.read(part) for part in parts])
         return super().read_other(form)
