@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from axon.testing import call
 from tests.support.approvals import SEND
+from tests.support.processes import wait_until
 from tests.support.provider import STALL, delta, sse
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -185,3 +186,16 @@ def test_the_page_is_locked_down_and_the_links_token_is_only_for_dev(project):
     assert served.get("/_axon/console/__init__.py").status_code == 404
     headers = {"Authorization": f"Bearer {re.search(r'token=([0-9a-f]+)', dev.said)[1]}"}
     assert [each.get("/_axon/project", headers=headers).status_code for each in (dev, served)] == [200, 401]
+
+
+def test_a_call_that_was_cut_off_can_be_marked_as_done(project, visit):
+    project.tool("import os\ndef pay(to: str) -> int: os._exit(9)", "bank")
+    project.script("DURABLE = True\nasync def main(): return await pay('ann') + 1")
+    project.axon("run", "-s", "main", code=9)
+    run_id = project.json("runs")[0]["id"]
+    project.axon("resume", run_id, code=5)
+    page = visit(place="Approvals")
+    page.get_by_label("result").fill("41")
+    page.get_by_role("button", name="It took effect").click()
+    wait_until(lambda: project.json("runs")[0]["status"] == "succeeded")
+    assert '"output":42' in project.sql("SELECT payload FROM entries WHERE type = 'pathway:complete'")[0][0]
