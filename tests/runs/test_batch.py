@@ -70,7 +70,7 @@ def saved(project):
 
 def finished_requests(project):
     """The records whose reply is in the log."""
-    replies = project.sql("SELECT payload FROM entries WHERE type = 'engine:reply'")
+    replies = project.sql("SELECT payload FROM entries WHERE type = 'axon:agent:message'")
     return {int(re.search(r"Record (\d+) costs", payload)[1]) for (payload,) in replies}
 
 
