@@ -149,6 +149,7 @@ def test_plain_durable_and_resumed_runs_agree(tmp_path, model, seed):
     finished = [program for program in programs if stopped.last_stop(program)[0] == "end"]
     assert len(finished) > GROUP * 0.6
     stops = Counter(stop for noted in stopped.book("stops").values() for stop, _ in noted)
-    assert {"park", "budget", "outage"} <= set(stops)
+    assert stops["park"]
+    assert stops["budget"] or stops["outage"]  # Either may come after the last request.
     assert stopped.signals
     print(f"\nSeed {seed}: {len(finished)} of {GROUP} agree, after {dict(stops)} and {sorted(stopped.signals)}.")

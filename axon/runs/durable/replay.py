@@ -34,6 +34,7 @@ T = TypeVar("T")
 QUIET_PASSES = 6  # Of the event loop. More than a result needs to climb through nested `gather`s.
 BUSY_PASSES = 200  # A task that spins on `sleep(0)` never comes to rest.
 STALL_CHECK_SECONDS = 0.05
+STUCK_CHECKS = 20  # In a row, with no outcome that could be handed over. A replay that is only slow has some.
 MAX_HURRIED = 10_000  # Events in a row with no record. A script that needs more has lost its way.
 
 _current_branch: ContextVar[Branch] = ContextVar("axon.branch")
@@ -65,7 +66,8 @@ class Replay:
         self.step_inputs = StepInputs(self._portable)
         self.outcomes_given = 0
         self.clock_ms: float = 0  # How long the script had run when it first got this far.
-        self._clock_at_outcome: list[int] = []
+        self.last_outcome_ms = 0
+        self.began_at_ms: list[float] = []  # Of each recorded operation and sleep, as the script asks for them again.
         if run.is_resumed and (rewound := first_rewind(run)):
             self.released.rewind(rewound)
 
@@ -76,6 +78,7 @@ class Replay:
         self._awaited_events: dict[EventRecord, HandOver] = {}
         self._held: dict[object, _Held] = {}
         self._hurried = 0
+        self._stuck_checks = 0
         self._on_live: list[HandOver] = []
         self._new_outcomes: deque[HandOver] = deque()
 
@@ -173,6 +176,7 @@ class Replay:
             self._release_unclaimed()  # It has moved.
         if record:
             del self._unclaimed[key.path]
+            self.began_at_ms.append(record.began_at_ms)
             claim = self._claims[record] = Claim(self, branch, key, record, is_reused=False)
             self.pump()
             return claim
@@ -225,11 +229,6 @@ class Replay:
         real_due = self.run.loop.time() + (due_ms - self.clock_ms) / 1000
         self._held[token] = _Held(on_live, on_stall, due_ms, real_due)
         self.pump()
-
-    def seconds_run_since(self, order: int) -> float:
-        """How long the script is known to have run, from the recorded outcome with that number to the last."""
-        later = self._clock_at_outcome[order : order + 1]
-        return (self._clock_at_outcome[-1] - later[0]) / 1000 if later else 0
 
     def drop_held(self, token: object) -> None:
         self._held.pop(token, None)
@@ -329,7 +328,7 @@ class Replay:
             record.has_passed = True
         self.outcomes_given += 1
         self.clock_ms = max(self.clock_ms, record.ended_at_ms)
-        self._clock_at_outcome.append(record.ended_at_ms)
+        self.last_outcome_ms = max(self.last_outcome_ms, record.ended_at_ms)
         self._hurried = 0
 
     def _catch_up(self) -> bool:
@@ -385,9 +384,13 @@ class Replay:
         is_still = self._activity_at_last_check == self._activity and not self._is_pumping
         self._activity_at_last_check = self._activity
         if self.outcomes_given != given_at_last_check:
+            self._stuck_checks = 0
             return
+        if not self._is_pumping:
+            self._stuck_checks += 1
         self.pump()
-        if self._hurry(lambda held: held.real_due <= loop.time()):  # A script that never rests gets them in real time.
+        # A script that never comes to rest gets the events that it needs in real time.
+        if self._stuck_checks > STUCK_CHECKS and self._hurry(lambda held: held.real_due <= loop.time()):
             return
         record = self._recorded_order[0] if self._recorded_order else None
         next_claim = self._claims.get(record) if isinstance(record, OperationRecord) else None
