@@ -31,6 +31,7 @@ class FinishedRun(BaseRun):
         elif isinstance(end, Abort):
             self.error = Cancelled(end.reason)
         if claim:
+            self.span = claim.replay.run.tree.spans[id]
             claim.on_turn(lambda: self.done.set_result(None))
         else:
             self.done.set_result(None)

@@ -54,7 +54,7 @@ from axon.runs.lifecycle import Lifecycle, State
 from axon.runs.scope import Scope, current_scope, in_user_code
 from axon.runs.spec import RunSpec
 from axon.runs.tree import RunTree
-from axon.store.log import Log, Thread
+from axon.store.log import MAX_POSITION, Log, Thread
 
 T = TypeVar("T")
 # Takes an entry, its position in the log (0 for a delta) and its size in bytes.
@@ -65,6 +65,7 @@ class BaseRun:
     """A run as its caller sees it, whether it is going on or is read back from the log."""
 
     claim: Claim | None = None  # Its place in the replay of the durable script that started it.
+    span = (0, MAX_POSITION)  # Its entries come after the first of these positions in the log, and up to the second.
 
     def __init__(self, log: Log, id: str, kind: RunKind, name: str, thread: Thread, *, is_resumed: bool) -> None:
         self.log = log
@@ -298,6 +299,8 @@ class Run(BaseRun):
 
     def _open(self) -> None:
         self._is_opened = True
+        if self.claim:
+            self.claim.record_reuse()
         above = self.scope.parent
         start = self.spec.opening(
             Start,

@@ -32,7 +32,7 @@ class Subscription:
         self._run = run
         self._wants_deltas = deltas
         self._wants_text_so_far = so_far
-        self._position = after or 0
+        self._position = after or run.span[0]
         self._unread_bytes = 0
         self._is_behind = after is not None or run.is_resumed
         self._is_replaying_deltas = deltas and after is None and run.is_resumed
@@ -63,7 +63,7 @@ class Subscription:
         self.ready.clear()
 
     async def _read_from_log(self) -> None:
-        page, self._position = self._run.log.read_run(self.run_id, self._position)
+        page, self._position = self._run.log.read_run(self.run_id, self._position, self._run.span[1])
         if page:
             self.ready.extend(_with_deltas(page) if self._is_replaying_deltas else page)
             await asyncio.sleep(0)  # A long catch-up must not keep the loop to itself.

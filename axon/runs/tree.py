@@ -118,6 +118,11 @@ class RunTree:
     def waits(self) -> Waits:
         return Waits(self)
 
+    @cached_property
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """Where each saved run is in the log. Without that, each finished child's entries would take a whole scan."""
+        return self.log.spans(self.root.id)
+
     @property
     def is_ending(self) -> bool:
         """Whether it is being stopped from outside. What is cancelled now is interrupted, and may be resumed."""

@@ -33,6 +33,7 @@ from axon.store.formats.rows import (
 from axon.store.formats.schema import FORMAT
 
 PAGE_BYTES = 1 << 20
+MAX_POSITION = 1 << 62
 LONGEST_NAME = 256
 QUICK_COMMIT_ENTRIES = 32
 ROW_OVERHEAD_BYTES = 200  # About what an entry takes beside its payload.
@@ -290,14 +291,14 @@ class Log:
         """A thread's latest entry of that type."""
         return self.first_entry("thread_id = ? AND +type = ? ORDER BY seq DESC", thread_id, type)
 
-    def read_page(self, run_id: str, after: int) -> list[tuple[Entry, int]]:
+    def read_page(self, run_id: str, after: int, until: int = MAX_POSITION) -> list[tuple[Entry, int]]:
         """The next entries of a run and all below it, after that position. Each comes with its own position."""
-        rows = _limit_bytes(self._tree_rows(run_id, after), PAGE_BYTES)
+        rows = _limit_bytes(self._tree_rows(run_id, after, until), PAGE_BYTES)
         return [(read_entry(row), row[POSITION]) for row in rows]
 
-    def read_run(self, run_id: str, after: int) -> tuple[list[Entry], int]:
+    def read_run(self, run_id: str, after: int, until: int = MAX_POSITION) -> tuple[list[Entry], int]:
         """The entries of `read_page`, and the position to go on from."""
-        page = self.read_page(run_id, after)
+        page = self.read_page(run_id, after, until)
         last_position = page[-1][1] if page else after
         return [entry for entry, _ in page], last_position
 
@@ -309,16 +310,21 @@ class Log:
                 row[PAYLOAD] = self.secrets.reveal(row[PAYLOAD], row[HIDDEN])
             yield read_entry(row)
 
+    def spans(self, root_id: str) -> dict[str, tuple[int, int]]:
+        """For each run of a tree, the position before its first entry and that of its last."""
+        sql = "SELECT run_id, min(position) - 1, max(position) FROM entries WHERE root_id = ? GROUP BY run_id"
+        return {run_id: (after, until) for run_id, after, until in self.query(sql, root_id)}
+
     def read_all(self, types: Collection[str]) -> Iterator[tuple[Entry, int]]:
         """Every entry of those types in the whole log, with its position."""
         sql = f"SELECT {COLUMNS} FROM entries WHERE type IN ({_placeholders(types)}) AND position > ? ORDER BY position"
         rows = self.scan(sql, list(types), 0, key_column=POSITION)
         return ((read_entry(row), row[POSITION]) for row in rows)
 
-    def _tree_rows(self, run_id: str, after: int) -> Iterator[Any]:
+    def _tree_rows(self, run_id: str, after: int, until: int = MAX_POSITION) -> Iterator[Any]:
         # The ids below a run start with its own id and a dot, and "/" is the character after the dot.
-        condition = "root_id = ? AND id > ? AND id < ? AND position > ? ORDER BY position"
-        values = (root_of(run_id), f"{run_id}.", f"{run_id}/")
+        condition = "root_id = ? AND id > ? AND id < ? AND position <= ? AND position > ? ORDER BY position"
+        values = (root_of(run_id), f"{run_id}.", f"{run_id}/", until)
         return self.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", values, after, key_column=POSITION)
 
 

@@ -60,17 +60,20 @@ class Claim:
         self.order: int | None = None  # How many outcomes the script was given before this one.
         self.claimed_at = replay.run.loop.time()
         self._branch = branch
+        self._is_reuse_unrecorded = is_reused
         if is_reused and not self.outcome:
-            replay.when_live(self._record_reuse)
+            replay.when_live(self.record_reuse)
 
     def note_failure(self, error: BaseException) -> None:
         """Says that `error` is this operation's. If it ends the script, a resume tries the operation again."""
         if self.order is not None:
             self.replay.failures.note_outcome(error, self.order)
 
-    def _record_reuse(self) -> None:
-        assert self.record
-        self.replay.run.emit(Reused(self.record.id, self.key))
+    def record_reuse(self) -> None:
+        """Records a reused record's new place, once. That must come before any new outcome of it."""
+        if self._is_reuse_unrecorded and self.record:
+            self._is_reuse_unrecorded = False
+            self.replay.run.emit(Reused(self.record.id, self.key))
 
     # With a recorded outcome
 
@@ -80,7 +83,7 @@ class Claim:
             self.replay.when_live(self._queue_reused_outcome)
 
     def _queue_reused_outcome(self) -> None:
-        self._record_reuse()
+        self.record_reuse()
         self.replay.queue_outcome(self.take_turn)
 
     def take_turn(self) -> None:

@@ -110,6 +110,7 @@ class Operation(ABC, Generic[T]):
             await claim.begin()
         except asyncio.CancelledError:
             if not self.scope.is_unwinding:
+                claim.record_reuse()
                 self._record(self.on_cancel(interrupted=False))
             raise
 
