@@ -107,8 +107,6 @@ def _follow_call(run_and_above: list[SavedRun], event: CallEvent) -> None:
         saved.add_record(OperationRecord(event.call_id, ""))
     record = saved.records[event.call_id]
     record.call.apply(event)
-    if isinstance(event, entries.CallStart):
-        record.began_at_ms = saved.duration_ms
     if not isinstance(event, entries.CallResult | entries.Denied) or not record.call.is_final:
         return
     saved.finish_record(record, event)
@@ -124,8 +122,6 @@ def _add_step(saved: SavedRun, id: str, outcome: entries.Step | entries.Answer) 
     record = OperationRecord(id, name, key=outcome.operation)
     saved.add_record(record)
     saved.finish_record(record, outcome)
-    if isinstance(outcome, entries.Step):
-        record.began_at_ms -= outcome.duration_ms
     if isinstance(outcome, entries.Step) and outcome.step_id and not (outcome.exception or outcome.cancelled):
         saved.had_side_effect.discard(outcome.step_id)
 
@@ -183,7 +179,6 @@ def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start
     if entry.run_id not in parent.records:
         name = f"{start.kind} {start.name}"
         parent.add_record(OperationRecord(entry.run_id, name, start.args, start.operation, within=start.within))
-    parent.records[entry.run_id].began_at_ms = parent.duration_ms
     if start.within:
         parent.had_side_effect.add(start.within)
 

@@ -24,8 +24,7 @@ class OperationRecord(Struct, eq=False):
     call: CallState = field(default_factory=CallState)  # A step or a script has one too, as it can need approval.
     within: str | None = None  # The call or step whose body asked for it.
     is_retried: bool = False  # It has been released, and its failure is not to be given again.
-    began_at_ms: int = 0  # How long its script had run when it last began, and by the time of its outcome.
-    ended_at_ms: int = 0
+    ended_at_ms: int = 0  # How long its script had run by the time of its outcome.
 
     @property
     def was_cancelled_by_script(self) -> bool:
@@ -125,7 +124,6 @@ class SavedRun(Struct):
 
     def add_record(self, record: OperationRecord) -> None:
         self.records[record.id] = record
-        record.began_at_ms = self.duration_ms
         if record.key:
             self.by_key[record.key.path] = record
             self._keep_reads_before(record.key.path)

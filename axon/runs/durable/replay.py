@@ -65,9 +65,9 @@ class Replay:
         self.released = ReleasedRecords(run)
         self.step_inputs = StepInputs(self._portable)
         self.outcomes_given = 0
-        self.clock_ms: float = 0  # How long the script had run when it first got this far.
-        self.last_outcome_ms = 0
-        self.began_at_ms: list[float] = []  # Of each recorded operation and sleep, as the script asks for them again.
+        self.last_outcome_ms = 0  # How long the script had run by the last recorded outcome that it has been given.
+        self.clock_ms: float = 0  # The same, but moved on by the events that were hurried.
+        self._last_handed_at = run.loop.time()
         if run.is_resumed and (rewound := first_rewind(run)):
             self.released.rewind(rewound)
 
@@ -176,7 +176,6 @@ class Replay:
             self._release_unclaimed()  # It has moved.
         if record:
             del self._unclaimed[key.path]
-            self.began_at_ms.append(record.began_at_ms)
             claim = self._claims[record] = Claim(self, branch, key, record, is_reused=False)
             self.pump()
             return claim
@@ -229,6 +228,10 @@ class Replay:
         real_due = self.run.loop.time() + (due_ms - self.clock_ms) / 1000
         self._held[token] = _Held(on_live, on_stall, due_ms, real_due)
         self.pump()
+
+    def first_reached_ms(self) -> float:
+        """About how long the script had run when it first got here, since its own code takes as long again."""
+        return self.last_outcome_ms + (self.run.loop.time() - self._last_handed_at) * 1000
 
     def drop_held(self, token: object) -> None:
         self._held.pop(token, None)
@@ -329,6 +332,7 @@ class Replay:
         self.outcomes_given += 1
         self.clock_ms = max(self.clock_ms, record.ended_at_ms)
         self.last_outcome_ms = max(self.last_outcome_ms, record.ended_at_ms)
+        self._last_handed_at = self.run.loop.time()
         self._hurried = 0
 
     def _catch_up(self) -> bool:

@@ -51,37 +51,19 @@ class ScriptTimer:
         replay = self._replay
         saved = self._run.saved
         if record := saved.events.get(self._key):
-            if self._is_sleep:
-                replay.began_at_ms.append(max(replay.last_outcome_ms, record.ended_at_ms - self._seconds * 1000))
             replay.on_event_turn(record, self._call)
         elif replay.is_live:
             self._wait(self._seconds)
         else:
-            set_after_ms = replay.last_outcome_ms
-            next_claim = len(replay.began_at_ms)
+            set_at_ms = replay.first_reached_ms()
             # A sleep with no record is new to the script or was cut short. A timeout with none had not fired.
             may_hurry = self._key not in saved.deadlines and (self._is_sleep or saved.lacks_timers)
             replay.hold(
                 self,
-                on_live=lambda: self._wait(self._seconds - self._seconds_used(set_after_ms, next_claim)),
+                on_live=lambda: self._wait(self._seconds - max(replay.last_outcome_ms - set_at_ms, 0) / 1000),
                 on_stall=self._call if may_hurry else None,
                 due_ms=replay.clock_ms + self._seconds * 1000,
             )
-
-    def _seconds_used(self, set_after_ms: float, next_claim: int) -> float:
-        """How much of it had passed by the last recorded outcome.
-
-        The log shows only that it was set between an outcome and the next operation or sleep. A sleep takes the first
-        of those times and a timeout the second, so that no timeout expires sooner than it would have.
-        """
-        replay = self._replay
-        if self._is_sleep:
-            set_at_ms = set_after_ms
-        elif next_claim < len(replay.began_at_ms):
-            set_at_ms = replay.began_at_ms[next_claim]
-        else:
-            set_at_ms = replay.last_outcome_ms
-        return max(replay.last_outcome_ms - set_at_ms, 0) / 1000
 
     def cancel(self) -> None:
         self._is_cancelled = True
