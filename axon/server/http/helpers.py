@@ -16,7 +16,6 @@ from axon.core.errors import ConfigError, InputError, clip
 from axon.runs.stream import Stream
 from axon.server.http.caller import caller_of
 from axon.server.http.iterable_source import IterableSource
-from axon.server.http.sse import EntryStream
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -97,6 +96,8 @@ async def read_body(event: Request, kind: Any = None) -> Any:
 
 def send_stream(event: Request, entries: AsyncIterable[Entry]) -> Response:
     """Server-sent events, one for each entry. The run goes on if the client leaves."""
+    from axon.server.http.sse import EntryStream  # It loads uvicorn, which `axon doctor` does not need.
+
     caller = caller_of(event)
     if isinstance(entries, Stream):
         caller.record_streamed(entries.run_id, output=True)
