@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from axon.policy.rules import PolicyVerdict
 
 Effect = Literal["none", "read-local", "write-local", "read-external", "write-external", "undeclared"]
+READ_ONLY_EFFECTS = ("none", "read-local", "read-external")
 Lifecycle = Literal["draft", "reviewed", "active"]
 Access = Literal["read", "write", "edit", "list", "command", "python", "url"]
 EFFECTS: tuple[str, ...] = get_args(Effect)
@@ -45,7 +46,7 @@ class Contract(Struct, frozen=True):
     @property
     def writes(self) -> bool:
         """Whether the tool may change something. One that declares no effect may."""
-        return self.effect not in ("none", "read-local", "read-external")
+        return self.effect not in READ_ONLY_EFFECTS
 
 
 class Assessment(NamedTuple):

@@ -126,8 +126,7 @@ class Claim:
     def finish(self, hand_over: HandOver) -> None:
         """Its outcome has just been emitted. `hand_over` is called when its turn comes."""
         self.hand_over = hand_over
-        self.replay.note_new_outcome()
-        self.replay.queue_outcome(self.take_turn)
+        self.replay.queue_new_outcome(self.take_turn)
 
     async def finish_and_wait_for_turn(self, *, until_stored: bool) -> None:
         self._branch.is_executing = False

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from axon.contracts.tool import READ_ONLY_EFFECTS
 from axon.core import entries
 from axon.core.entries import Entry
 from axon.core.ids import lineage
 from axon.runs.call_state import CallEvent
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
-
-_READ_ONLY_EFFECTS = ("none", "read-local", "read-external")
 
 
 def read(tree: Iterable[Entry]) -> dict[str, SavedRun]:
@@ -97,7 +96,7 @@ def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun
 def _add_call(saved: SavedRun, call: entries.Call) -> None:
     name = f"call {call.tool}"
     saved.add_record(OperationRecord(call.call_id, name, call.args, call.operation, is_call=True, within=call.within))
-    if call.within and call.effect not in _READ_ONLY_EFFECTS:
+    if call.within and call.effect not in READ_ONLY_EFFECTS:
         saved.had_side_effect.add(call.within)
 
 

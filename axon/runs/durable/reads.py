@@ -79,8 +79,7 @@ class RecordedFeed:
             self._replay.give_new_outcome_at_once()
             turn.set()
         else:
-            self._replay.note_new_outcome()
-            self._replay.queue_outcome(turn.set)
+            self._replay.queue_new_outcome(turn.set)
 
     def _replay_delta(self, delta: Read) -> Entry:
         self._replayed[delta.type].append(delta.text)

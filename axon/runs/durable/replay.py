@@ -249,11 +249,16 @@ class Replay:
         self._new_outcomes.append(hand_over)
         self.pump()
 
+    def queue_new_outcome(self, hand_over: HandOver) -> None:
+        """Queues one that is not a reused record's."""
+        self._note_new_outcome()
+        self.queue_outcome(hand_over)
+
     def give_new_outcome_at_once(self) -> None:
-        self.note_new_outcome()
+        self._note_new_outcome()
         self.outcomes_given += 1
 
-    def note_new_outcome(self) -> None:
+    def _note_new_outcome(self) -> None:
         """From a new outcome on, all that is printed is new, unless more of the past may yet be reused."""
         if self.run.is_resumed and self.is_live and not self.released:
             self.run.tree.print(self.run.scope, self.printed_before.stop())

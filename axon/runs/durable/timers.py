@@ -93,8 +93,7 @@ class ScriptTimer:
             self._handle = self._run.loop.call_later(DRAIN_CHECK_SECONDS, self._fire)
         elif scope.state is State.RUNNING:
             self._run.emit(Timer(self._key))
-            self._replay.note_new_outcome()
-            self._replay.queue_outcome(self._call)
+            self._replay.queue_new_outcome(self._call)
         elif scope.state is not State.HALTING:
             self._call()
 
