@@ -7,7 +7,7 @@ from axon.core.entries import Abort, Complete, Error, LaunchOptions
 from axon.core.errors import ConfigError, Conflict
 from axon.core.ids import root_of
 from axon.core.settings import Budget
-from axon.runs.durable import journal
+from axon.runs.durable.journal import Journal
 from axon.runs.durable.records import SavedRun
 from axon.runs.durable.recovery import close_abandoned
 from axon.runs.finished import FinishedRun
@@ -57,8 +57,9 @@ def resume_locked(project: OpenProject, root_id: str, release: Release, options:
     """Carries on a run whose lock the caller has. The lock goes to the run, or stays the caller's if this raises."""
     log = project.log
     log.migrate()
-    close_abandoned(log, root_id)
-    saved_runs = read(project, root_id)
+    journal = Journal(log, root_id, reveal=True)
+    close_abandoned(journal)
+    saved_runs = journal.read()
     if options.only_if_resolved and not inbox.has_resolution(log, root_id):  # Its owner got there first.
         release()
         return FinishedRun(log, root_id, saved_runs[root_id])
@@ -74,7 +75,7 @@ def resume_locked(project: OpenProject, root_id: str, release: Release, options:
 
 def read(project: OpenProject, root_id: str, *, reveal: bool = True) -> dict[str, SavedRun]:
     """A tree's journal. With `reveal`, secrets have their true values."""
-    return journal.read(project.log.read_tree(root_id, reveal=reveal))
+    return Journal(project.log, root_id, reveal=reveal).read()
 
 
 def prepare(

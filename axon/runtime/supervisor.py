@@ -17,6 +17,7 @@ from axon.core.states import NON_TERMINAL
 from axon.policy.rules import Layer
 from axon.runs.budget import effective_budget
 from axon.runs.durable.claim import Claim
+from axon.runs.durable.journal import Journal
 from axon.runs.durable.records import SavedRun
 from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover_run
 from axon.runs.host import Host
@@ -270,7 +271,7 @@ class Supervisor:
         if release is None:
             return False
         try:
-            close_abandoned(self.log, root_id)
+            close_abandoned(Journal(self.log, root_id))
             close_cancelled(self.log, root_id, by, status)
         finally:
             release()

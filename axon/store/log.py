@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from math import inf
@@ -37,6 +37,7 @@ MAX_POSITION = 1 << 62
 LONGEST_NAME = 256
 QUICK_COMMIT_ENTRIES = 32
 ROW_OVERHEAD_BYTES = 200  # About what an entry takes beside its payload.
+LONGEST_SOLO_SECONDS = 0.002  # How long a lone writer may go on committing before it lets the event loop run.
 PROBE_SECONDS = 2
 PROBE_BYTES = 1 << 18
 # A thread's own row keeps up with its entries only where a run starts or ends. This gives its true end.
@@ -112,6 +113,9 @@ class Log:
         self.on_lost: Callable[[StoreError], object] = lambda error: None  # Called when this process loses its locks.
         self.on_message: Callable[[], object] = lambda: None  # Called when this process has added to the inbox.
         self._pending: list[_Pending] = []
+        self._is_flush_scheduled = False
+        self._is_unchecked = False  # It has committed since it last checked that the database is still attached.
+        self._solo_until = 0.0
         self._failure: StoreError | None = None  # Of the last write that failed, until a probe succeeds.
         self._next_probe = 0.0
         database.on_lost = self._lose_all
@@ -168,35 +172,58 @@ class Log:
         if self.secrets.occur_in(json):
             payload, hidden = self.secrets.redact_payload(payload)
             json = to_json(payload)
-        if not self._pending:
-            asyncio.get_running_loop().call_soon(self.flush)
+        if not self._is_flush_scheduled:
+            self._is_flush_scheduled = True
+            asyncio.get_running_loop().call_soon(self._on_loop_pass)
         self._pending.append(_Pending(writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden))
 
     def flush(self) -> None:
         """Stores what is pending, so that it outlasts this process."""
-        if not self._pending:
-            return
+        self._store_pending(check=True)
+
+    async def until_stored(self) -> None:
+        """Returns once what is pending is stored.
+
+        Runs that go on together share one commit, in the loop's next pass. A run that is alone need not wait for that.
+        """
+        if len(self._pending) == 1 and time.monotonic() < self._solo_until:
+            self._store_pending(check=False)
+        else:
+            await asyncio.sleep(0)
+
+    def _on_loop_pass(self) -> None:
+        self._is_flush_scheduled = False
+        is_solo = len(self._pending) <= 1
+        self.flush()
+        self._solo_until = time.monotonic() + LONGEST_SOLO_SECONDS if is_solo else 0
+
+    def _store_pending(self, *, check: bool) -> None:
+        """Without `check`, the flush that is scheduled finds out whether the database is still attached."""
         batch = self._pending
+        if not (batch or self._is_unchecked):
+            return
         self._pending = []
+        self._is_unchecked = not check
         try:
-            self.migrate()
-            chained, positions = self._commit(batch)
-            self.database.check_attached()
+            stored = self._commit(batch) if batch else ()
+            if check:
+                self.database.check_attached()
         except StoreError as failure:
             self._failure = failure
             self._next_probe = time.monotonic() + PROBE_SECONDS
             _report_failure(batch, failure)
             return
-        for pending, entry, position in zip(batch, chained.entries, positions, strict=True):
+        for pending, entry, position in stored:
             pending.writer.on_stored(entry, position, len(pending.json))
 
-    def _commit(self, batch: list[_Pending]) -> _Committed:
+    def _commit(self, batch: list[_Pending]) -> Iterable[tuple[_Pending, Entry, int]]:
         """Stores a batch: in one statement if it can, which is most of the time, and otherwise in a transaction."""
+        self.migrate()
         chained, positions = self._try_quick_commit(batch) or self._full_commit(batch)
         for pending in batch:
             thread = pending.writer.thread
             thread.seq, thread.hash = chained.heads[thread.id]
-        return chained, positions
+        return zip(batch, chained.entries, positions, strict=True)
 
     def _try_quick_commit(self, batch: list[_Pending]) -> _Committed | None:
         """Stores a batch with one INSERT, trusting the heads that this process remembers.
@@ -302,13 +329,17 @@ class Log:
         last_position = page[-1][1] if page else after
         return [entry for entry, _ in page], last_position
 
-    def read_tree(self, run_id: str, *, reveal: bool = False) -> Iterator[Entry]:
-        """Every entry of a run and all below it. With `reveal`, secrets have their true values, as a resume needs."""
-        for row in self._tree_rows(run_id, 0):
+    def read_tree(self, run_id: str) -> Iterator[Entry]:
+        """Every entry of a run and all below it."""
+        return map(read_entry, self._tree_rows(run_id, 0))
+
+    def read_tree_after(self, run_id: str, after: int, *, reveal: bool) -> Iterator[tuple[Entry, int]]:
+        """Those after a position, each with its own. With `reveal`, secrets have their true values."""
+        for row in self._tree_rows(run_id, after):
             if reveal and row[HIDDEN]:
                 row = list(row)
                 row[PAYLOAD] = self.secrets.reveal(row[PAYLOAD], row[HIDDEN])
-            yield read_entry(row)
+            yield read_entry(row), row[POSITION]
 
     def spans(self, root_id: str) -> dict[str, tuple[int, int]]:
         """For each run of a tree, the position before its first entry and that of its last."""

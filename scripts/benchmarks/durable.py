@@ -19,7 +19,7 @@ from peers import ENVIRONMENTS, HERE
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.support import postgres
 
-PEERS = ("DBOS", "LangGraph")
+PEERS = ("DBOS", "LangGraph tasks", "LangGraph graph")
 CONTESTANTS = ("Axon", *PEERS)
 STEPS = 1_000
 RUNS = 200
@@ -92,7 +92,7 @@ def _name(url):
 def execute(name, words, environment, status=0):
     """Runs a contestant's program, and returns what it printed."""
     python = ENVIRONMENTS / ("durable" if name in PEERS else "axon") / "bin/python"
-    command = [python, HERE / f"durable_{name.lower()}.py", *map(str, words)]
+    command = [python, HERE / f"durable_{name.lower().replace(' ', '_')}.py", *map(str, words)]
     process = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
     if process.returncode != status:
         sys.exit(f"{name} ended with status {process.returncode} in: {' '.join(map(str, command))}")
@@ -153,8 +153,8 @@ def print_times(backend, title, samples, *, per=1, whole_process=False):
 def compare_on(backend, rounds, environment):
     environment = environment | backend.environment
     whose = ", client + server" if isinstance(backend, Postgres) else ""
-    print_row(f"CPU time on {backend.title}{whose}", *CONTESTANTS, "Lead over the better")
-    print("|---|---|---|---|---|")
+    print_row(f"CPU time on {backend.title}{whose}", *CONTESTANTS, "Lead over the best")
+    print("|---" * (len(CONTESTANTS) + 2) + "|")
 
     steps = take_samples(backend, rounds, environment, "run", STEPS, 1)
     print_times(backend, f"A step, of {STEPS:,}", steps, per=STEPS)

@@ -139,4 +139,4 @@ class Claim:
         replay.give_new_outcome_at_once()
         self.take_turn()
         if until_stored and not replay.run.scope.is_unwinding:
-            await asyncio.sleep(0)  # The log commits in the loop's next pass, for all runs together.
+            await replay.run.log.until_stored()

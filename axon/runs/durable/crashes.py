@@ -11,7 +11,7 @@ class CrashCounter:
     Progress is work that a resume does not repeat. What happens inside a step or a tool is done again, so it is none.
     """
 
-    def __init__(self, root_id: str, entries: Iterable[Entry]) -> None:
+    def __init__(self, root_id: str, entries: Iterable[Entry] = ()) -> None:
         self.count = 0
         self._root_id = root_id
         self._resumable_runs = {root_id}

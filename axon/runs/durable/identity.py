@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from axon.core.entries import OperationKey
+from axon.runs.durable.values.classes import RUN_SUFFIX
 
 # A larger value is left out, or a loop whose steps each read one item of a list would take quadratic time.
 MAX_PARTS = 200
@@ -128,7 +129,7 @@ def _variables_of_function(function: FunctionType, prefix: str, assigned: set[st
         found += [(prefix + name, value) for name, value in defaults]
     if function.__kwdefaults__:
         found += [(prefix + name, value) for name, value in function.__kwdefaults__.items()]
-    if "-run" in module:  # It is a script's, whose globals are part of its state.
+    if RUN_SUFFIX in module:  # It is a script's, whose globals are part of its state.
         found += [(name, names[name]) for name in _global_names(code) if name in names]
     return found
 

@@ -1,7 +1,6 @@
 """The journal: what a tree of runs has done so far, folded from its entries. A resume starts from it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -10,17 +9,36 @@ from axon.core import entries
 from axon.core.entries import Entry
 from axon.core.ids import lineage
 from axon.runs.call_state import CallEvent
+from axon.runs.durable.crashes import CrashCounter
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
+from axon.store.log import Log
 
 
-def read(tree: Iterable[Entry]) -> dict[str, SavedRun]:
-    """Folds a tree's entries into its runs, by id."""
-    runs: dict[str, SavedRun] = defaultdict(SavedRun)
-    lineages: dict[str, list[SavedRun]] = {}
-    for entry in tree:
-        if entry.run_id not in lineages:
-            lineages[entry.run_id] = [runs[id] for id in lineage(entry.run_id)]
-        run_and_above = lineages[entry.run_id]
+class Journal:
+    """Follows one tree in the log, so that no entry is read twice. With `reveal`, secrets have their true values."""
+
+    def __init__(self, log: Log, root_id: str, *, reveal: bool = False) -> None:
+        self.log = log
+        self.root_id = root_id
+        self.crashes = CrashCounter(root_id)
+        self._reveal = reveal
+        self._position = 0
+        self._runs: dict[str, SavedRun] = defaultdict(SavedRun)
+        self._lineages: dict[str, list[SavedRun]] = {}
+
+    def read(self) -> dict[str, SavedRun]:
+        """The tree's runs by id, with all that has been stored so far."""
+        for entry, position in self.log.read_tree_after(self.root_id, self._position, reveal=self._reveal):
+            self._add(entry)
+            self._position = position
+        _drop_unfinished_reads(self._runs)
+        return dict(self._runs)
+
+    def _add(self, entry: Entry) -> None:
+        runs = self._runs
+        if entry.run_id not in self._lineages:
+            self._lineages[entry.run_id] = [runs[id] for id in lineage(entry.run_id)]
+        run_and_above = self._lineages[entry.run_id]
         if entry.type == "pathway:start" and len(run_and_above) == 1:
             _drop_unfinished_reads(runs)
             if entry.payload.exact is None:
@@ -29,8 +47,7 @@ def read(tree: Iterable[Entry]) -> dict[str, SavedRun]:
             for saved in run_and_above:
                 saved.last_entry_ms = entry.time.ms
         _apply(entry, run_and_above, runs)
-    _drop_unfinished_reads(runs)
-    return dict(runs)
+        self.crashes.add(entry)
 
 
 def _drop_unfinished_reads(runs: dict[str, SavedRun]) -> None:

@@ -8,8 +8,7 @@ from axon.core.entries import Abort, CallResult, Error
 from axon.core.errors import AxonError, Cancelled
 from axon.core.ids import root_of
 from axon.runs.call_state import UNKNOWN_OUTCOME
-from axon.runs.durable import journal
-from axon.runs.durable.crashes import CrashCounter
+from axon.runs.durable.journal import Journal
 from axon.runs.durable.records import SavedRun
 from axon.store import inbox, interruptions, queries
 from axon.store.detached_writer import DetachedWriter
@@ -32,26 +31,28 @@ def recover_run(log: Log, root_id: str) -> bool:
     if release is None:
         return False
     try:
-        close_abandoned(log, root_id)
+        close_abandoned(Journal(log, root_id))
     finally:
         release()
     return True
 
 
-def close_abandoned(log: Log, root_id: str) -> None:
-    """Closes what is still `running` as interrupted. The caller holds the run's lock."""
+def close_abandoned(journal: Journal) -> None:
+    """Closes what is still `running` in a tree as interrupted. The caller holds the run's lock."""
+    log = journal.log
+    root_id = journal.root_id
     rows = [row for row in queries.tree(log, root_id) if row.status == "running"]
     if not rows:
         return
-    crashes = CrashCounter(root_id, log.read_tree(root_id)).count + 1
     cancel = inbox.get(log, root_id)  # Its process never acted on this, and still it must not be resumed unasked.
     by = cancel.value if cancel else None
 
     def abort(saved: SavedRun) -> Abort:
         reason = "The process that ran it has ended."
+        crashes = journal.crashes.count + 1
         return Abort(saved.usage, saved.duration_ms, reason, interrupted=True, by=by, crashes=crashes, cut=True)
 
-    _close(log, root_id, rows, abort)
+    _close(journal, root_id, rows, abort)
 
 
 def close_cancelled(log: Log, run_id: str, by: str, *more_statuses: str) -> None:
@@ -59,7 +60,8 @@ def close_cancelled(log: Log, run_id: str, by: str, *more_statuses: str) -> None
     statuses = ("queued", "interrupted", "awaiting_approval", *more_statuses)
     rows = [row for row in queries.tree(log, run_id) if row.status in statuses]
     reason = str(Cancelled.requested(by))
-    _close(log, run_id, rows, lambda saved: Abort(saved.usage, saved.duration_ms, reason, by=by, cut=True))
+    journal = Journal(log, root_of(run_id))
+    _close(journal, run_id, rows, lambda saved: Abort(saved.usage, saved.duration_ms, reason, by=by, cut=True))
 
 
 def close_failed(log: Log, root_id: str, error: AxonError) -> None:
@@ -69,7 +71,7 @@ def close_failed(log: Log, root_id: str, error: AxonError) -> None:
     def failure(saved: SavedRun) -> Error:
         return Error(saved.usage, saved.duration_ms, str(error), type(error).__name__, error_code=error.code, cut=True)
 
-    _close(log, root_id, rows, failure)
+    _close(Journal(log, root_id), root_id, rows, failure)
 
 
 def requeue(log: Log, root_id: str) -> None:
@@ -77,7 +79,7 @@ def requeue(log: Log, root_id: str) -> None:
 
     The caller holds the run's lock.
     """
-    saved = journal.read(log.read_tree(root_id))[root_id]
+    saved = Journal(log, root_id).read()[root_id]
     assert saved.start and saved.start.launch
     crashes = interruptions.crashes(log, root_id)
     writer = DetachedWriter.of(log, queries.run(log, root_id))
@@ -87,18 +89,20 @@ def requeue(log: Log, root_id: str) -> None:
     writer.flush()
 
 
-def _close(log: Log, top_id: str, rows: list[queries.RunRow], ending: Callable[[SavedRun], Abort | Error]) -> None:
+def _close(
+    journal: Journal, top_id: str, rows: list[queries.RunRow], ending: Callable[[SavedRun], Abort | Error]
+) -> None:
     """Closes each of the runs with its `ending`. One below `top_id` that has come to its own end keeps that."""
     if not rows:
         return
-    saved_runs = journal.read(log.read_tree(root_of(top_id)))
+    saved_runs = journal.read()
     writer = None
     deepest_first = sorted(rows, key=lambda row: -row.id.count("."))
     for row in deepest_first:
         saved = saved_runs[row.id]
         if row.id != top_id and not saved.is_open:
             continue
-        writer = DetachedWriter.of(log, row)
+        writer = DetachedWriter.of(journal.log, row)
         if row.status != "running" and saved.start:  # A parked run was closed once, and each closing needs its start.
             writer.emit(saved.start)
         for record in saved.records.values():

@@ -29,15 +29,13 @@ def first_rewind(run: "Run") -> Rewound | None:
         first = next((n for n, record in enumerate(saved.finished) if _holds_failure(record, runs)), None)
         if first is not None and len(saved.finished) - first > len(released or ()):
             released = saved.finished[first:]
-    if released is None:
-        if not (saved.released and guard):
-            return None
-        candidates: list[Record] = [*saved.released.values()] if retry_failed else []
-        return Rewound((), tuple(record.id for record in candidates if _holds_failure(record, runs)), guard)
     if retry_failed:
-        retried = [record for record in (*released, *saved.released.values()) if _holds_failure(record, runs)]
+        candidates = (*(released or ()), *saved.released.values())
+        retried = [record for record in candidates if _holds_failure(record, runs)]
     else:
-        retried = [record for record in released if _is_retriable(record, runs)]
+        retried = [record for record in released or () if _is_retriable(record, runs)]
+    if released is None:
+        return Rewound((), _ids(retried), guard) if saved.released and guard else None
     released = _with_reads_of(retried, released, saved.finished)
     unfinished = [record for record in saved.by_key.values() if record.outcome is None]
     return Rewound(_ids([*released, *unfinished]), _ids(retried), guard)

@@ -69,7 +69,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     if not isinstance(name, str) or not callable(function):
         raise ConfigError('axon.step takes a name and a function, not its result: axon.step("now", time.time).')
 
-    compute = partial(call_step, name, partial(function, *args, **kwargs))
+    compute = partial(call_step, name, function, args, kwargs)
     return await record_step(name, [args, kwargs] if args or kwargs else None, compute, function=function)
 
 

@@ -1,8 +1,9 @@
 """Steps: values that a durable script gets once, and from the log ever after."""
 
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,14 +12,11 @@ from axon.contracts.validator import ValidationError
 from axon.core.entries import ExactValue, Step
 from axon.core.errors import Cancelled, ConfigError
 from axon.core.json import canonical, to_jsonable
-from axon.core.to_thread import invoke
+from axon.core.to_thread import in_thread
 from axon.gate import approval
 from axon.runs import durable
 from axon.runs.durable.operation import Operation
 from axon.runs.scope import Scope, current_scope
-
-if TYPE_CHECKING:
-    from axon.runtime.api.step_arguments import StepArguments
 
 Compute = Callable[[], Awaitable[Any]]
 _SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
@@ -52,12 +50,13 @@ async def record_step(
     return await _DurableStep(scope, scope.replay, name, args, compute, codec, function).perform()
 
 
-async def call_step(name: str, function: Callable[[], Any]) -> Any:
+async def call_step(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Calls a step's function, async or not. A sync one runs in a thread."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    bound = partial(function, *args, **kwargs)
     scope = current_scope.get()
-    if scope is None or inspect.iscoroutinefunction(function):
-        return await invoke(function)
-    value = await scope.run.call_sync(f"the step {name!r}", function)
+    value = await (scope.run.call_sync(f"the step {name!r}", bound) if scope else in_thread(bound))
     return await value if inspect.isawaitable(value) else value
 
 
@@ -86,20 +85,17 @@ class _DurableStep(Operation[Any]):
         self._has_executed = False
         self._inputs: dict[str, tuple[str, Any]] = {}
         self._values = _values_of(args) if function else []
-        self._arguments: StepArguments | None = None
+        self._arguments = None
+        if not _SCALARS.issuperset(map(type, self._values)):
+            from axon.runtime.api.step_arguments import StepArguments
+
+            self._arguments = StepArguments(replay, name, self._values)
 
     def reads(self) -> dict[str, str] | None:
         if self._function is None:
             return None
         self._inputs = self._replay.step_inputs.of(self._function, self._values)
         return {name: digest for name, (digest, _) in self._inputs.items()}
-
-    async def perform(self) -> Any:
-        if any(type(value) not in _SCALARS for value in self._values):
-            from axon.runtime.api.step_arguments import StepArguments
-
-            self._arguments = StepArguments(self._replay, self.name, self._values)
-        return await super().perform()
 
     async def execute(self) -> Step:
         self._has_executed = True
@@ -175,4 +171,4 @@ def _values_of(args: Any) -> list[Any]:
     if not args:
         return []
     positional, keywords = args
-    return [*positional, *(keywords[name] for name in sorted(keywords))]
+    return [*positional, *map(keywords.get, sorted(keywords))]

@@ -80,7 +80,8 @@ def _is_same_work(project: OpenProject, row: queries.RunRow, spec: RunSpec, laun
         return False
     if spec.thread and project.log.thread(identity.principal, spec.thread).id != row.thread_id:
         return False
-    start = next(project.log.read_tree(row.id, reveal=True)).payload
+    first, _ = next(project.log.read_tree_after(row.id, 0, reveal=True))
+    start = first.payload
     assert isinstance(start, Start) and start.launch
     earlier = project.relocate_launch(start.launch)
     return (

@@ -4,6 +4,7 @@ from axon.core.entries import Entry
 from axon.core.errors import AlreadyRunning, AxonError, Diverged, StoreError
 from axon.core.tracebacks import with_location
 from axon.runs.durable.crashes import CrashCounter
+from axon.runs.durable.journal import Journal
 from axon.runs.durable.recovery import close_abandoned, close_failed
 from axon.runs.run import BaseRun
 from axon.runtime import resume
@@ -26,7 +27,7 @@ def restart(project: OpenProject, root_id: str, release: Release, options: Resum
     `AlreadyRunning` and `StoreError` mean "not now". With any other `AxonError`, the run has been closed as failed.
     """
     try:
-        close_abandoned(project.log, root_id)
+        close_abandoned(Journal(project.log, root_id))
         crashes = interruptions.crashes(project.log, root_id)
         _check_crashes(project, root_id, crashes)
         run = _resume_or_fail(project, root_id, release, options)

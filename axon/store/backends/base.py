@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
 from typing import Any, Protocol
 
 from axon.core.errors import StoreError
 from axon.store.backends.locks import Locks
 
 BUSY_SECONDS = 30
+ENTRY_COLUMNS = "id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash, format"  # Of a row to add.
 Execute = Callable[[str, Sequence[object]], object]
 Query = Callable[[str, Sequence[Any]], list[Any]]
 Migration = Callable[[Query], None]
@@ -51,11 +51,3 @@ class Database(Protocol):
         """Gives the function that tries a migration. Meanwhile, this process is in the way of no other's."""
 
     def close(self) -> None: ...
-
-
-@lru_cache(64)
-def insert_entries_sql(count: int) -> str:
-    """The statement that adds so many entries."""
-    rows = ",".join(["(?,?,?,?,?,?,?,?,?,?,?)"] * count)
-    columns = "id, type, thread_id, run_id, root_id, ms, seq, payload, hidden, hash, format"
-    return f"INSERT INTO entries ({columns}) VALUES {rows}"

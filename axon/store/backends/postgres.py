@@ -9,15 +9,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import psycopg
+from psycopg import generators
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq import ExecStatus
 
 from axon.core.errors import ConfigError, StoreError
-from axon.store.backends.base import BUSY_SECONDS, Attempt, Migration, insert_entries_sql
+from axon.store.backends.base import BUSY_SECONDS, ENTRY_COLUMNS, Attempt, Migration
 from axon.store.backends.locks import Locks, lock_key
-from axon.store.backends.postgres_dialect import storable, translate
+from axon.store.backends.postgres_dialect import bind, quote, quote_bytes
 from axon.store.formats import format1
 from axon.store.formats.schema import FORMAT, TABLES, check_format
 
@@ -41,18 +45,23 @@ INSERT INTO format VALUES ({FORMAT});
 """
 
 
-def _insert_entries(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
-    """The statement that inserts those entries and returns their positions, with its values."""
-    values = [value for row in rows for value in row]
-    return f"{insert_entries_sql(len(rows))} RETURNING position", values
+def _insert_entries(rows: Sequence[Sequence[Any]]) -> str:
+    """The statement that inserts those entries and returns their positions. Every step makes one, so it is direct."""
+    values = [
+        f"({quote(id)},{quote(type)},{quote(thread)},{quote(run)},{quote(root)},{ms:d},{seq:d},"
+        f"{quote(payload)},{quote(hidden)},{quote_bytes(hash)},{format:d})"
+        for id, type, thread, run, root, ms, seq, payload, hidden, hash, format in rows
+    ]
+    return f"INSERT INTO entries ({ENTRY_COLUMNS}) VALUES {','.join(values)} RETURNING position"
 
 
-def _lock_statements(keys: Iterable[str]) -> list[str]:
+@lru_cache(256)
+def _lock_statements(keys: frozenset[str]) -> tuple[str, ...]:
     """The statements that lock those keys until the transaction ends. One order for all rules out a deadlock."""
     buckets = sorted({lock_key(key) % _LOCK_BUCKETS for key in keys})
     if not buckets:
-        return []
-    return [f"SELECT pg_advisory_xact_lock(0, bucket) FROM unnest(ARRAY{buckets}) bucket"]
+        return ()
+    return (f"SELECT count(pg_advisory_xact_lock(0, bucket)) FROM unnest(ARRAY{buckets}) bucket",)
 
 
 def _read_url(url: str) -> dict[str, Any]:
@@ -156,7 +165,7 @@ class Postgres:
         try:
             yield self._try_migration
         finally:
-            self._send([self._bind("SET application_name = ?", (self._application_name,))])
+            self._send([bind("SET application_name = ?", (self._application_name,))])
             self._read_format()
 
     def _try_migration(self, change_tables: Migration) -> bool:
@@ -202,7 +211,7 @@ class Postgres:
             self._delay_reconnect(failure)
             raise failure from None
         self._connection = connection
-        self._cursor = psycopg.ClientCursor(connection)
+        self._loader = Transformer(connection)
         return connection
 
     def _delay_reconnect(self, failure: StoreError) -> None:
@@ -212,12 +221,10 @@ class Postgres:
 
     def query(self, sql: str, values: Sequence[object]) -> list[Any]:
         present = format1.read_as_present(sql, SCHEMA) if self.format == 1 else sql
-        statements = [*(self._unsent or ()), self._bind(present, values)]
+        statements = [*self._take_unsent(), bind(present, values)]
         # A connection that has gone stale is replaced unnoticed, if nothing depended on it.
         is_mid_transaction = self._unsent is not None and statements[0] != "BEGIN"
         may_retry = sql.startswith("SELECT") and not self._held and not is_mid_transaction
-        if self._unsent:
-            self._unsent.clear()
         try:
             return self._send(statements)
         except StoreError:
@@ -225,20 +232,38 @@ class Postgres:
                 raise
         return self._send(statements)
 
+    def _take_unsent(self) -> list[str]:
+        if not self._unsent:
+            return []
+        unsent = self._unsent
+        self._unsent = []
+        return unsent
+
     def _send(self, statements: list[str]) -> list[Any]:
         """Sends statements in one round trip, and returns the rows of the last."""
         connection = self.connection
         try:
-            cursor = self._cursor.execute(";\n".join(statements).encode(errors="replace"))
-            while cursor.nextset():
-                pass
-            return cursor.fetchall() if cursor.description else []
+            return self._exchange(connection, ";\n".join(statements).encode(errors="replace"))
         except psycopg.Error as error:
             if not connection.closed:
                 raise self._explain(error, "The server's log may say more.") from None
             failure = self._explain(error, "The connection has ended, and with it this process's hold on its runs.")
         self._drop_connection(failure)
         raise failure
+
+    def _exchange(self, connection: psycopg.Connection[Any], sql: bytes) -> list[Any]:
+        """Does what a cursor would. A cursor's bookkeeping costs as much again as the exchange itself."""
+        with connection.lock:
+            connection.pgconn.send_query(sql)
+            results = connection.wait(generators.execute(connection.pgconn))
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+        last = results[-1]
+        if not last.ntuples:
+            return []
+        self._loader.set_pgresult(last)
+        return self._loader.load_rows(0, last.ntuples, tuple)
 
     def _drop_connection(self, failure: StoreError) -> None:
         """Forgets a connection that has ended, and the locks that ended with it."""
@@ -249,17 +274,6 @@ class Postgres:
             self._delay_reconnect(failure)  # Whoever is in the midst of using a lock must find out.
             self.on_lost(failure)
 
-    def _bind(self, sql: str, values: Sequence[object]) -> str:
-        """A statement for Postgres, with its values quoted into it."""
-        text, value_indexes = translate(sql)
-        if self._connection is None:
-            self._connect()  # Quoting needs a connection.
-        try:
-            return self._cursor.mogrify(text, [storable(values[index]) for index in value_indexes])
-        except psycopg.OperationalError:  # It is closed, which the next round trip reports.
-            self._send(["SELECT"])
-            raise
-
     def run_script(self, sql: str) -> None:
         """Executes SQL that is written for Postgres, with no translation."""
         self._send([sql])
@@ -268,26 +282,25 @@ class Postgres:
         if self._unsent is None:
             self.query(sql, values)
         else:
-            self._unsent.append(self._bind(sql, values))
+            self._unsent.append(bind(sql, values))
 
     def add_entries(self, rows: Sequence[Sequence[object]]) -> Sequence[int]:
-        sql, values = _insert_entries(rows)
-        return sorted(position for (position,) in self.query(sql, values))
+        inserted = self._send([*self._take_unsent(), _insert_entries(rows)])
+        return [position for (position,) in sorted(inserted)]
 
     def try_entries(self, rows: Sequence[Sequence[object]], keys: Iterable[str]) -> Sequence[int] | None:
-        sql, values = _insert_entries(rows)
         try:
-            inserted = self._send([*_lock_statements(keys), self._bind(sql, values)])
+            inserted = self._send([*_lock_statements(frozenset(keys)), _insert_entries(rows)])
         except _Duplicate:
             return None
-        return sorted(position for (position,) in inserted)
+        return [position for (position,) in sorted(inserted)]
 
     @contextmanager
     def transaction(self, keys: Iterable[str] | None) -> Iterator[None]:
         if keys is None:
             self._unsent = ["BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
         else:
-            self._unsent = ["BEGIN", *_lock_statements(keys)]
+            self._unsent = ["BEGIN", *_lock_statements(frozenset(keys))]
         try:
             yield
             self.query("COMMIT", ())

@@ -1,6 +1,7 @@
-"""Translates the store's SQL, which is written as SQLite reads it, for Postgres."""
+"""Translates the store's SQL, which is written as SQLite reads it, for Postgres, and writes its values into it."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 _REPLACEMENTS = {
@@ -16,7 +17,7 @@ _REPLACEMENTS = {
 
 
 @lru_cache(512)
-def translate(sql: str) -> tuple[str, list[int]]:
+def _translate(sql: str) -> tuple[str, list[int]]:
     """The statement for Postgres, and the index of the value that each of its placeholders takes."""
     value_indexes: list[int] = []
 
@@ -31,10 +32,34 @@ def translate(sql: str) -> tuple[str, list[int]]:
     return sql, value_indexes
 
 
-def storable(value: object) -> object:
-    """A value as the tables can hold it: Postgres has no NUL in text, and takes no boolean for an integer."""
+def bind(sql: str, values: Sequence[object]) -> str:
+    """A statement for Postgres, with its values quoted into it, so that several can go in one round trip."""
+    text, value_indexes = _translate(sql)
+    return text % tuple([_literal(values[index]) for index in value_indexes])
+
+
+def _literal(value: object) -> str:
     if isinstance(value, str):
-        return value.replace("\0", "\ufffd")
-    if isinstance(value, bool):
-        return int(value)
-    return value
+        return quote(value)
+    if isinstance(value, int):  # A bool too: the tables hold it as an integer.
+        return f" {value:d}"  # With the space, a minus after a minus starts no comment.
+    if isinstance(value, bytes):
+        return quote_bytes(value)
+    if isinstance(value, list):
+        return f"ARRAY[{','.join(map(_literal, value))}]"
+    if value is None:
+        return "NULL"
+    raise TypeError(f"The log's tables hold no {type(value).__name__}.")
+
+
+def quote(text: str) -> str:
+    """Text as SQL, without NUL, which Postgres cannot hold.
+
+    An `E` string means the same under every setting of the server, and the connection is always in UTF-8.
+    """
+    escaped = text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\ufffd")
+    return f"E'{escaped}'"
+
+
+def quote_bytes(data: bytes) -> str:
+    return f"E'\\\\x{data.hex()}'::bytea"

@@ -5,11 +5,12 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from axon.core.errors import StoreError
-from axon.store.backends.base import BUSY_SECONDS, Attempt, Migration, insert_entries_sql
+from axon.store.backends.base import BUSY_SECONDS, ENTRY_COLUMNS, Attempt, Migration
 from axon.store.backends.lockfile import LockFile
 from axon.store.backends.locks import Locks
 from axon.store.formats import format1
@@ -21,6 +22,13 @@ _RESTORE = "Restore it from a backup, or move it away to start an empty log."
 # The start and length of the bytes that SQLite locks to say that a file is in use.
 _DATABASE_IN_USE = (0x4000_0002, 510)
 _WAL_INDEX_IN_USE = (128, 1)
+
+
+@lru_cache(64)
+def _insert_entries(count: int) -> str:
+    """The statement that adds so many entries."""
+    rows = ",".join(["(?,?,?,?,?,?,?,?,?,?,?)"] * count)
+    return f"INSERT INTO entries ({ENTRY_COLUMNS}) VALUES {rows}"
 
 
 class Sqlite:
@@ -174,7 +182,7 @@ class Sqlite:
 
     def add_entries(self, rows: Sequence[Sequence[Any]]) -> Sequence[int]:
         try:
-            self._db.executemany(insert_entries_sql(1), rows)
+            self._db.executemany(_insert_entries(1), rows)
             (last,) = self._db.execute("SELECT last_insert_rowid()").fetchone()
         except sqlite3.Error as error:
             raise self._explain(error) from None
@@ -183,7 +191,7 @@ class Sqlite:
     def try_entries(self, rows: Sequence[Sequence[Any]], keys: Iterable[str]) -> Sequence[int] | None:
         values = [value for row in rows for value in row]
         try:
-            last = self._cursor.execute(insert_entries_sql(len(rows)), values).lastrowid or 0
+            last = self._cursor.execute(_insert_entries(len(rows)), values).lastrowid or 0
         except sqlite3.IntegrityError:
             return None
         except sqlite3.Error as error:

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 
 Namespace = Mapping[str, Any]
 
-_RUN_SUFFIX = "-run"  # A script's module is named anew for each run, with a suffix that starts like this.
+RUN_SUFFIX = "-run"  # A script's module is named anew for each run, with a suffix that starts like this.
 
 
 def class_name(kind: type) -> str:
@@ -23,7 +23,7 @@ def display_name(kind: type) -> str:
 
 def belongs_to_a_run(kind: type) -> bool:
     """Whether a script defines the class, so that each of its runs has a class of that name."""
-    return _RUN_SUFFIX in kind.__module__
+    return RUN_SUFFIX in kind.__module__
 
 
 class ClassFinder:
@@ -75,11 +75,11 @@ class ClassFinder:
         for frame in _running_frames():
             if _is_module(frame.f_globals, module):
                 return [frame.f_globals]
-        return [vars(sys.modules[name]) for name in (module, module + _RUN_SUFFIX) if sys.modules.get(name)]
+        return [vars(sys.modules[name]) for name in (module, module + RUN_SUFFIX) if sys.modules.get(name)]
 
 
 def _stable(module: str) -> str:
-    return module.partition(_RUN_SUFFIX)[0]
+    return module.partition(RUN_SUFFIX)[0]
 
 
 def _is_class(value: object) -> bool:
