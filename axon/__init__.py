@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from axon.core.errors import DeadlinePassed as DeadlinePassed
     from axon.core.errors import IncompleteReply as IncompleteReply
     from axon.core.errors import InvalidOutput as InvalidOutput
+    from axon.core.errors import Parked as Parked
     from axon.core.errors import PolicyDenied as PolicyDenied
     from axon.core.errors import ProviderError as ProviderError
     from axon.core.errors import Rejected as Rejected
@@ -45,6 +46,9 @@ if TYPE_CHECKING:
     from axon.runs.host import Verdict as Verdict
     from axon.runs.stream import Result as Result
     from axon.runs.stream import Stream as Stream
+    from axon.runtime.api.batch import map as map
+    from axon.runtime.api.events import receive as receive
+    from axon.runtime.api.events import send as send
     from axon.runtime.api.handle import may_read as may_read
     from axon.runtime.api.handle import prompt as prompt
     from axon.runtime.api.handle import request as request
@@ -52,7 +56,8 @@ if TYPE_CHECKING:
     from axon.runtime.api.handle import step as step
     from axon.runtime.api.handle import stream as stream
     from axon.runtime.api.handle import tools as tools
-    from axon.runtime.api.handle import ui as ui
+    from axon.runtime.api.sleep import sleep as sleep
+    from axon.runtime.api.ui import ui as ui
     from axon.runtime.api.wait import Proposed as Proposed
     from axon.runtime.api.wait import propose as propose
     from axon.runtime.api.wait import wait as wait
@@ -79,6 +84,7 @@ else:
             "DeadlinePassed",
             "IncompleteReply",
             "InvalidOutput",
+            "Parked",
             "PolicyDenied",
             "ProviderError",
             "Rejected",
@@ -91,7 +97,11 @@ else:
         "axon.engines.providers": ["Endpoint"],
         "axon.runs.host": ["Verdict"],
         "axon.runs.stream": ["Result", "Stream"],
-        "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools", "ui"],
+        "axon.runtime.api.batch": ["map"],
+        "axon.runtime.api.events": ["receive", "send"],
+        "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools"],
+        "axon.runtime.api.sleep": ["sleep"],
+        "axon.runtime.api.ui": ["ui"],
         "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
         "axon.runtime.project": ["Project"],
         "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import postgres
+from tests.support.clock import advance as advance
 from tests.support.folder import Folder
 from tests.support.provider import Provider
 from tests.support.website import site as site

@@ -10,6 +10,7 @@ from axon.core.settings import Budget
 RunKind = Literal["script", "turn", "tool"]
 Caller = Literal["model", "script", "tool", "prompt", "user", "mcp"]
 Stop = Literal["end", "length", "refused", "pause"]
+WaitKind = Literal["approval", "question", "timer", "event"]
 CLIENT = "client"  # The "model" of a reply that a client supplied as history.
 
 
@@ -108,6 +109,24 @@ class ErrorInfo(Struct, frozen=True):
     exact: Any = None  # Its arguments and attributes with their types. Format 1 has none.
 
 
+class WaitSummary(Struct, frozen=True):
+    """What a run waits for, and until when. `name` is the tool's or the event's, or the start of the question."""
+
+    id: str
+    kind: WaitKind
+    name: str
+    due_ms: int | None
+
+
+class ItemFailure(Struct, frozen=True):
+    """An item of a batch that has failed. `thread_id` is that of its requests."""
+
+    index: int
+    item: str
+    error: str
+    thread_id: str
+
+
 class Tick(Struct, frozen=True):
     """One firing of a schedule, which is known by what it runs and when. Those outlast a change of its name."""
 
@@ -140,6 +159,7 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
     own_threads: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal gave as threads.
     served: bool = False  # A server or a worker runs this durable script, and resumes it after a restart.
+    stays: bool = False  # Its process sits out its waits, and does not park it.
 
 
 # The keys that some fields have had in the log since format 1.
@@ -452,26 +472,102 @@ class Reused(Payload, frozen=True):
 
 
 class Question(Payload, frozen=True):
-    """A script's `axon.ui.ask`."""
+    """A script's `axon.ui.ask`. It has `options`, or else the `schema` of its answer."""
 
     message: str
     options: tuple[str, ...]
     timeout: float | None
-    waits: bool = False  # Its run has a host, and so waits for an answer.
+    waits: bool = False  # It waits for an answer, since its run has a host or it is `durable`.
+    schema: dict[str, Any] | None = None
+    durable: bool = False  # It can still be answered once its run has stopped.
+    due_ms: int | None = None
+    operation: OperationKey | None = None
+
+
+class AnswerGiven(Payload, frozen=True):
+    """A person's answer to a question: the index of an `option`, or else a `value`."""
+
+    ask_id: str
+    by: str
+    option: int | None = None
+    value: Any = None
 
 
 class Answer(Payload, frozen=True):
     """The outcome of a question. `"timeout" in answer` tells which outcome it is."""
 
-    selected: str | None = None
+    selected: Any = None
     timeout: bool = False
     unavailable: bool = False
     ask_id: str = ""
     cancelled: bool = False
     operation: OperationKey | None = None
+    exact: ExactValue | None = None  # Of `selected`, for a durable script.
 
     def __contains__(self, outcome: str) -> bool:
-        return outcome in ("selected", "timeout", "unavailable") and getattr(self, outcome) not in (None, False)
+        if outcome == "selected":
+            return self.selected is not None
+        return outcome in ("timeout", "unavailable") and getattr(self, outcome)
+
+
+class WaitStart(Payload, frozen=True):
+    """Opens an `axon.sleep`, or an `axon.receive` of the event `name`. The entry's id is the wait's."""
+
+    kind: Literal["timer", "event"]
+    name: str
+    due_ms: int | None
+    durable: bool  # It outlasts a stop of its run.
+    operation: OperationKey | None = None
+
+
+class WaitEnd(Payload, frozen=True):
+    """Closes a sleep or a receive. With `event_id`, it takes that event. Otherwise it was cancelled, or came due."""
+
+    wait_id: str
+    cancelled: bool = False
+    event_id: str | None = None
+    sender: str | None = None
+    data: Any = None
+    exact: ExactValue | None = None  # Of `data`, for a durable script.
+    within: str | None = None
+    operation: OperationKey | None = None
+
+
+class SetAside(Payload, frozen=True):
+    """An event or an answer does not fit the type that a wait asks for. The wait goes on."""
+
+    wait_id: str
+    reason: str
+    event_id: str | None = None
+
+
+class Sent(Payload, frozen=True):
+    """An event, as it was sent."""
+
+    event_id: str
+    name: str
+    data: Any
+    key: str | None
+    sender: str
+    within: str | None = None
+    operation: OperationKey | None = None
+
+
+class Progress(Payload, frozen=True):
+    """How far an `axon.map` has got. `done` counts the items that have succeeded, and `cost_usd` is its run's.
+
+    `failures` are those since the last entry of the batch, or all so far if it `starts_over`, as after a resume.
+    """
+
+    batch: str
+    name: str
+    total: int
+    done: int
+    failed: int
+    cost_usd: float | None
+    seconds_left: float | None
+    failures: tuple[ItemFailure, ...] = ()
+    starts_over: bool = False
 
 
 class Printed(Payload, frozen=True):
@@ -521,14 +617,16 @@ class Complete(End, frozen=True):
 
 
 class Paused(End, frozen=True):
-    """Closes a run that has parked."""
+    """Closes a run that has parked. A root run's has its `approvals`, and the first of all its `waits`."""
 
     reason: str
     approvals: tuple[str, ...]
+    waits: tuple[WaitSummary, ...] = ()
+    needs_approval: bool = True
 
     @property
     def status(self) -> str:
-        return "awaiting_approval"
+        return "awaiting_approval" if self.needs_approval else "waiting"
 
 
 class Abort(End, frozen=True):
@@ -610,7 +708,13 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["capsule:escalating"], ApprovalRequested],
     Event[Literal["capsule:decision"], Decision],
     Event[Literal["ui:ask"], Question],
+    Event[Literal["ui:reply"], AnswerGiven],
     Event[Literal["ui:answer"], Answer],
+    Event[Literal["wait:start"], WaitStart],
+    Event[Literal["wait:set_aside"], SetAside],
+    Event[Literal["wait:end"], WaitEnd],
+    Event[Literal["event:sent"], Sent],
+    Event[Literal["batch:progress"], Progress],
     Event[Literal["script:stdout"], Printed],
     Event[Literal["script:step"], Step],
     Event[Literal["script:timer"], Timer],
@@ -635,6 +739,7 @@ Stored = Union[  # noqa: UP007
     Instructions, AgentsMd, FileVersion, Compacted, Artifacts,
     UserMessage, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
-    Question, Answer, Printed, Step, Timer, StreamRead, Rewound, Reused, Streamed,
+    Question, AnswerGiven, Answer, WaitStart, SetAside, WaitEnd, Sent, Progress,
+    Printed, Step, Timer, StreamRead, Rewound, Reused, Streamed,
 ]  # fmt: skip
 TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}

@@ -1,7 +1,10 @@
 """Every error that Axon raises on purpose, each with the exit code that it gives."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from axon.core.entries import WaitSummary
 
 ErrorCode = Literal[
     "approval_required",
@@ -109,19 +112,20 @@ class InvalidOutput(ProviderError):
 
 
 class BudgetExceeded(AxonError):
-    """The run's budget is spent. `text` is what the reply that passed it said."""
+    """A budget is spent: that of the run `run_id`. `text` is what the reply that passed it said."""
 
     exit_code = 4
     code = "budget_exceeded"
     resumable = True
 
-    def __init__(self, used: str, key: str, text: str = "") -> None:
+    def __init__(self, used: str, key: str, text: str = "", run_id: str | None = None) -> None:
         super().__init__(f"The run's budget is spent: it has used {used}. Raise {key} if it needs more.")
         self.text = text
+        self.run_id = run_id
 
 
 class DeadlinePassed(AxonError):
-    """What `axon.wait` waited for did not come in time."""
+    """What `axon.receive` or `axon.wait` waited for did not come in time."""
 
 
 class TurnLimitError(AxonError):
@@ -165,7 +169,14 @@ class ApprovalRequired(AxonError):
 
 
 class Parked(ApprovalRequired):
-    """The run will go on once its `approvals` are decided."""
+    """The run `run_id` has stopped, and goes on once one of its `waits` is resolved. Those include its `approvals`."""
+
+    def __init__(
+        self, message: str, approvals: list[str] | None = None, *, run_id: str = "", waits: "Iterable[WaitSummary]" = ()
+    ) -> None:
+        super().__init__(message, approvals)
+        self.run_id = run_id
+        self.waits = list(waits)
 
 
 class Diverged(AxonError):

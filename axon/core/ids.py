@@ -10,8 +10,14 @@ OPERATOR = "operator"
 ANONYMOUS = "anonymous"
 
 
+class Clock:
+    """The time that entries, deadlines and expiries go by. Only the test kit moves it."""
+
+    ahead_ms = 0
+
+
 def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+    return time.time_ns() // 1_000_000 + Clock.ahead_ms
 
 
 def new_id(prefix: str) -> str:

@@ -127,6 +127,12 @@ class Approvals(Struct, frozen=True):
     expires: Duration | None = None
 
 
+class Questions(Struct, frozen=True):
+    """`[questions]`: how a stored question is announced."""
+
+    notify: str | None = None
+
+
 class Price(Struct, frozen=True):
     """A model's price, in dollars for a million tokens."""
 
@@ -329,6 +335,7 @@ class Settings(Agent, frozen=True):
     providers: dict[str, ProviderSettings] = {}
     prices: dict[str, Price] = {}
     approvals: Approvals = Approvals()
+    questions: Questions = Questions()
     server: Server = Server()
     modules: tuple[str, ...] = ()
     guide: Guide = Guide()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from axon.core.entries import ApprovalRequested, CallStart, Decision
+from axon.core.entries import ApprovalRequested, CallStart, Decision, WaitSummary
 from axon.core.errors import ApprovalRequired, Conflict, Rejected, clip
 from axon.core.ids import new_id, now_ms
 from axon.core.json import as_text
@@ -14,8 +14,8 @@ from axon.runs.durable.records import OperationRecord
 from axon.runs.host import Host
 from axon.runs.run import Run
 from axon.runs.scope import Scope
-from axon.runs.waits import Wait
-from axon.store import approvals
+from axon.runs.waits.base import Wait
+from axon.store.waiting import approvals
 
 REPEAT = PolicyVerdict("ask", "an interruption", "it was cut short, and may already have taken effect", "repeat")
 LONGEST_SHOWN = 2000  # Characters of a call's arguments, in a message.
@@ -26,7 +26,7 @@ class ApprovalWait(Wait[Decision]):
 
     def __init__(self, run: Run, request: ApprovalRequested, *, can_park: bool, is_new: bool) -> None:
         assert request.approval_id
-        self.id = request.approval_id
+        self.summary = WaitSummary(request.approval_id, "approval", request.tool, request.expires_ms)
         self.can_park = can_park
         self._run = run
         self._request = request
@@ -41,9 +41,9 @@ class ApprovalWait(Wait[Decision]):
             with suppress(Conflict):  # Somebody else was quicker.
                 approvals.decide(log, self.id, *verdict)
 
-    def before_parking(self) -> None:
+    def announce(self) -> None:
         if self._is_new:
-            self._run.tree.services.on_approval(self._run, self._request)
+            self._run.tree.services.announce(self._run, self.summary)
 
     def describe(self) -> list[str]:
         request = self._request

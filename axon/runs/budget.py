@@ -51,7 +51,8 @@ class BudgetTracker:
     So however wide the fan-out, a cap is passed by one request at most.
     """
 
-    def __init__(self, limits: Budget, usage: Usage, tool_calls: int) -> None:
+    def __init__(self, run_id: str, limits: Budget, usage: Usage, tool_calls: int) -> None:
+        self._run_id = run_id
         self.limits = limits
         self._tool_calls = tool_calls
         self._cap = _Cost(limits.max_tokens or inf, limits.max_cost_usd or inf)
@@ -102,13 +103,13 @@ class BudgetTracker:
         used = self._used()
         cap = self._cap
         if used.tokens > cap.tokens or (room and used.tokens == cap.tokens):
-            raise BudgetExceeded(f"{used.tokens:,.0f} of {cap.tokens:,} tokens", "max_tokens", text)
+            raise BudgetExceeded(f"{used.tokens:,.0f} of {cap.tokens:,} tokens", "max_tokens", text, self._run_id)
         if used.dollars > cap.dollars or (room and used.dollars == cap.dollars):
-            raise BudgetExceeded(f"${used.dollars:.4f} of ${cap.dollars:g}", "max_cost_usd", text)
+            raise BudgetExceeded(f"${used.dollars:.4f} of ${cap.dollars:g}", "max_cost_usd", text, self._run_id)
 
     def check_call(self) -> None:
         if self._is_out_of_calls:
-            raise BudgetExceeded(f"all {self.limits.max_tool_calls} tool calls", "max_tool_calls")
+            raise BudgetExceeded(f"all {self.limits.max_tool_calls} tool calls", "max_tool_calls", run_id=self._run_id)
 
     def count_call(self) -> None:
         self._tool_calls += 1

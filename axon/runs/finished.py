@@ -27,7 +27,7 @@ class FinishedRun(BaseRun):
             namespace = claim.replay.namespace if claim else None
             self.error = durable.load_error(end.exception, namespace) if end.exception else AxonError(end.error)
         elif isinstance(end, Paused):
-            self.error = Parked(end.reason, list(end.approvals))
+            self.error = Parked(end.reason, list(end.approvals), run_id=id, waits=end.waits)
         elif isinstance(end, Abort):
             self.error = Cancelled(end.reason)
         if claim:

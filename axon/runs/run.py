@@ -156,7 +156,7 @@ class Run(BaseRun):
             self.workspace = Workspace(tree.launch.workdir or tree.services.paths.project or tree.launch.cwd)
         self.budgets: tuple[BudgetTracker, ...] = parent.budgets if parent else ()
         if self.spec.budget != Budget():
-            self.budgets += (BudgetTracker(self.spec.budget, self.saved.usage, self.saved.tool_calls),)
+            self.budgets += (BudgetTracker(self.id, self.spec.budget, self.saved.usage, self.saved.tool_calls),)
 
     def _start_task(self, above: Scope | None) -> "asyncio.Task[Any]":
         context = copy_context()
@@ -220,7 +220,7 @@ class Run(BaseRun):
             return
         self.log.append(self, id or self.new_id(), payload)
         tree.unstored += 1
-        tree.emitted += 1
+        tree.progress += 1
 
     def emit_delta(self, type: DeltaType, id: str, text: str) -> None:
         """Passes on a piece of the message `id`. Deltas are not stored."""
@@ -401,10 +401,11 @@ class Run(BaseRun):
             return Complete(
                 usage, duration_ms, output, text=self.text if self.claim else None, exact=self._exact_output
             )
-        if isinstance(error, Parked) and self is self.root:
-            return Paused(usage, duration_ms, str(error), tuple(error.approvals), cut=True)
         if isinstance(error, Parked):
-            return Paused(usage, duration_ms, "Its run is parked.", (), cut=True)
+            paused = Paused(usage, duration_ms, "Its run is parked.", (), (), bool(error.approvals), cut=True)
+            if self is not self.root:
+                return paused
+            return replace(paused, reason=str(error), approvals=tuple(error.approvals), waits=tuple(error.waits))
         if isinstance(error, Cancelled):
             interrupted = isinstance(error, Interrupted) or self.tree.services.sync_calls.is_working(self.id)
             return Abort(usage, duration_ms, str(error), interrupted, error.by, cut=cut)

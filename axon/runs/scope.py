@@ -15,6 +15,7 @@ from axon.runs.lifecycle import Lifecycle, State
 if TYPE_CHECKING:
     from axon.runs.durable.replay import Replay
     from axon.runs.run import Run
+    from axon.store.log import Thread
 
 CLEANUP_SECONDS = 5
 
@@ -110,7 +111,7 @@ class Scope(Struct, eq=False):
             await self.wait_for_stop()
         is_replaying = self.replay is not None and not self.replay.is_live
         if state is State.DRAINING and self.resumable and not is_replaying:
-            await self.run.tree.waits.until_draining_ends()
+            await self.run.tree.waits.parking.until_draining_ends()
 
     def _is_in_working_tool(self) -> bool:
         return any(scope in self.run.tree.working_tools for scope in self.lineage())
@@ -140,6 +141,23 @@ class Scope(Struct, eq=False):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=CLEANUP_SECONDS)
+
+
+class BatchItem(Struct, eq=False):
+    """The item of an `axon.map` that a task works on. A replay tells its operations from another's by `label`."""
+
+    run: "Run"
+    label: str
+    thread: "Thread"  # For the runs that it starts, and that name none.
+
+
+current_item: ContextVar[BatchItem | None] = ContextVar("axon.item", default=None)
+
+
+def item_of(run: "Run") -> BatchItem | None:
+    """The item that the present code of that run works on, if any."""
+    item = current_item.get()
+    return item if item and item.run is run else None
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("axon.scope", default=None)

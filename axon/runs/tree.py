@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
-from axon.core.entries import ApprovalRequested, CallStdout, LaunchOptions, Printed, Read, StreamRead
+from axon.core.entries import CallStdout, LaunchOptions, Printed, Read, StreamRead, WaitSummary
 from axon.core.errors import AxonError
 from axon.core.ids import lineage
 from axon.policy.files import SystemPaths
@@ -18,11 +18,12 @@ from axon.runs.host import Host
 from axon.runs.lifecycle import Lifecycle, State
 from axon.runs.scope import Scope
 from axon.runs.sync_calls import SyncCalls
-from axon.runs.waits import Waits
 from axon.store.log import Log
 
 if TYPE_CHECKING:
+    from axon.runs.durable.replay import Replay
     from axon.runs.run import Run
+    from axon.runs.waits.tree_waits import TreeWaits
 
 MAX_UNRECORDED = 10_000
 
@@ -34,7 +35,7 @@ class RunServices(Struct, frozen=True, kw_only=True):
     paths: SystemPaths
     sync_calls: SyncCalls
     approval_seconds: float  # How long an approval may wait. 0 is for ever.
-    on_approval: Callable[["Run", ApprovalRequested], object]
+    announce: Callable[["Run", WaitSummary], object]  # Tells people of an approval or a question.
     take_locks: Callable[["Run"], Awaitable[None]]
 
 
@@ -101,6 +102,7 @@ class RunTree:
         self.lifecycle = Lifecycle()
 
         self.work: set[object] = set()  # What must finish before the tree parks.
+        self.replays: set[Replay] = set()  # Those of the durable scripts that are going on.
         self.working_tools: set[Scope] = set()  # What must finish before a halting tree stops.
         self.queued_turns: set[Scope] = set()  # Those that wait for their thread.
         self.closing: dict[Run, Callable[[], None]] = {}  # Cancelled runs that wait for a sync call to return.
@@ -109,14 +111,16 @@ class RunTree:
 
         self.prints: deque[Print] = deque()
         self.streaming: dict[str, tuple[Any, list[str]]] = {}  # Each message's first delta, and its text so far.
-        self.emitted = 0
+        self.progress = 0  # Grows with each entry, and each outcome that a durable script is given.
         self.unstored = 0
         self.reads: _UnrecordedReads | None = None
         self._loop_thread = threading.get_ident()
 
     @cached_property
-    def waits(self) -> Waits:
-        return Waits(self)
+    def waits(self) -> "TreeWaits":
+        from axon.runs.waits.tree_waits import TreeWaits
+
+        return TreeWaits(self)
 
     @cached_property
     def spans(self) -> dict[str, tuple[int, int]]:

@@ -6,8 +6,9 @@ from axon.core.entries import LaunchOptions
 from axon.core.errors import AlreadyRunning
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
-from axon.store import queries, waits
+from axon.store import queries
 from axon.store.log import Log
+from axon.store.waiting import waits
 
 # Applies a parked run's expiry, if that is due, and lets the run act on the decisions that it has.
 Settle = Callable[[str], Awaitable[None]]
@@ -72,9 +73,10 @@ def _skip_if_parked(run: Run, name: str) -> None:
     holders = _parked_holders(run, name)
     if holders:
         root_id = holders[0]
+        waited_for = waits.describe_tree(run.log, root_id) or "`axon resume`"
         raise AlreadyRunning(
-            f"Skipped: {_subject(run)!r} is already running, in {root_id}, which waits for approval. "
-            f"See `axon approvals`, or: axon cancel {root_id}"
+            f"Skipped: {_subject(run)!r} is already running, in {root_id}, which waits for {waited_for}. "
+            f"To end it: axon cancel {root_id}"
         )
 
 

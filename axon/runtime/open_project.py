@@ -17,7 +17,7 @@ from axon.catalog.prompts import Prompts
 from axon.catalog.scripts import Scripts
 from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
-from axon.core.entries import ApprovalRequested, LaunchOptions
+from axon.core.entries import LaunchOptions, WaitSummary
 from axon.core.errors import ConfigError
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Settings, read_duration
@@ -78,8 +78,8 @@ class OpenProject(ABC):
     gate: Gate
 
     @abstractmethod
-    def _notify(self, run: Run, request: ApprovalRequested) -> None:
-        """Announces an approval that has been stored."""
+    def _notify(self, run: Run, wait: WaitSummary) -> None:
+        """Announces an approval or a question that has been stored."""
 
     @abstractmethod
     async def _take_locks(self, run: Run) -> None:
@@ -120,7 +120,7 @@ class OpenProject(ABC):
             paths=self.paths,
             sync_calls=SyncCalls(),
             approval_seconds=read_duration(expires) if expires else 0,
-            on_approval=self._notify,
+            announce=self._notify,
             take_locks=self._take_locks,
         )
         supervisor = Supervisor(services, self.settings, self.with_project_policy, self.host)
@@ -157,11 +157,13 @@ class OpenProject(ABC):
     def check(self) -> None:
         """Raises for settings that name what is not there."""
         self.agents.check(self.settings.policy, self.where)
-        if notify := self.settings.approvals.notify:
+        scripts = {"approvals": self.settings.approvals.notify, "questions": self.settings.questions.notify}
+        for table, notify in scripts.items():
             try:
-                self.scripts.index.find(notify)
+                if notify:
+                    self.scripts.index.find(notify)
             except ConfigError as error:
-                raise ConfigError(f"{self.where(('approvals', 'notify'))}: {error}") from None
+                raise ConfigError(f"{self.where((table, 'notify'))}: {error}") from None
 
     def start(self, spec: RunSpec, context: StartContext = DEFAULT_CONTEXT, claim: Claim | None = None) -> Run:
         """Starts a run below the current one, or a root run if there is none. Only that uses `context`."""

@@ -21,7 +21,7 @@ from axon.catalog.scripts import Scripts
 from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
 from axon.contracts.parse import parse
-from axon.core.entries import ApprovalRequested, LaunchOptions
+from axon.core.entries import LaunchOptions, WaitSummary
 from axon.core.env import VARIABLE
 from axon.core.errors import ConfigError, Interrupted, redactors
 from axon.core.ids import OPERATOR, root_of
@@ -40,7 +40,7 @@ from axon.runs.stream import Result, drain
 from axon.runtime import exclusive, resume
 from axon.runtime.open_project import OpenProject
 from axon.runtime.parked import approvals
-from axon.runtime.start_context import StartContext
+from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext, current_identity
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
 from axon.runtime.unattended import due, in_place
@@ -185,8 +185,37 @@ class Project(OpenProject):
         if error := await rehearsal.check(self, root_of(queries.run(self.log, run_id).id)):
             raise error
 
-    def _notify(self, run: Run, request: ApprovalRequested) -> None:
-        approvals.notify(self, run, request)
+    async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> Result[Any] | None:
+        """Answers a question, and resumes its run. It returns or raises as the request that parked would have.
+
+        It gives None if the run is going on already, here or in another process, which then has the answer.
+        """
+        from axon.runtime.parked import waking
+
+        run = await waking.carry_on(self, waking.answer(self, id, value, by=by), DEFAULT_CONTEXT)
+        return await drain(run) if run else None
+
+    async def send(self, name: str, data: Any = None, key: str | None = None) -> Result[Any] | None:
+        """Sends an event, and resumes the run that takes it. It returns or raises as the request that parked would.
+
+        It gives None if no parked run takes the event.
+        """
+        from axon.runtime.api.events import send_from_outside
+        from axon.runtime.parked import waking
+
+        event, is_new = await send_from_outside(self, name, data, key, sender=current_identity.get().principal)
+        run = await waking.carry_on(self, root_of(event.run_id), DEFAULT_CONTEXT) if is_new and event.run_id else None
+        return await drain(run) if run else None
+
+    async def resume_due(self) -> dict[str, Result[Any] | BaseException]:
+        """Resumes each parked run whose wait is over. By run id, it gives the result, or the error such as `Parked`."""
+        runs = await due.resume_all_due(self, DEFAULT_CONTEXT)
+        return {run.id: run.error or await drain(run) for run in runs}
+
+    def _notify(self, run: Run, wait: WaitSummary) -> None:
+        from axon.runtime.parked.notify import notify
+
+        notify(self, run, wait)
 
     async def _take_locks(self, run: Run) -> None:
         await exclusive.take_locks(run, partial(due.settle, self))

@@ -21,6 +21,7 @@ class StartContext(Struct, frozen=True, kw_only=True):
     host: Host | None = None  # By default the project's.
     echo: Callable[[str], object] | None = None  # Gets what its scripts print.
     on_start: Callable[[Run], object] | None = None  # By default the identity's.
+    stays: bool = False  # It sits out its waits in this process, and does not park.
     unlimited: bool = False  # It does not count against a server's `max_runs`.
 
 

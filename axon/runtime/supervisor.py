@@ -23,15 +23,16 @@ from axon.runs.durable.recovery import close_abandoned, close_cancelled, recover
 from axon.runs.host import Host
 from axon.runs.patches import stdio
 from axon.runs.run import BaseRun, Run
-from axon.runs.scope import CLEANUP_SECONDS, Scope
+from axon.runs.scope import CLEANUP_SECONDS, Scope, item_of
 from axon.runs.spec import RunSpec
 from axon.runs.tree import RunServices, RunTree
 from axon.runtime import exclusive, privacy
 from axon.runtime.start_context import StartContext, current_identity
-from axon.store import inbox, interruptions, queries, waits
+from axon.store import inbox, interruptions, queries
 from axon.store.backends.locks import Release
 from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Thread
+from axon.store.waiting import events, waits
 
 if TYPE_CHECKING:
     from axon.store.backends.postgres_notify import PgPubSub
@@ -132,7 +133,8 @@ class Supervisor:
             budget=effective_budget(self._settings.budget, spec.budget, launch.limits),
             locks=exclusive.lock_names(spec, thread.principal, launch),
         )
-        launch = replace(launch, served=self.is_service and spec.kind == "script" and spec.resumable)
+        is_served = self.is_service and spec.kind == "script" and spec.resumable
+        launch = replace(launch, served=is_served, stays=context.stays)
         if saved_runs:
             try:
                 exclusive.check_free(self.log, id, spec, launch)
@@ -158,8 +160,8 @@ class Supervisor:
         """Raises if a run other than `root_id` is parked in the thread."""
         parked = set(queries.roots_parked_in_thread(self.log, thread.id))
         for other in parked - {root_id}:
-            pending = waits.pending_ids(self.log, other)
-            remedy = f"Approve or reject {', '.join(pending[:5])}" if pending else "Resume that run"
+            waited_for = waits.describe_tree(self.log, other)
+            remedy = f"It waits for {waited_for}. See to that" if waited_for else "Resume that run"
             raise Conflict(f"The thread is parked in the run {other}. {remedy}, or cancel the run.")
 
     def check_room(self, context: StartContext) -> None:
@@ -185,6 +187,8 @@ class Supervisor:
         if not self._roots_by_principal[principal]:
             del self._roots_by_principal[principal]
         release()
+        if isinstance(run.error, Cancelled):
+            events.offer_released(self.log)
 
     def _thread_for(self, spec: RunSpec, principal: str, default: Thread | None, launch: LaunchOptions) -> Thread:
         if spec.fresh:
@@ -199,7 +203,9 @@ class Supervisor:
         parent = above.run
         if above.call_id:  # A tool's own thread is busy with the turn that called it.
             return self.log.thread(parent.thread.principal)
-        thread = self._thread_for(spec, parent.thread.principal, parent.thread, parent.tree.launch)
+        item = item_of(parent)
+        default = item.thread if item else parent.thread
+        thread = self._thread_for(spec, parent.thread.principal, default, parent.tree.launch)
         if spec.thread and any(run.kind == "turn" and run.thread.id == thread.id for run in parent.lineage):
             raise ConfigError(
                 f"The thread {spec.thread!r} is busy with the turn that led here. Use another, or fresh=True."
@@ -227,7 +233,7 @@ class Supervisor:
                 if run and message.kind == "cancel":
                     run.stop(Cancelled.requested(message.value))
                 elif run:
-                    run.tree.waits.wake(message.id)
+                    run.tree.waits.wake(message)
 
     # Stopping
 
@@ -247,7 +253,7 @@ class Supervisor:
         deadline = asyncio.get_running_loop().time() + 2 * CLEANUP_SECONDS
         while asyncio.get_running_loop().time() < deadline:
             if status == "running":
-                inbox.send(self.log, inbox.cancel(run_id, by))
+                inbox.cancel(self.log, run_id, by)
             elif self._close_if_unowned(run_id, by, status):
                 return
             await asyncio.sleep(0.02)
@@ -275,6 +281,7 @@ class Supervisor:
             close_cancelled(self.log, root_id, by, status)
         finally:
             release()
+        events.offer_released(self.log)
         return True
 
     async def stop_all(self, reason: AxonError) -> None:

@@ -49,7 +49,7 @@ async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Ca
     project.log.migrate()
     recover(project.log)
     server = _build_server(project, dev)
-    housekeeper = Housekeeper(project, on_schedule=not dev, host=HttpHost())
+    housekeeper = Housekeeper(project, room=settings.max_runs, on_schedule=not dev, host=HttpHost())
     stop, hurry = on_signals(settings.drain_seconds)
     current_identity.set(Identity(on_start=report_failure))  # Nobody else would report a plugin's failed run.
 

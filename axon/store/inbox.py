@@ -5,16 +5,22 @@ A message stays until its run has acted on it. The process that owns the run rea
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from axon.core.ids import now_ms, root_of
+from axon.core.states import PARKED
 from axon.store.backends.base import Execute
 
 if TYPE_CHECKING:
     from axon.store.log import Log
 
-_SELECT = "SELECT inbox.id, run_id, inbox.kind, value FROM inbox"
-_INSERT = "INSERT INTO inbox SELECT ?, id, root_id, ?, ? FROM runs WHERE id = ?"
+_SELECT = "SELECT inbox.id, run_id, inbox.kind, value, ms FROM inbox"
+# Whatever resolves a wait that is overdue counts as having happened when the wait was due.
+_INSERT = (
+    "INSERT INTO inbox SELECT ?1, id, root_id, ?3, ?4,"
+    " coalesce((SELECT due_ms FROM waits WHERE waits.id = ?1 AND due_ms < ?5), ?5) FROM runs WHERE id = ?2"
+)
 _DUE = (
-    "SELECT DISTINCT root_id FROM inbox WHERE kind != 'cancel' AND"
-    " (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN ('awaiting_approval', 'interrupted')"
+    "SELECT root_id FROM inbox WHERE kind != 'cancel' AND"
+    f" (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN {(*PARKED, 'interrupted')}"
 )
 
 
@@ -23,35 +29,31 @@ class Message(NamedTuple):
 
     id: str
     run_id: str
-    kind: Literal["cancel", "decision", "answer"]
-    value: str = ""  # Who cancels, or what the answer is. A decision is read from its hash-chained entry.
+    kind: Literal["cancel", "decision", "answer", "event", "due"]
+    value: str  # Who cancels, or the event's id. A decision or an answer is read from its hash-chained entry.
+    ms: int  # When it happened.
 
 
-def cancel(run_id: str, by: str) -> Message:
-    return Message(run_id, run_id, "cancel", by)
-
-
-def send(log: "Log", message: Message) -> bool:
-    """Leaves a message for a running run. False means that it is not running, or has one with that id already."""
-    sql = f"{_INSERT} AND status = 'running' ON CONFLICT DO NOTHING RETURNING 1"
-    with log.transaction(message.run_id):
-        is_sent = bool(log.query(sql, message.id, message.kind, message.value, message.run_id))
+def cancel(log: "Log", run_id: str, by: str) -> None:
+    """Leaves a cancel for a run, if that is running."""
+    with log.transaction(run_id):
+        message = Message(run_id, run_id, "cancel", by, now_ms())
+        log.write(f"{_INSERT} AND status = 'running' ON CONFLICT DO NOTHING", *message)
     log.on_message()
-    return is_sent
 
 
 def add(execute: Execute, message: Message) -> None:
-    """Leaves a message in the transaction that stores the entry which it stands for."""
-    execute(f"{_INSERT} ON CONFLICT DO NOTHING", (message.id, message.kind, message.value, message.run_id))
+    """Leaves a message, in the transaction that resolves its wait."""
+    execute(f"{_INSERT} ON CONFLICT DO NOTHING", message)
 
 
 def remove_spent(execute: Execute, run_id: str) -> None:
     """Removes a run's messages for waits that have closed, and a cancel unless the run will still go on by itself."""
     execute(
-        "DELETE FROM inbox WHERE run_id = ?1 AND CASE kind"
+        "DELETE FROM inbox WHERE root_id = ?2 AND run_id = ?1 AND CASE kind"
         " WHEN 'cancel' THEN (SELECT status FROM runs WHERE id = ?1) NOT IN ('running', 'queued')"
         " ELSE (SELECT open FROM waits WHERE waits.id = inbox.id) = 0 END",
-        (run_id,),
+        (run_id, root_of(run_id)),
     )
 
 
@@ -61,19 +63,19 @@ def get(log: "Log", id: str) -> Message | None:
 
 
 def for_running_runs(log: "Log") -> list[Message]:
-    sql = f"{_SELECT} WHERE (SELECT status FROM runs WHERE runs.id = inbox.root_id) = 'running'"
-    return [Message(*row) for row in log.query(sql)]
+    running = "SELECT id FROM runs WHERE ended_ms IS NULL AND status = 'running'"
+    return [Message(*row) for row in log.query(f"{_SELECT} WHERE root_id IN ({running})")]
 
 
 def has_resolution(log: "Log", root_id: str) -> bool:
     """Whether one of the tree's waits has been resolved, and the tree has not yet acted on that."""
-    return any(log.query("SELECT 1 FROM inbox WHERE root_id = ? AND kind != 'cancel'", root_id))
+    return any(log.query("SELECT 1 FROM inbox WHERE root_id = ? AND kind != 'cancel' LIMIT 1", root_id))
 
 
 def due_roots(log: "Log") -> list[str]:
-    """The stopped root runs that have such a resolution."""
-    return [root_id for (root_id,) in log.query(f"{_DUE} ORDER BY 1")]
+    """The stopped root runs that have such a resolution. The one that has had it longest comes first."""
+    return [root_id for (root_id,) in log.query(f"{_DUE} GROUP BY root_id ORDER BY min(ms), root_id")]
 
 
 def is_due(log: "Log", root_id: str) -> bool:
-    return any(log.query(f"{_DUE} AND root_id = ?", root_id))
+    return any(log.query(f"{_DUE} AND root_id = ? LIMIT 1", root_id))

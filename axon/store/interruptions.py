@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from axon.core.entries import Abort, End, Error, Start
-from axon.store import waits
+from axon.core.states import PARKED
 from axon.store.formats.rows import COLUMNS, POSITION, read_entry
 from axon.store.log import Log
+from axon.store.waiting import waits
 
 _END_TYPES = "'pathway:complete', 'pathway:paused', 'pathway:abort', 'pathway:error'"
 _AFTER_ALL_POSITIONS = 1 << 62
@@ -21,7 +22,7 @@ def roots_with_lock(log: Log, lock_name: str) -> list[str]:
     """The root runs that were started with that lock, and have neither come to their own end nor parked."""
     sql = (
         "SELECT r.id FROM lock_holders h JOIN runs r ON r.id = h.run_id"
-        " WHERE h.name = ? AND r.parent_id IS NULL AND r.status != 'awaiting_approval'"
+        f" WHERE h.name = ? AND r.parent_id IS NULL AND r.status NOT IN {PARKED}"
     )
     return [id for (id,) in log.query(sql, lock_name)]
 

@@ -1,9 +1,11 @@
 """Keeps the tables that index the log in step with it, in the transaction that stores each entry."""
 
+from msgspec.structs import astuple
+
 from axon.core import entries
-from axon.core.entries import Entry, Payload
+from axon.core.entries import Entry, Payload, WaitSummary
 from axon.core.ids import root_of
-from axon.store import inbox
+from axon.store import event_rows, inbox
 from axon.store.backends.base import Execute
 from axon.store.scheduling import ticks
 
@@ -21,11 +23,20 @@ _PAYLOADS: frozenset[type[Payload]] = frozenset(
         entries.Denied,
         entries.CallResult,
         entries.Question,
+        entries.AnswerGiven,
         entries.Answer,
+        entries.WaitStart,
+        entries.SetAside,
+        entries.WaitEnd,
+        entries.Sent,
+        entries.Progress,
     )
 )
 TYPES = frozenset(entries.TYPE_NAMES[payload] for payload in _PAYLOADS)
-_CLOSE_WAITS = "UPDATE waits SET open = 0, status = CASE status WHEN 'pending' THEN ? ELSE status END WHERE open = 1"
+LONGEST_WAIT_NAME = 256
+_CLOSE_WAITS = (
+    "UPDATE waits SET open = 0, status = CASE status WHEN 'pending' THEN 'void' ELSE status END WHERE open = 1"
+)
 
 
 def affects_projections(payload: Payload) -> bool:
@@ -41,22 +52,19 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
         _open_run(execute, entry, payload)
     elif isinstance(payload, entries.End):
         _close_run(execute, entry, payload)
-    elif isinstance(payload, entries.ApprovalRequested) and payload.approval_id:
-        _close_waits_of(execute, entry.run_id, payload.call_id, "void")  # It takes the place of any earlier one.
-        row = payload.approval_id, "approval", payload.call_id, payload.expires_ms, payload.durable
-        _open_wait(execute, entry, position, row)
-    elif isinstance(payload, entries.Question) and payload.waits:
-        _open_wait(execute, entry, position, (entry.id, "question", entry.id, None, False))
-    elif isinstance(payload, entries.Decision):
-        status = "approved" if payload.approved else "rejected"
-        execute("UPDATE waits SET status = ?, resolution = ? WHERE id = ?", (status, position, payload.approval_id))
-        inbox.add(execute, inbox.Message(payload.approval_id, entry.run_id, "decision"))
-    elif isinstance(payload, entries.Answer):
-        _close_waits_of(execute, entry.run_id, payload.ask_id, "void" if payload.selected is None else "answered")
-    elif isinstance(payload, entries.CallStart | entries.Denied) or (
-        isinstance(payload, entries.CallResult) and not payload.attempts and not payload.cut
-    ):
-        _close_waits_of(execute, entry.run_id, payload.call_id, "void")
+    elif isinstance(payload, entries.Sent):
+        event_rows.add_from_entry(execute, payload, entry.time.ms, position)
+    elif isinstance(payload, entries.Progress):
+        sql = "INSERT INTO progress VALUES (?1, ?2) ON CONFLICT (run_id) DO UPDATE SET position = ?2"
+        execute(sql, (root_of(entry.run_id), position))
+    elif isinstance(payload, entries.ApprovalRequested | entries.Question | entries.WaitStart):
+        _open_wait(execute, entry, payload, position)
+    elif isinstance(payload, entries.Decision | entries.AnswerGiven):
+        _resolve_wait(execute, entry, payload, position)
+    elif isinstance(payload, entries.SetAside):
+        _wait_again(execute, payload, position)
+    else:
+        _close_wait(execute, entry)
 
 
 def note_locks(execute: Execute, entry: Entry) -> None:
@@ -102,20 +110,69 @@ def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
     if end.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
         execute("UPDATE waits SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
     elif end.cut:
-        execute(f"{_CLOSE_WAITS} AND run_id = ? AND durable = 0", ("void", run_id))
+        execute(f"{_CLOSE_WAITS} AND run_id = ? AND durable = 0", (run_id,))
     else:
-        execute(f"{_CLOSE_WAITS} AND run_id = ?", ("void", run_id))
+        execute(f"{_CLOSE_WAITS} AND run_id = ?", (run_id,))
     inbox.remove_spent(execute, run_id)
+    event_rows.release_of_run(execute, run_id)
 
 
-def _open_wait(execute: Execute, entry: Entry, position: int, row: tuple[str, str, str, int | None, bool]) -> None:
+def _open_wait(
+    execute: Execute,
+    entry: Entry,
+    opening: entries.ApprovalRequested | entries.Question | entries.WaitStart,
+    position: int,
+) -> None:
+    owner = entry.id  # An approval belongs to its call, and any other wait to itself.
+    if isinstance(opening, entries.WaitStart):
+        wait = WaitSummary(entry.id, opening.kind, opening.name, opening.due_ms)
+    elif isinstance(opening, entries.Question) and opening.waits:
+        wait = WaitSummary(entry.id, "question", opening.message[:LONGEST_WAIT_NAME], opening.due_ms)
+    elif isinstance(opening, entries.ApprovalRequested) and opening.approval_id:
+        owner = opening.call_id
+        _close_waits_of(execute, entry.run_id, owner)  # It takes the place of any earlier one.
+        wait = WaitSummary(opening.approval_id, "approval", opening.tool, opening.expires_ms)
+    else:
+        return
     execute(
-        "INSERT INTO waits (id, kind, call_id, due_ms, durable, position, run_id, root_id, status, open)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'pending', 1)",
-        (*row, position, entry.run_id, root_of(entry.run_id)),
+        "INSERT INTO waits (id, kind, name, due_ms, call_id, durable, position, run_id, root_id, status, open)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', 1)",
+        (*astuple(wait), owner, opening.durable, position, entry.run_id, root_of(entry.run_id)),
     )
 
 
-def _close_waits_of(execute: Execute, run_id: str, call_id: str, status_if_pending: str) -> None:
-    execute(f"{_CLOSE_WAITS} AND run_id = ? AND call_id = ?", (status_if_pending, run_id, call_id))
-    inbox.remove_spent(execute, run_id)
+def _resolve_wait(execute: Execute, entry: Entry, given: entries.Decision | entries.AnswerGiven, position: int) -> None:
+    if isinstance(given, entries.Decision):
+        status = "approved" if given.approved else "rejected"
+        message = inbox.Message(given.approval_id, entry.run_id, "decision", "", entry.time.ms)
+    else:
+        status = "answered"
+        message = inbox.Message(given.ask_id, entry.run_id, "answer", "", entry.time.ms)
+    execute("UPDATE waits SET status = ?, resolution = ? WHERE id = ?", (status, position, message.id))
+    inbox.add(execute, message)
+    inbox.remove_spent(execute, entry.run_id)  # Its run may have stopped waiting a moment before.
+
+
+def _wait_again(execute: Execute, set_aside: entries.SetAside, position: int) -> None:
+    execute("UPDATE waits SET status = 'pending', resolution = ? WHERE id = ?", (position, set_aside.wait_id))
+    execute("DELETE FROM inbox WHERE id = ?", (set_aside.wait_id,))
+    if set_aside.event_id:
+        event_rows.set_aside(execute, set_aside.event_id, set_aside.reason)
+
+
+def _close_wait(execute: Execute, entry: Entry) -> None:
+    payload = entry.payload
+    if isinstance(payload, entries.WaitEnd):
+        _close_waits_of(execute, entry.run_id, payload.wait_id)
+        event_rows.take_or_release(execute, entry.run_id, payload)
+    elif isinstance(payload, entries.Answer):
+        _close_waits_of(execute, entry.run_id, payload.ask_id)
+    elif isinstance(payload, entries.CallStart | entries.Denied) or (
+        isinstance(payload, entries.CallResult) and not payload.attempts and not payload.cut
+    ):
+        _close_waits_of(execute, entry.run_id, payload.call_id)
+
+
+def _close_waits_of(execute: Execute, run_id: str, owner: str) -> None:
+    execute(f"{_CLOSE_WAITS} AND run_id = ? AND call_id = ?", (run_id, owner))
+    execute("DELETE FROM inbox WHERE id IN (SELECT id FROM waits WHERE run_id = ? AND call_id = ?)", (run_id, owner))

@@ -7,9 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from axon.core.entries import Call, CallResult, Denied, LaunchOptions, Start, Streamed
+from axon.core.entries import Call, CallResult, Denied, LaunchOptions, Progress, Start, Streamed
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
+from axon.core.states import PARKED
 from axon.store.log import Log
 
 
@@ -44,7 +45,7 @@ _AFTER_ALL_TIMES = 10**17
 # A root that fails in its replay never gets to the runs that are parked below it, so those keep their status.
 _PARKED_ROOTS = (
     "SELECT DISTINCT r.root_id FROM runs r JOIN runs root ON root.id = r.root_id"
-    " WHERE r.ended_ms IS NULL AND r.status = 'awaiting_approval' AND root.status != 'failed'"
+    f" WHERE r.ended_ms IS NULL AND r.status IN {PARKED} AND root.status != 'failed'"
 )
 _THREADS = (
     "(SELECT id, name, principal, created_ms, updated_ms,"
@@ -88,6 +89,12 @@ def streamed(log: Log, run_id: str) -> Streamed | None:
     """How a route sent the run to its principal, if one did. Only a root run can have been sent."""
     entry = log.first_entry("root_id = ? AND type = 'stream:opened' ORDER BY position", run_id)
     return entry.payload if entry and isinstance(entry.payload, Streamed) else None
+
+
+def progress(log: Log, root_id: str) -> Progress | None:
+    """How far the tree's latest batch has got, if it has had one."""
+    entry = log.first_entry("position = (SELECT position FROM progress WHERE run_id = ?)", root_id)
+    return entry.payload if entry and isinstance(entry.payload, Progress) else None
 
 
 def run_ids(log: Log, thread_id: str, most: int | None = None) -> Iterator[str]:

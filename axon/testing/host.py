@@ -2,7 +2,7 @@
 
 from axon.core.entries import Question
 from axon.runs.host import Verdict
-from axon.store.approvals import Approval
+from axon.store.waiting.approvals import Approval
 from axon.testing.strict import Strict
 
 

@@ -13,6 +13,7 @@ from axon.core.errors import ConfigError
 from axon.core.ids import now_ms, root_of
 from axon.core.json import as_text
 from axon.core.settings import Otel
+from axon.core.states import PARKED
 from axon.runs.run import Run
 from axon.views.trace import Span, trace
 
@@ -21,7 +22,7 @@ MAX_CONTENT_CHARACTERS = 50_000
 NS_PER_MS = 1_000_000
 _PROVIDERS = {"gemini": "gcp.gemini", "google": "gcp.gemini", "bedrock": "aws.bedrock", "azure": "azure.ai.openai"}
 _OPERATIONS = {"turn": "invoke_agent", "script": "invoke_workflow", "model": "chat", "call": "execute_tool"}
-_OPEN_STATUSES = ("running", "awaiting_approval")
+_OPEN_STATUSES = ("running", *PARKED)
 
 
 def observer(settings: Otel, service: str, cleanup: AsyncExitStack) -> Callable[[Run], None] | None:

@@ -4,12 +4,24 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from axon.core.entries import Answer, Call, CallResult, Complete, ErrorInfo, Payload, Step
+from axon.core.entries import (
+    Answer,
+    Call,
+    CallResult,
+    Complete,
+    ErrorInfo,
+    Payload,
+    Question,
+    Sent,
+    Step,
+    WaitEnd,
+    WaitStart,
+)
 
 P = TypeVar("P", bound=Payload)
 
 REPLAY_TYPES = frozenset({"script:timer", "script:read", "script:rewound", "script:reused"})
-_HOLD_REPLAY_DATA = (Answer, Call, CallResult, Complete, Step)
+_HOLD_REPLAY_DATA = (Answer, Call, CallResult, Complete, Question, Sent, Step, WaitEnd, WaitStart)
 
 
 def without_replay_data(payload: P) -> P:
@@ -17,13 +29,13 @@ def without_replay_data(payload: P) -> P:
     if not isinstance(payload, _HOLD_REPLAY_DATA):
         return payload
     changes: dict[str, object] = {}
-    if isinstance(payload, CallResult | Step | Complete):
+    if isinstance(payload, CallResult | Step | Complete | Answer | WaitEnd):
         changes["exact"] = None
     if isinstance(payload, Step):
         changes["changed"] = ()
     if isinstance(payload, CallResult | Step) and payload.exception:
         changes["exception"] = _without_exact(payload.exception)
-    if isinstance(payload, Call | Step | Answer) and payload.operation:
+    if isinstance(payload, Call | Step | Answer | Question | Sent | WaitStart | WaitEnd) and payload.operation:
         changes["operation"] = replace(payload.operation, reads=None)
     return replace(payload, **changes)
 

@@ -5,9 +5,10 @@ from collections import defaultdict
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from axon.core import entries
-from axon.core.entries import Artifact, Entry, Usage
+from axon.core.entries import Artifact, Entry, Progress, Usage, WaitSummary
 from axon.core.json import as_text
 from axon.runs.call_state import CallEvent, CallState
 
@@ -35,6 +36,8 @@ class Summary(Struct):
     run_id: str | None = None
     thread_id: str | None = None
     approvals: list[str] = []
+    waits: list[WaitSummary] | UnsetType = UNSET  # The first of all that a parked run waits for.
+    progress: Progress | UnsetType = UNSET  # Of its latest batch.
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
@@ -70,6 +73,8 @@ class Report:
             self._end(payload)
         elif isinstance(payload, entries.Printed):
             self._printed.append(payload.data)
+        elif isinstance(payload, Progress):
+            self._summary.progress = replace(payload, failures=())
         elif isinstance(payload, entries.Call):
             self._calls[payload.call_id] = CallDetail(payload.name, payload.args)
         elif isinstance(payload, CallEvent):
@@ -100,6 +105,7 @@ class Report:
         summary.status = "queued" if isinstance(start, entries.Queued) else "running"
         summary.error = None
         summary.approvals = []
+        summary.waits = UNSET
         if start.kind == "script":  # One that has succeeded can be resumed too.
             summary.output = None
         if start.budget:
@@ -113,6 +119,7 @@ class Report:
         summary.duration_ms = end.duration_ms
         summary.error = None
         summary.approvals = list(end.approvals) if isinstance(end, entries.Paused) else []
+        summary.waits = list(end.waits) if isinstance(end, entries.Paused) else UNSET
         self._usage = end.usage
         if isinstance(end, entries.Complete):
             summary.output = end.output

@@ -40,7 +40,7 @@ class Worker:
         project.supervisor.is_service = True
         project.log.migrate()
         self._slots = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
-        self._housekeeper = Housekeeper(project, self._queue)
+        self._housekeeper = Housekeeper(project, self._queue, room=concurrency)
         self._is_stopping = False
 
     async def work(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:

@@ -85,6 +85,7 @@ def test_a_thread_goes_on_after_a_signal_in_a_tool_call(project, model, number, 
     model.replies(call("nap"), "Back.")
     process = project.spawn("run", "-p", "Nap", "--thread", "t")
     wait_until((project.root / "napping").exists)
+    wait_until(lambda: "capsule:call" in project.types())  # A tool that only reads may start before that is stored.
     process.send_signal(number)
     assert process.wait(10) == code
     assert "Traceback" not in process.stderr.read()

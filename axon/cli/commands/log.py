@@ -17,10 +17,11 @@ from axon.core.secrets.masking import Secrets
 from axon.core.terminal import escape_invisible, one_line
 from axon.runs.durable.recovery import recover
 from axon.runtime.open_project import OpenProject
-from axon.runtime.unattended.due import expire
-from axon.store import approvals, audit, inbox, queries
+from axon.store import audit, inbox, queries
 from axon.store.backends.connect import open_existing
 from axon.store.log import Log
+from axon.store.waiting import approvals
+from axon.store.waiting.due import resolve_due
 from axon.views.trace import Span, trace
 
 _NO_LIMIT = 1 << 60
@@ -35,7 +36,7 @@ async def _execute(options: Namespace) -> Result:
     async with choose_project(options, code=False) as project:
         if project.log.is_migrated or writes:  # A read leaves an older log as it is.
             recover(project.log)
-            expire(project.log)
+            resolve_due(project.log)
         return await _COMMANDS[options.command](project, options)
 
 

@@ -12,7 +12,7 @@ from axon.core.errors import ConfigError
 from axon.core.json import as_text, to_json
 from axon.core.terminal import escape_controls, escape_invisible, one_line
 from axon.runs.host import Verdict
-from axon.store.approvals import Approval, done_hint
+from axon.store.waiting.approvals import Approval, done_hint
 
 # These are the parameters of ANSI's escape sequence for styles.
 _PLAIN = "0"

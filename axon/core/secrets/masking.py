@@ -26,7 +26,8 @@ _OURS = "\uf8f0"  # A temporary flag, which tells a mark that we made from text 
 # These fields are Axon's own words and ids, which a secret such as "script" must not change.
 _STRUCTURAL = frozenset(
     "kind stop caller effect tool model call_id within parent_run_id approval_id ask_id approvals operation source "  # noqa: SIM905
-    "media_type error_type error_code types workdir cwd agents root tick idempotency locks failed_model".split()
+    "media_type error_type error_code types workdir cwd agents root tick idempotency locks failed_model "
+    "wait_id event_id batch".split()
 )
 
 

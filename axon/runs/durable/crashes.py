@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from axon.core.entries import Abort, Answer, Call, End, Entry, Reply, Start, Step, Timer
+from axon.core.entries import Abort, Answer, Call, End, Entry, Reply, Sent, Start, Step, Timer, WaitEnd
 
 
 class CrashCounter:
@@ -23,7 +23,8 @@ class CrashCounter:
         if isinstance(payload, End) and entry.run_id == self._root_id:
             self.count = payload.crashes if isinstance(payload, Abort) else 0
         elif entry.run_id in self._resumable_runs:
-            if isinstance(payload, Reply | Timer) or (isinstance(payload, Call | Step | Answer) and payload.operation):
+            is_operation = isinstance(payload, Call | Step | Answer | WaitEnd | Sent) and payload.operation
+            if is_operation or isinstance(payload, Reply | Timer):
                 self.count = 0
         elif isinstance(payload, Start) and payload.operation and payload.parent_run_id in self._resumable_runs:
             self._resumable_runs.add(entry.run_id)

@@ -66,7 +66,7 @@ class StepInputs:
         for name, value in (*objects, *_variables(function, "", set(), self._assigned)):
             if id(value) in self._mutated or name.rpartition(".")[2] in self._assigned:
                 continue
-            if found := self._digest(value):
+            if found := self.digest(value):
                 inputs[name] = found, value
         return inputs
 
@@ -74,13 +74,14 @@ class StepInputs:
         """The digests of those inputs that their step has left as they were."""
         kept = {}
         for name, (before, value) in inputs.items():
-            if isinstance(value, str | int | float) or self._digest(value) == before:
+            if isinstance(value, str | int | float) or self.digest(value) == before:
                 kept[name] = before
             else:
                 self._mutated[id(value)] = value
         return kept
 
-    def _digest(self, value: Any) -> str | None:
+    def digest(self, value: Any) -> str | None:
+        """None is for a value that is too large to compare, or is a library's object."""
         try:
             text = _describe(value, [MAX_PARTS])
         except (_TooLarge, RuntimeError):  # The second is for a value that another thread is changing.

@@ -13,6 +13,8 @@ from axon.runs.durable.crashes import CrashCounter
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
 from axon.store.log import Log
 
+_WRITTEN_BY_OTHERS = ("capsule:decision", "ui:reply", "stream:opened")  # They say nothing of how long a run ran.
+
 
 class Journal:
     """Follows one tree in the log, so that no entry is read twice. With `reveal`, secrets have their true values."""
@@ -43,7 +45,7 @@ class Journal:
             _drop_unfinished_reads(runs)
             if entry.payload.exact is None:
                 _reopen_as_format_1_did(runs, entry.run_id)
-        if entry.type not in ("capsule:decision", "stream:opened"):  # Those say nothing of how long it ran.
+        if entry.type not in _WRITTEN_BY_OTHERS:
             for saved in run_and_above:
                 saved.last_entry_ms = entry.time.ms
         _apply(entry, run_and_above, runs)
@@ -97,8 +99,14 @@ def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun
         _add_call(saved, payload)
     elif isinstance(payload, CallEvent):
         _follow_call(run_and_above, payload)
-    elif isinstance(payload, entries.Step | entries.Answer):
+    elif isinstance(payload, entries.Step):
         _add_step(saved, entry.id, payload)
+    elif isinstance(payload, entries.WaitStart | entries.Question):
+        _open_wait(saved, entry.id, payload)
+    elif isinstance(payload, entries.WaitEnd | entries.Answer):
+        _close_wait(saved, entry.id, payload)
+    elif isinstance(payload, entries.Sent):
+        _add_sent(saved, entry.id, payload)
     elif isinstance(payload, entries.Start):
         _add_start(run_and_above, entry, payload)
     elif isinstance(payload, entries.End):
@@ -131,15 +139,45 @@ def _follow_call(run_and_above: list[SavedRun], event: CallEvent) -> None:
             each.tool_calls += 1
 
 
-def _add_step(saved: SavedRun, id: str, outcome: entries.Step | entries.Answer) -> None:
-    if not outcome.operation:
+def _add_finished(saved: SavedRun, record: OperationRecord, outcome: entries.Payload) -> None:
+    if record.key:
+        saved.add_record(record)
+        saved.finish_record(record, outcome)
+
+
+def _add_step(saved: SavedRun, id: str, step: entries.Step) -> None:
+    _add_finished(saved, OperationRecord(id, step.name, key=step.operation), step)
+    if step.step_id and not (step.exception or step.cancelled):
+        saved.had_side_effect.discard(step.step_id)
+
+
+def _add_sent(saved: SavedRun, id: str, sent: entries.Sent) -> None:
+    args = {"name": sent.name, "data": sent.data, "key": sent.key}
+    _add_finished(saved, OperationRecord(id, "axon.send", args, sent.operation), sent)
+    if sent.within:
+        saved.had_side_effect.add(sent.within)
+
+
+def _open_wait(saved: SavedRun, id: str, opening: entries.WaitStart | entries.Question) -> None:
+    if opening.operation is None:
         return
-    name = outcome.name if isinstance(outcome, entries.Step) else "ui.ask"
-    record = OperationRecord(id, name, key=outcome.operation)
-    saved.add_record(record)
-    saved.finish_record(record, outcome)
-    if isinstance(outcome, entries.Step) and outcome.step_id and not (outcome.exception or outcome.cancelled):
-        saved.had_side_effect.discard(outcome.step_id)
+    args: object
+    if isinstance(opening, entries.Question):
+        name, args = "ui.ask", {"message": opening.message}
+    else:
+        name, args = "axon.sleep" if opening.kind == "timer" else "axon.receive", opening.name
+    saved.add_record(OperationRecord(id, name, args, opening.operation, opening=opening))
+
+
+def _close_wait(saved: SavedRun, id: str, outcome: entries.WaitEnd | entries.Answer) -> None:
+    is_answer = isinstance(outcome, entries.Answer)
+    wait_id = outcome.ask_id if isinstance(outcome, entries.Answer) else outcome.wait_id
+    if record := saved.records.get(wait_id):
+        saved.finish_record(record, outcome)
+    else:  # It could not outlast its process, or was given up before it began.
+        _add_finished(saved, OperationRecord(id, "ui.ask" if is_answer else "a wait", key=outcome.operation), outcome)
+    if isinstance(outcome, entries.WaitEnd) and outcome.event_id and outcome.within:
+        saved.had_side_effect.add(outcome.within)
 
 
 def _follow_script(saved: SavedRun, payload: entries.Payload, runs: dict[str, SavedRun]) -> None:

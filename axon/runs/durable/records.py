@@ -11,9 +11,11 @@ from axon.core.errors import clip
 from axon.core.json import as_text
 from axon.runs.call_state import CallState
 
+_CAN_BE_CANCELLED = (entries.CallResult, entries.Step, entries.Answer, entries.WaitEnd)
+
 
 class OperationRecord(Struct, eq=False):
-    """What the log holds of a call, a child run, a step or a question."""
+    """What the log holds of a call, a child run, a step, a wait or the sending of an event."""
 
     id: str
     name: str
@@ -23,6 +25,7 @@ class OperationRecord(Struct, eq=False):
     is_call: bool = False
     call: CallState = field(default_factory=CallState)  # A step or a script has one too, as it can need approval.
     within: str | None = None  # The call or step whose body asked for it.
+    opening: entries.WaitStart | entries.Question | None = None  # Of a wait that can outlast its process.
     is_retried: bool = False  # It has been released, and its failure is not to be given again.
     ended_at_ms: int = 0  # How long its script had run by the time of its outcome.
 
@@ -31,7 +34,7 @@ class OperationRecord(Struct, eq=False):
         """Whether its own script gave it up, as a timeout or a failed `TaskGroup` does."""
         if isinstance(self.outcome, entries.Abort):
             return self.outcome.by is None
-        return isinstance(self.outcome, entries.CallResult | entries.Step | entries.Answer) and self.outcome.cancelled
+        return isinstance(self.outcome, _CAN_BE_CANCELLED) and self.outcome.cancelled
 
     @property
     def failed_resumably(self) -> bool:

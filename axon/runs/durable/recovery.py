@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from axon.core.entries import Abort, CallResult, Error
 from axon.core.errors import AxonError, Cancelled
 from axon.core.ids import root_of
+from axon.core.states import PARKED
 from axon.runs.call_state import UNKNOWN_OUTCOME
 from axon.runs.durable.journal import Journal
 from axon.runs.durable.records import SavedRun
@@ -57,7 +58,7 @@ def close_abandoned(journal: Journal) -> None:
 
 def close_cancelled(log: Log, run_id: str, by: str, *more_statuses: str) -> None:
     """Closes a run and those below it as cancelled, if they wait to go on. The caller holds the root's lock."""
-    statuses = ("queued", "interrupted", "awaiting_approval", *more_statuses)
+    statuses = ("queued", "interrupted", *PARKED, *more_statuses)
     rows = [row for row in queries.tree(log, run_id) if row.status in statuses]
     reason = str(Cancelled.requested(by))
     journal = Journal(log, root_of(run_id))
@@ -66,7 +67,7 @@ def close_cancelled(log: Log, run_id: str, by: str, *more_statuses: str) -> None
 
 def close_failed(log: Log, root_id: str, error: AxonError) -> None:
     """Closes a stopped run, and what is parked below it, as failed and resumable. The caller holds the run's lock."""
-    rows = [row for row in queries.tree(log, root_id) if row.id == root_id or row.status == "awaiting_approval"]
+    rows = [row for row in queries.tree(log, root_id) if row.id == root_id or row.status in PARKED]
 
     def failure(saved: SavedRun) -> Error:
         return Error(saved.usage, saved.duration_ms, str(error), type(error).__name__, error_code=error.code, cut=True)

@@ -26,6 +26,7 @@ from axon.runs.durable.identity import StepInputs, changed_reads, digest
 from axon.runs.durable.prints import PrintedBefore
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe
 from axon.runs.durable.reuse import ReleasedRecords, first_rewind
+from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
@@ -35,6 +36,7 @@ QUIET_PASSES = 6  # Of the event loop. More than a result needs to climb through
 BUSY_PASSES = 200  # A task that spins on `sleep(0)` never comes to rest.
 STALL_CHECK_SECONDS = 0.05
 STUCK_CHECKS = 20  # In a row, with no outcome that could be handed over. A replay that is only slow has some.
+ITEM = "the item of axon.map"  # Its name among what an operation reads.
 MAX_HURRIED = 10_000  # Events in a row with no record. A script that needs more has lost its way.
 
 _current_branch: ContextVar[Branch] = ContextVar("axon.branch")
@@ -81,12 +83,15 @@ class Replay:
         self._stuck_checks = 0
         self._on_live: list[HandOver] = []
         self._new_outcomes: deque[HandOver] = deque()
+        self._on_rest: deque[HandOver] = deque()
+        self.timers_running = 0  # The script's own sleeps and timeouts.
 
         self._branches: dict[str, Branch] = {}
         self._activity = 0  # Grows with each step that the script's own code takes.
         self._activity_at_last_pass = 0
         self._activity_at_last_check = 0
         self._is_pumping = False
+        run.tree.replays.add(self)
         run.tree.work.add(self)  # The run must not park before it is back where it was.
         if not self._catch_up():
             run.loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall, self.outcomes_given)
@@ -99,6 +104,13 @@ class Replay:
     def is_alone(self) -> bool:
         """Whether the script has one task and no outcome is queued, so that there is no order to keep."""
         return len(self._branches) <= 1 and not self._new_outcomes
+
+    @property
+    def can_go_on_alone(self) -> bool:
+        """Whether the script has something of its own going on, which a parked run would miss."""
+        if self.timers_running or self._is_pumping:
+            return True
+        return any(branch.waits_on_the_world for branch in self._branches.values() if not branch.is_executing)
 
     @property
     def current_branch(self) -> Branch:
@@ -164,6 +176,8 @@ class Replay:
         branch = _current_branch.get()
         branch.claims_made += 1
         branch.timers_set = None
+        if item := item_of(self.run):  # After a rewind, one item must not get what another had asked for.
+            reads = {**(reads or {}), ITEM: item.label}
         text = f"{name} {canonical(args)}"
         secrets = self.run.log.secrets  # The digest is of masked text, since a secret may be renewed meanwhile.
         key = OperationKey(f"{branch.path}{branch.claims_made}", digest(secrets.redact(text)), reads or None)
@@ -254,6 +268,16 @@ class Replay:
         self._note_new_outcome()
         self.queue_outcome(hand_over)
 
+    async def until_next_in_order(self) -> None:
+        """Returns once the script has acted on all of its outcomes, so that one which is recorded now comes next."""
+        while True:
+            at_rest = asyncio.Event()
+            self._on_rest.append(at_rest.set)
+            self.pump()
+            await at_rest.wait()
+            if not self._new_outcomes:
+                return
+
     def give_new_outcome_at_once(self) -> None:
         self._note_new_outcome()
         self.outcomes_given += 1
@@ -280,6 +304,7 @@ class Replay:
         if self.is_live and (not tree.is_ending or isinstance(tree.lifecycle.reason, Parked)):
             self.released.abandon()
         tree.work.discard(self)
+        tree.replays.discard(self)
         self._recorded_order.clear()
         self._unclaimed.clear()
         self._held.clear()
@@ -302,6 +327,7 @@ class Replay:
                 self._is_pumping = False
                 return
             quiet_passes = passes = 0
+            self.run.tree.progress += 1
         self.run.loop.call_soon(self._on_loop_pass, quiet_passes, passes + 1)
 
     def _hand_over_next(self) -> bool:
@@ -313,6 +339,9 @@ class Replay:
         if self._new_outcomes:
             self.outcomes_given += 1
             self._new_outcomes.popleft()()
+            return True
+        if self._on_rest:
+            self._on_rest.popleft()()
             return True
         return False
 

@@ -184,6 +184,10 @@ class ReleasedRecords:
             child = self._runs.get(record.id)
             if child and isinstance(child.end, entries.Paused):
                 close_cancelled(self._run.log, record.id, "its script")
+            if isinstance(record.opening, entries.WaitStart) and not record.outcome:
+                self._run.emit(entries.WaitEnd(record.id, cancelled=True))
+            if isinstance(record.opening, entries.Question) and not record.outcome:
+                self._run.emit(entries.Answer(ask_id=record.id, cancelled=True))
             if record.call.status == "awaiting_approval":
                 closing = entries.CallResult(
                     record.id,

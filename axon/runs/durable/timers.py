@@ -70,6 +70,7 @@ class ScriptTimer:
         self._replay.drop_held(self)
         if self._handle:
             self._handle.cancel()
+            self._stop_running()
 
     def cancelled(self) -> bool:
         return self._is_cancelled
@@ -83,14 +84,23 @@ class ScriptTimer:
             seconds = (due_ms - now_ms()) / 1000
         elif self._is_sleep and self._seconds >= LONG_SLEEP_SECONDS:
             self._run.emit(Timer(self._key, round(min(now_ms() + seconds * 1000, _LATEST_MS))))
+        self._run_for(seconds)
+
+    def _run_for(self, seconds: float) -> None:
+        self._replay.timers_running += 1
         self._handle = self._run.loop.call_later(seconds, self._fire)
 
+    def _stop_running(self) -> None:
+        self._replay.timers_running -= 1
+        self._handle = None
+
     def _fire(self) -> None:
+        self._stop_running()
         scope = self._run.scope
         if scope.has_ended:
             self._call()
         elif scope.state is State.DRAINING:  # The tree is about to park, and a poller would keep it from that.
-            self._handle = self._run.loop.call_later(DRAIN_CHECK_SECONDS, self._fire)
+            self._run_for(DRAIN_CHECK_SECONDS)
         elif scope.state is State.RUNNING:
             self._run.emit(Timer(self._key))
             self._replay.queue_new_outcome(self._call)

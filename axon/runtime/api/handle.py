@@ -12,16 +12,16 @@ from axon.core.json import canonical
 from axon.runs import durable
 from axon.runs.finished import FinishedRun
 from axon.runs.run import BaseRun
-from axon.runs.scope import Scope, current_scope
+from axon.runs.scope import Scope, current_scope, item_of
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, Stream, drain
 from axon.runtime.api.step import call_step, record_step
-from axon.runtime.api.ui import Ui
 from axon.runtime.open_project import current_project
 from axon.runtime.start_context import current_identity
 from axon.runtime.start_script import output_codec, prepare_script
 from axon.runtime.start_turn import Options, Text, prepare_turn
 from axon.runtime.tool_proxy import ToolProxy
+from axon.store.log import Thread
 from axon.turn.loop import set_last_text
 
 T = TypeVar("T")
@@ -84,7 +84,6 @@ class Scripts:
 
 
 scripts = Scripts()
-ui = Ui()
 tools: Any = ToolProxy("", lambda id: current_project().tools.by_id(id))
 
 
@@ -125,15 +124,18 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     scope = _durable_scope()
     if scope is None:
         return project.start(prepare())
-    if output is None:
-        codec = durable.Codec("A request", lambda: str, lambda text: text)
-        return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec)
     assert scope.replay
-    validator = validator_for(output)
-    codec = durable.Codec("A request", lambda: output, validator.convert, scope.replay.namespace)
-    codec.check_annotation(scope.run)
-    reads = {"output": durable.digest(canonical(validator.schema))}
-    return _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec, reads)
+    codec = durable.Codec("A request", lambda: str, lambda text: text)
+    reads = None
+    if output is not None:
+        validator = validator_for(output)
+        codec = durable.Codec("A request", lambda: output, validator.convert, scope.replay.namespace)
+        codec.check_annotation(scope.run)
+        reads = {"output": durable.digest(canonical(validator.schema))}
+    run = _start_durably(scope, "a request", {"prompt": prompt, **options}, prepare, codec, reads)
+    if not (options.get("thread") or options.get("fresh")):
+        _keep_item_in_thread(scope, run)
+    return run
 
 
 def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:
@@ -142,7 +144,16 @@ def start_script(name: str, args: Arguments, *, thread: str | None = None) -> Ba
     scope = _durable_scope()
     if scope is None:
         return project.start(prepare())
-    return _start_durably(scope, f"script {name}", args, prepare, output_codec(project, name))
+    run = _start_durably(scope, f"script {name}", args, prepare, output_codec(project, name))
+    if thread is None:
+        _keep_item_in_thread(scope, run)
+    return run
+
+
+def _keep_item_in_thread(scope: Scope, run: BaseRun) -> None:
+    """An item of a batch goes on in the thread that an earlier process began for it."""
+    if run.is_resumed and (item := item_of(scope.run)):
+        item.thread = Thread(run.thread.id, scope.run.thread.principal)
 
 
 def _durable_scope() -> Scope | None:

@@ -140,7 +140,8 @@ class _DurableStep(Operation[Any]):
 
     def _forget_changed_inputs(self) -> None:
         if self.key and self._inputs:
-            self.key = replace(self.key, reads=self._replay.step_inputs.unchanged(self._inputs) or None)
+            others = {name: digest for name, digest in (self.key.reads or {}).items() if name not in self._inputs}
+            self.key = replace(self.key, reads=self._replay.step_inputs.unchanged(self._inputs) | others or None)
 
     def _outcome(self, value: Any, exact: ExactValue | None = None, **fields: Any) -> Step:
         duration_ms = round((self.run.loop.time() - self._began) * 1000)

@@ -11,7 +11,7 @@ from axon.core.errors import InputError, NotFound, clip
 from axon.core.json import to_json, to_jsonable
 from axon.runtime.open_project import OpenProject
 from axon.store import queries
-from axon.store.approvals import Approval
+from axon.store.waiting.approvals import Approval
 
 
 def checked_result(project: OpenProject, approval: Approval, *, done: bool, result: Any) -> Any:

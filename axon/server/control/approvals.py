@@ -11,15 +11,16 @@ from axon.core.states import ACTIVE
 from axon.runtime.open_project import current_project
 from axon.runtime.parked.approvals import decide
 from axon.runtime.parked.done_calls import checked_result
-from axon.runtime.unattended.due import expire
 from axon.server.control.host import start_context
 from axon.server.control.query import PAGING, read_choice, read_limit
 from axon.server.control.runs import run_response
 from axon.server.http.endpoint import Endpoint
 from axon.server.http.helpers import read_body
-from axon.store import approvals, queries
-from axon.store.approvals import Approval
+from axon.store import queries
 from axon.store.queries import Page
+from axon.store.waiting import approvals
+from axon.store.waiting.approvals import Approval
+from axon.store.waiting.due import resolve_due
 from axon.views.summary import Summary
 
 
@@ -43,7 +44,7 @@ class Consent(Verdict):
 async def list_approvals(request: Request) -> object:
     """List approvals, the oldest first. `status` is pending unless given, and may be `all`."""
     log = current_project().log
-    expire(log)
+    resolve_due(log)
     status = read_choice(request, "status", ("pending", "approved", "rejected", "void", "all")) or "pending"
     wanted = None if status == "all" else status
     return approvals.page(log, wanted, read_limit(request), request.query_params.get("cursor"))
@@ -69,7 +70,7 @@ async def _decide(
     attended = body.attended and queries.launch(project.log, run_id).attended
     if project.supervisor.status(run_id) in ACTIVE and not body.wait:
         # It is enough to store the decision. The run's process acts on it, or else the housekeeper does.
-        expire(project.log)
+        resolve_due(project.log)
         data = checked_result(project, approvals.get_pending(project.log, approval_id), done=done, result=result)
         approvals.decide(project.log, approval_id, approved, body.by, body.reason, done=done, result=data)
     else:

@@ -49,7 +49,7 @@ def _remove_if_still_idle(log: Log, groups: list[list[str]], before_ms: int) -> 
 
 
 def _remove_thread(log: Log, thread_id: str) -> None:
-    for table in ("waits", "inbox", "requests", "lock_holders"):
+    for table in ("waits", "inbox", "requests", "lock_holders", "progress"):
         log.write(f"DELETE FROM {table} WHERE run_id IN (SELECT id FROM runs WHERE thread_id = ?)", thread_id)
     log.write("DELETE FROM entries WHERE thread_id = ?", thread_id)
     log.write("DELETE FROM runs WHERE thread_id = ?", thread_id)

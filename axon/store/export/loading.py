@@ -140,6 +140,7 @@ class _Loader:
         database = self._log.database
         positions = database.add_entries([row for _, row in self._batch])
         for (entry, _), position in zip(self._batch, positions, strict=True):
-            projections.update(database.execute, entry, position)
+            if entry.type != "event:sent":  # Its event may have been taken since, by a run that is not in the file.
+                projections.update(database.execute, entry, position)
         self._entries_added += len(self._batch)
         self._batch = []

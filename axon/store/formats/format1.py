@@ -102,13 +102,19 @@ _ADDED_FIELDS: dict[str, Callable[[Data], Data]] = {
 _ENTRIES = "SELECT *, 1 AS format FROM {schema}entries"
 _WAITS = (
     "SELECT id, 'approval' AS kind, position, run_id, root_id, call_id, expires_ms AS due_ms, status, open,"
-    " decision AS resolution, lasts AS durable FROM approvals"
+    " decision AS resolution, lasts AS durable, '' AS name FROM approvals"
 )
 _INBOX = (
-    "SELECT id, run_id, root_id, 'decision' AS kind, '' AS value FROM approvals WHERE open = 1 AND status != 'pending'"
-    " UNION ALL SELECT id, id, root_id, 'cancel', substr(reason, 14, length(reason) - 14)"  # "Cancelled by NAME."
+    "SELECT id, run_id, root_id, 'decision' AS kind, '' AS value, 0 AS ms FROM approvals"
+    " WHERE open = 1 AND status != 'pending'"
+    " UNION ALL SELECT id, id, root_id, 'cancel', substr(reason, 14, length(reason) - 14), 0"  # "Cancelled by NAME."
     " FROM cancels JOIN runs ON id = run_id"
 )
+_EVENTS = (
+    "SELECT 0 AS position, '' AS id, '' AS name, '' AS key, '' AS sender, 0 AS ms, '' AS payload, '' AS hidden,"
+    " '' AS status, '' AS run_id, '' AS wait_id, '' AS reason WHERE FALSE"
+)
+_PROGRESS = "SELECT '' AS run_id, 0 AS position WHERE FALSE"
 
 MIGRATION = (
     "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
@@ -125,6 +131,12 @@ def read_as_present(sql: str, schema: str) -> str:
     """A query for the present tables, made to work on a log that has not been migrated."""
     if not sql.lstrip().startswith("SELECT"):
         return sql
-    tables = {"entries": _ENTRIES.format(schema=f"{schema}."), "waits": _WAITS, "inbox": _INBOX}
+    tables = {
+        "entries": _ENTRIES.format(schema=f"{schema}."),
+        "waits": _WAITS,
+        "inbox": _INBOX,
+        "events": _EVENTS,
+        "progress": _PROGRESS,
+    }
     definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name, rows in tables.items())
     return f"WITH {definitions} {sql}"

@@ -8,22 +8,36 @@ TABLES_ADDED_IN_2 = """
 CREATE TABLE waits (
     id TEXT PRIMARY KEY, kind TEXT NOT NULL, position INTEGER NOT NULL, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
     call_id TEXT NOT NULL, due_ms INTEGER, status TEXT NOT NULL, open INTEGER NOT NULL, resolution INTEGER,
-    durable INTEGER NOT NULL
+    durable INTEGER NOT NULL, name TEXT NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX waits_by_call ON waits (run_id, call_id);
 CREATE INDEX waits_open ON waits (root_id) WHERE open = 1;
-CREATE INDEX waits_by_status ON waits (status, id);
+CREATE INDEX waits_by_status ON waits (kind, status, id);
 CREATE INDEX waits_due ON waits (due_ms) WHERE status = 'pending';
+CREATE INDEX waits_for_events ON waits (name, position) WHERE kind = 'event' AND status = 'pending';
 CREATE TABLE inbox (
-    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, root_id TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL
+    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, root_id TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL,
+    ms INTEGER NOT NULL
 ) WITHOUT ROWID;
+CREATE INDEX inbox_by_root ON inbox (root_id);
+CREATE TABLE events (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, name TEXT NOT NULL, key TEXT, sender TEXT NOT NULL,
+    ms INTEGER NOT NULL, payload TEXT NOT NULL, hidden TEXT NOT NULL, status TEXT NOT NULL, run_id TEXT, wait_id TEXT,
+    reason TEXT
+);
+CREATE UNIQUE INDEX events_by_id ON events (id);
+CREATE UNIQUE INDEX events_by_key ON events (name, key) WHERE key IS NOT NULL;
+CREATE INDEX events_by_status ON events (status, ms);
+CREATE INDEX events_free ON events (name, position) WHERE wait_id IS NULL;
+CREATE INDEX events_reserved ON events (run_id, wait_id) WHERE status = 'reserved';
+CREATE TABLE progress (run_id TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID;
 CREATE INDEX lock_holders_by_run ON lock_holders (run_id);
 CREATE INDEX runs_interrupted ON runs (kind) WHERE status = 'interrupted' AND parent_id IS NULL;
 CREATE TABLE probes (padding TEXT NOT NULL);
 """
-# `entries` is the truth. `threads`, `runs`, `waits`, `lock_holders`, `requests` and `ticks` index it, in the same
-# transaction.
+# `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests` and `ticks` index it, in
+# the same transaction. `events` and `inbox` hold what has yet to reach a run.
 TABLES = f"""
 CREATE TABLE threads (
     id TEXT PRIMARY KEY, name TEXT, principal TEXT NOT NULL,

@@ -13,8 +13,9 @@ from axon.cli.terminal.results import run_and_print
 from axon.core.errors import AxonError, Cancelled, ConfigError, Rejected, clip
 from axon.runtime.parked.approvals import decide
 from axon.runtime.resume import ResumeOptions, resume
-from axon.runtime.unattended.due import expire, resume_if_due
+from axon.runtime.unattended.due import resume_if_due
 from axon.store import inbox
+from axon.store.waiting.due import resolve_due
 
 _NOT_WITH_CHECK = ("due", "force", "retry_failed", "max_tokens", "max_cost", "timeout", "interactive", "jsonl")
 
@@ -80,7 +81,7 @@ async def _resume(invocation: Invocation) -> int:
     resume_options = ResumeOptions(
         force=options.force, retry_failed=options.retry_failed, limits=read_limits(options), context=context
     )
-    expire(project.log)
+    resolve_due(project.log)
     run_ids = inbox.due_roots(project.log) if options.due else [options.run]
 
     exit_code = 0

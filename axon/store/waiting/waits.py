@@ -4,7 +4,10 @@ A wait is `pending` until it is resolved, or `void` if its run stopped waiting f
 acted on it, and `durable` if it outlasts a stop of its run.
 """
 
-from axon.core.ids import now_ms
+import time
+
+from axon.core.entries import WaitSummary
+from axon.core.errors import clip
 from axon.store.log import Log
 
 
@@ -21,14 +24,28 @@ def any_rejected(log: Log, root_id: str) -> bool:
     return any(log.query("SELECT 1 FROM waits WHERE root_id = ? AND open = 1 AND status = 'rejected'", root_id))
 
 
-def pending_ids(log: Log, root_id: str) -> list[str]:
-    sql = "SELECT id FROM waits WHERE root_id = ? AND open = 1 AND status = 'pending' ORDER BY id"
-    return [id for (id,) in log.query(sql, root_id)]
+def pending(log: Log, root_id: str, limit: int) -> list[WaitSummary]:
+    """The first of the waits of a tree that nothing has resolved yet."""
+    sql = "SELECT id, kind, name, due_ms FROM waits WHERE root_id = ? AND open = 1 AND status || '' = 'pending'"
+    return [WaitSummary(*row) for row in log.query(f"{sql} ORDER BY position LIMIT ?", root_id, limit)]
 
 
-def overdue(log: Log) -> list[tuple[str, str]]:
-    """The id and kind of each pending wait whose time has come."""
-    return log.query("SELECT id, kind FROM waits WHERE status = 'pending' AND due_ms <= ?", now_ms())
+def describe(wait: WaitSummary) -> str:
+    """What is waited for, as a phrase: "the event 'reply/7', until 2027-01-05 17:00:00 UTC"."""
+    subjects = {
+        "approval": f"the approval {wait.id}",
+        "question": f"an answer to {clip(wait.name, 200)!r}",
+        "event": f"the event {wait.name!r}",
+        "timer": "a timer",
+    }
+    if wait.due_ms is None:
+        return subjects[wait.kind]
+    return f"{subjects[wait.kind]}, until {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime(wait.due_ms // 1000))} UTC"
+
+
+def describe_tree(log: Log, root_id: str) -> str:
+    """A phrase for what a tree waits for. It is empty if all of its waits have been resolved."""
+    return "; ".join(map(describe, pending(log, root_id, limit=5)))
 
 
 def roots_holding(log: Log, lock_name: str) -> list[str]:

@@ -1,0 +1,42 @@
+"""Resolves the waits that need nobody to act: those that an event has come for, and those whose time has come."""
+
+from contextlib import suppress
+
+from axon.core.errors import Conflict
+from axon.core.ids import now_ms, root_of
+from axon.store import inbox
+from axon.store.log import Log
+from axon.store.waiting import approvals, events
+
+WAITS_PER_TRANSACTION = 100
+_OVERDUE = "SELECT id, run_id, kind, name, due_ms FROM waits WHERE status = 'pending' AND due_ms <= ? ORDER BY due_ms"
+
+
+def resolve_due(log: Log) -> None:
+    """Leaves each such wait's run a message. It reads only what is due, however many runs wait."""
+    log.flush()
+    events.offer_new(log)
+    events.remove_expired(log)
+    while overdue := log.query(f"{_OVERDUE} LIMIT {WAITS_PER_TRANSACTION}", now_ms()):
+        messages = []
+        for id, run_id, kind, name, due_ms in overdue:
+            if kind == "approval":
+                with suppress(Conflict):
+                    approvals.decide(log, id, approved=False, by="expiry", reason="Nobody decided in time.")
+                continue
+            if kind == "event":  # One that came before the deadline wins.
+                events.offer(log, name)
+            messages.append(inbox.Message(id, run_id, "due", "", due_ms))
+        if messages:
+            _mark_due(log, messages)
+
+
+def _mark_due(log: Log, messages: list[inbox.Message]) -> None:
+    with log.transaction(*(root_of(message.run_id) for message in messages)):
+        marks = ",".join("?" * len(messages))
+        sql = f"UPDATE waits SET status = 'due' WHERE id IN ({marks}) AND status = 'pending' RETURNING id"
+        marked = {id for (id,) in log.query(sql, *(message.id for message in messages))}
+        for message in messages:
+            if message.id in marked:
+                inbox.add(log.database.execute, message)
+    log.on_message()

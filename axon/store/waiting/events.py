@@ -1,0 +1,202 @@
+"""Events: storing one, and reserving it for the wait that is to take it. `store/event_rows.py` has their states."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from axon.core.entries import Sent
+from axon.core.errors import Busy, InputError, NotFound, StoreError, clip
+from axon.core.ids import new_id, now_ms, root_of
+from axon.core.json import to_json, to_jsonable
+from axon.store import event_rows, inbox
+from axon.store.event_rows import KEPT_MS
+from axon.store.log import MAX_POSITION, Log
+from axon.store.queries import Page
+
+LONGEST_NAME = 256  # In characters. It holds for a key too.
+LARGEST_DATA = 256 << 10  # In bytes of JSON.
+MAX_STORED = 100_000  # Events that no run waits for.
+_LOCK = "events"
+_SELECT = "SELECT position, id, name, key, sender, ms, status, run_id, reason, payload FROM events"
+
+
+class StoredEvent(Struct, frozen=True):
+    """An event. `status` is stored, reserved, taken or set_aside, and `reason` says why it was set aside.
+
+    `run_id` is the run that it went to. One that has been taken has its `data` only in that run's entries.
+    """
+
+    id: str
+    name: str
+    key: str | None
+    sender: str
+    sent_ms: int
+    status: str
+    run_id: str | None
+    reason: str | None
+    data: Any
+
+
+def check_name(name: object, subject: str = "name an event") -> None:
+    is_valid = isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable() and name == name.strip()
+    if not is_valid:
+        raise InputError(
+            f"{clip(repr(name), 60)} cannot {subject}. "
+            f"Use text of 1 to {LONGEST_NAME} printable characters, with no space at either end."
+        )
+
+
+def new(name: str, data: object, key: str | None, sender: str) -> Sent:
+    """An event that is ready to be stored. It raises for one that cannot be."""
+    check_name(name)
+    if key is not None:
+        check_name(key, "be an event's key")
+    data = to_jsonable(data)
+    size = len(to_json(data))
+    if size > LARGEST_DATA:
+        raise InputError(
+            f"The event {name!r} has {size:,} bytes of data, and may have {LARGEST_DATA:,}. "
+            "Store the data elsewhere, and send its name."
+        )
+    return Sent(new_id("ev"), name, data, key, sender)
+
+
+def check_room(log: Log, name: str) -> None:
+    """Raises if too many events wait to be taken, unless a run is waiting for this one."""
+    ((span,),) = log.query("SELECT (SELECT max(position) FROM events) - (SELECT min(position) FROM events)")
+    if (span or 0) < MAX_STORED - 1 or _longest_waiting(log, name, now_ms()):
+        return
+    remove_expired(log)
+    ((count,),) = log.query("SELECT count(*) FROM events WHERE status IN ('new', 'stored')")
+    if count >= MAX_STORED:
+        raise Busy(
+            f"The event {name!r} was not stored: {MAX_STORED:,} events are waiting for a run to take them. "
+            "See `axon events`, and remove old ones with `axon prune`."
+        )
+
+
+def send(log: Log, sent: Sent) -> tuple[StoredEvent, bool]:
+    """Stores an event from outside any run, and offers it. With False, its key was in use: that is the earlier one."""
+    log.migrate()
+    check_room(log, sent.name)
+    hidden = ""
+    if log.secrets.occur_in(to_json(sent)):
+        sent, hidden = log.secrets.redact_payload(sent)
+    with log.transaction(_LOCK):
+        event_rows.add(log.database.execute, sent, now_ms(), to_json(sent).decode(), hidden)
+        sql = "SELECT id FROM events WHERE id = ? UNION ALL SELECT id FROM events WHERE name = ? AND key = ?"
+        (id,), *_ = log.query(sql, sent.event_id, sent.name, sent.key)
+    log.database.check_attached()
+    offer(log, sent.name)
+    return get(log, id), id == sent.event_id
+
+
+def offer_new(log: Log) -> None:
+    """Offers each event that has been sent or released since it was last offered."""
+    for (name,) in log.query("SELECT DISTINCT name FROM events WHERE status = 'new'"):
+        offer(log, name)
+
+
+def offer_released(log: Log) -> None:
+    """Offers the events that a cancelled wait has given up. If that fails, the next look at what is due does it."""
+    with suppress(StoreError):
+        offer_new(log)
+
+
+def offer(log: Log, name: str) -> None:
+    """Reserves the free events of that name, the oldest first, each for the wait that has waited longest."""
+    has_reserved = False
+    while event := _oldest_free(log, name):
+        wait = _longest_waiting(log, name, sent_ms=event[1])
+        if wait is None and _mark_offered(log, name):
+            break
+        if wait and _reserve(log, name, event, wait):
+            has_reserved = True
+    else:
+        _mark_offered(log, name)
+    if has_reserved:
+        log.on_message()
+
+
+def _oldest_free(log: Log, name: str) -> tuple[str, int] | None:
+    sql = "SELECT id, ms FROM events WHERE name = ? AND wait_id IS NULL AND ms > ? ORDER BY position LIMIT 1"
+    rows = log.query(sql, name, now_ms() - KEPT_MS)
+    return rows[0] if rows else None
+
+
+def _longest_waiting(log: Log, name: str, sent_ms: int) -> tuple[str, str] | None:
+    """The id and the run of the first wait for that name whose deadline had not passed by `sent_ms`."""
+    sql = (
+        "SELECT id, run_id FROM waits WHERE kind = 'event' AND status = 'pending' AND name = ?1"
+        " AND coalesce(due_ms, ?2) >= ?2 ORDER BY position LIMIT 1"
+    )
+    rows = log.query(sql, name, sent_ms)
+    return rows[0] if rows else None
+
+
+def _reserve(log: Log, name: str, event: tuple[str, int], wait: tuple[str, str]) -> bool:
+    """False means that another process has changed the event or the wait meanwhile."""
+    event_id, sent_ms = event
+    wait_id, run_id = wait
+    with log.transaction(_LOCK, root_of(run_id)):  # The second key keeps the wait's run from closing it meanwhile.
+        if (_oldest_free(log, name), _longest_waiting(log, name, sent_ms)) != (event, wait):
+            return False
+        log.write("UPDATE waits SET status = 'ready' WHERE id = ?", wait_id)
+        sql = "UPDATE events SET status = 'reserved', run_id = ?, wait_id = ? WHERE id = ?"
+        log.write(sql, run_id, wait_id, event_id)
+        inbox.add(log.database.execute, inbox.Message(wait_id, run_id, "event", event_id, sent_ms))
+    return True
+
+
+def _mark_offered(log: Log, name: str) -> bool:
+    """Notes that no wait wants the new events of that name. False means that one does after all."""
+    new_ids = log.query("SELECT id FROM events WHERE status = 'new' AND name || '' = ?", name)  # By status, not name.
+    if not new_ids:
+        return True
+    with log.transaction(_LOCK):
+        event = _oldest_free(log, name)
+        if event and _longest_waiting(log, name, sent_ms=event[1]):
+            return False
+        for (id,) in new_ids:
+            log.write("UPDATE events SET status = 'stored' WHERE id = ? AND status = 'new'", id)
+    return True
+
+
+def read(log: Log, id: str) -> Sent:
+    """An event that is reserved for the caller, with the true values of its secrets."""
+    ((json, hidden),) = log.query("SELECT payload, hidden FROM events WHERE id = ?", id)
+    return msgspec.json.decode(log.secrets.reveal(json, hidden) if hidden else json, type=Sent)
+
+
+def get(log: Log, id: str) -> StoredEvent:
+    rows = log.query(f"{_SELECT} WHERE id = ?", id)
+    if not rows:
+        raise NotFound(f"There is no event {clip(id, 80)!r}.")
+    return _read_row(rows[0])
+
+
+def page(log: Log, limit: int, cursor: str | None = None, *, with_taken: bool = False) -> Page[StoredEvent]:
+    """A page of the events that have not expired, the newest first."""
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
+        raise InputError(f"{clip(cursor, 60)!r} is not a cursor. Pass the next_cursor of an earlier page.")
+    condition = "(ms > ? OR status = 'reserved')" + ("" if with_taken else " AND status != 'taken'")
+    sql = f"{_SELECT} WHERE {condition} AND position < ? ORDER BY position DESC LIMIT ?"
+    rows = log.query(sql, now_ms() - KEPT_MS, int(cursor or MAX_POSITION), limit + 1)
+    return Page([_read_row(row) for row in rows[:limit]], str(rows[limit - 1][0]) if len(rows) > limit else None)
+
+
+def remove_expired(log: Log) -> None:
+    """Removes the events that are too old to be taken, or for their key to count. One that is reserved stays."""
+    expired = "FROM events WHERE status IN ('stored', 'taken', 'set_aside') AND ms <= ?"
+    before_ms = now_ms() - KEPT_MS
+    if log.query(f"SELECT 1 {expired} LIMIT 1", before_ms):
+        with log.transaction(_LOCK):
+            log.write(f"DELETE {expired}", before_ms)
+
+
+def _read_row(row: Any) -> StoredEvent:
+    _, id, name, key, sender, sent_ms, status, run_id, reason, json = row
+    data = msgspec.json.decode(json, type=Sent).data if json else None
+    return StoredEvent(id, name, key, sender, sent_ms, "stored" if status == "new" else status, run_id, reason, data)
