@@ -11,6 +11,7 @@ from tests.support import postgres
 from tests.support.clock import advance as advance
 from tests.support.folder import Folder
 from tests.support.provider import Provider
+from tests.support.sdk_types import anthropic_faults
 from tests.support.website import site as site
 
 # A shell starts a background job with SIGINT ignored, and our processes would inherit that.
@@ -24,7 +25,10 @@ settings.load_profile("seeded")
 def isolated(monkeypatch, tmp_path):
     """No test may find a real key, a real provider or the user's own state."""
     for name in list(os.environ):
-        if re.search(r"^AXON_(PROJECT|TOKEN|DATABASE)|_API_KEY$|_AUTH_TOKEN$|_BASE_URL$|_API_BASE$|^OTEL_", name):
+        if re.search(
+            r"^AXON_(PROJECT|TOKEN|DATABASE)|_API_KEY$|_AUTH_TOKEN$|_BASE_URL$|_API_BASE$|^(OTEL|AZURE|OPENAI|OLLAMA)_",
+            name,
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
@@ -37,6 +41,8 @@ def model():
     yield provider
     provider.close()
     provider.verify()
+    for body in provider.messages_requests:
+        assert anthropic_faults(body) == []
 
 
 def pytest_addoption(parser):

@@ -17,7 +17,8 @@ CLIENT = "client"  # The "model" of a reply that a client supplied as history.
 class Usage(Struct, frozen=True, gc=False):
     """The tokens and dollars of one or more model requests.
 
-    `input_tokens` includes both kinds of cached token. `cost_usd` is None if a price is unknown.
+    `input_tokens` includes both kinds of cached token, and `output_tokens` includes `reasoning_tokens`.
+    `cost_usd` is None if a price is unknown.
     """
 
     input_tokens: int = 0
@@ -25,6 +26,7 @@ class Usage(Struct, frozen=True, gc=False):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost_usd: float | None = 0.0
+    reasoning_tokens: int = 0
 
     @property
     def tokens(self) -> int:
@@ -37,6 +39,7 @@ class Usage(Struct, frozen=True, gc=False):
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 
@@ -251,6 +254,20 @@ class Compacted(Payload, frozen=True):
     longest_result: int = 0  # In bytes. If it is set, the results that stay are cut to it.
 
 
+class Withheld(Payload, frozen=True):
+    """A model took a request only without this content, so a note stands for it from now on.
+
+    Content is named by the `seq` of the message or reply that it belongs to.
+    """
+
+    model: str
+    error: str
+    reasoning: bool = False  # Of all the replies so far.
+    files: tuple[int, ...] = ()
+    results: tuple[int, ...] = ()
+    messages: tuple[int, ...] = ()
+
+
 class Artifact(Struct, frozen=True):
     """A file in a turn's artifacts folder."""
 
@@ -293,6 +310,7 @@ class Reply(Payload, frozen=True):
     usage: Usage
     duration_ms: int
     extra: dict[str, Any] | None = None
+    refusal: str | None = None  # The provider's reason, if it refused and gave one apart from the text.
 
 
 class FailedUsage(Payload, frozen=True):
@@ -688,6 +706,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["thread:guidance"], AgentsMd],
     Event[Literal["thread:file"], FileVersion],
     Event[Literal["thread:compacted"], Compacted],
+    Event[Literal["thread:withheld"], Withheld],
     Event[Literal["thread:artifacts"], Artifacts],
     Event[Literal["user:message"], UserMessage],
     Event[Literal["axon:agent:message"], AgentMessage],
@@ -736,7 +755,7 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 # What can be emitted. A payload's class gives its entry's type, so the two cannot disagree.
 Stored = Union[  # noqa: UP007
     Start, Complete, Paused, Abort, Error,
-    Instructions, AgentsMd, FileVersion, Compacted, Artifacts,
+    Instructions, AgentsMd, FileVersion, Compacted, Withheld, Artifacts,
     UserMessage, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
     Question, AnswerGiven, Answer, WaitStart, SetAside, WaitEnd, Sent, Progress,

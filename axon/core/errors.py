@@ -22,7 +22,15 @@ ErrorCode = Literal[
     "turn_limit",
 ]
 # The faults of a model request that have a remedy of their own.
-ProviderProblem = Literal["empty_reply", "quota_spent", "stale_reasoning", "needs_responses"]
+ProviderProblem = Literal[
+    "empty_reply",
+    "quota_spent",
+    "stale_reasoning",
+    "needs_responses",
+    "refused_content",
+    "refused_file",
+    "refused_field",
+]
 
 
 class AxonError(Exception):
@@ -77,12 +85,14 @@ class ProviderError(AxonError):
         transient: bool = False,
         retry_after: float | None = None,
         problem: ProviderProblem | None = None,
+        fields: tuple[str, ...] = (),
     ) -> None:
         super().__init__(message)
         self.status = status
         self.transient = transient
         self.retry_after = retry_after
         self.problem = problem
+        self.fields = fields  # The optional fields of a request that the provider's error names.
 
 
 class ContextOverflow(ProviderError):
@@ -102,6 +112,12 @@ class IncompleteReply(ProviderError):
         super().__init__(message)
         self.text = text
         self.stop = stop
+
+    @classmethod
+    def refused(cls, model: str, text: str, reason: str | None) -> "IncompleteReply":
+        """The error for a refusal. It quotes the provider's reason, or else the reply."""
+        message = f"{model} refused, or its provider filtered the reply. {reason or clip(text)}"
+        return cls(message.strip(), text, "refused")
 
 
 class InvalidOutput(ProviderError):

@@ -138,6 +138,8 @@ class Price(Struct, frozen=True):
 
     input: Amount | None = None
     output: Amount | None = None
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
 
 
 class Retry(Struct, frozen=True):
@@ -179,9 +181,12 @@ class ProviderSettings(Struct, frozen=True):
     """`[providers.NAME]`: where a provider is, its protocol and its key."""
 
     base_url: str | None = None
-    api: Literal["chat", "messages", "responses"] | None = None
+    api: Literal["chat", "messages", "responses", "ollama"] | None = None
     engine: str | None = None  # A user's own engine, as "module:Class". It takes the place of `api`.
     api_key: str | None = None
+    headers: dict[str, str] = {}
+    max_concurrency: Positive | None = None  # Of requests to all its models, from one process.
+    rate: Rate | None = None  # Likewise.
     region: str | None = None
     # How OpenRouter names the app in its rankings.
     referer: str | None = None

@@ -2,7 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from typing import ClassVar, Protocol
 
 from axon.core.errors import ProviderError
 from axon.engines.base import Listener, ModelResponse
@@ -11,11 +12,20 @@ from axon.engines.errors import incomplete_stream
 USAGE_SECONDS = 3  # How long a complete reply waits for its usage.
 
 
+class EventFramer(Protocol):
+    """Splits a stream of bytes into events. At the end of the stream it is fed two newlines."""
+
+    def feed(self, data: bytes, /) -> list[bytes]:
+        """The data of each event that this chunk completes."""
+
+
 class Assembler(ABC):
     """Builds one reply from the events of its stream.
 
     It is `complete` once the finish signal has come, and has `ended` once the protocol's last event has.
     """
+
+    framer: ClassVar[Callable[[], EventFramer] | None] = None  # None is for server-sent events.
 
     def __init__(self, listener: Listener) -> None:
         self.listener = listener

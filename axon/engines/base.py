@@ -45,6 +45,8 @@ class ModelResponse(Struct):
     stop: Stop = "end"
     usage: Usage = Usage()
     extra: dict[str, Any] | None = None  # What the provider wants sent back with the reply, such as signed reasoning.
+    service_tier: str | None = None  # The tier that served it, such as "priority", which decides its rates.
+    refusal: str | None = None  # The provider's reason, if it refused and gave one apart from the text.
 
 
 class Listener:
@@ -67,6 +69,9 @@ class Listener:
 
     def alive(self) -> None:
         """The model is at work, though no output shows it."""
+
+    def working_silently(self) -> None:
+        """The model has begun work that may show nothing for long. It gets as much time as for its first token."""
 
     def usage(self, usage: Usage) -> None:
         """The provider has sent its own count of the request so far."""

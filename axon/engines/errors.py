@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from axon.core.errors import ContextOverflow, ProviderError, ProviderProblem, clip
+from axon.core.json import as_text
 
 # The ways in which providers say that a request is too long for the model.
 _OVERFLOW = (
@@ -22,9 +23,27 @@ _PROBLEMS: dict[ProviderProblem, str] = {
         r"insufficient_quota|credit balance is too low|billing_hard_limit|insufficient (credits|balance)"
         r"|API usage limits"
     ),
-    "stale_reasoning": r"bound to a different conversation",  # Claude's, once anything before it has changed.
+    "stale_reasoning": (
+        r"bound to a different conversation|invalid .?signature.? in .?thinking"  # Claude
+        r"|corrupted thought signature|thought signature is not valid"  # Gemini
+        r"|invalid_encrypted_content|encrypted content.{0,100}could not be (verified|decrypted)"  # OpenAI
+    ),
     "needs_responses": r"v1/responses",
+    "refused_content": r"content.(filter|policy|management|exists risk)|invalid_prompt|inspection_?failed|was flagged",
+    # A hyphen or a slash beside the word makes it part of a model's name.
+    "refused_file": r"(?<![a-z/-])(images?|pictures?|pdfs?|media_type|multimodal)(?![a-z-])",
 }
+# The fields that Axon adds to a request and can do without, and the words by which an error names each.
+_OPTIONAL_FIELDS = {
+    "response_format": r"response.format|json.schema|structured.output",
+    "max_completion_tokens": r"(unknown|unrecognized|unsupported|unexpected|extra).{0,80}max_completion_tokens",
+    "stream_options": r"stream_options|include_usage",
+    "cache_control": r"cache_control",
+    "reasoning.summary": r"reasoning\.summary|to generate reasoning summaries",
+}
+# The statuses that such refusals come with. Local servers say 500, and OpenRouter says 403 or 404 of content.
+_CONTENT_STATUSES = (400, 403, 404, 415, 422, 500)
+_FIELD_STATUSES = (400, 422, 500, 501)
 # An error inside a stream has no HTTP status of its own.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -43,20 +62,32 @@ def failure(body: bytes | str, status: int | None = None, headers: Mapping[str, 
     detail = _error_object(text)
     if status is None:
         status = _implied_status(detail)
-    message = clip(" ".join(str(detail.get("message") or text).split()), 1000) or "(no message)"
+    message = clip(" ".join(_explanation(detail, text).split()), 1000) or "(no message)"
     if status:
         message = f"HTTP {status}: {message}"
     if _is_overflow(text, status):
         return ContextOverflow(f"{message}\nThe thread is too long for it. Send less, or start a new thread.", status)
-    problem = _find_problem(text)
+    problem = _find_problem(text, status)
     transient = _is_transient(status) and problem != "quota_spent"
     retry_after = _retry_after(text, headers or {})
-    return ProviderError(message, status, transient=transient, retry_after=retry_after, problem=problem)
+    fields = _refused_fields(text, status)
+    return ProviderError(message, status, transient=transient, retry_after=retry_after, problem=problem, fields=fields)
 
 
 def incomplete_stream() -> ProviderError:
     """The error for a stream that ended with no finish signal."""
     return ProviderError("the stream ended before the reply did", transient=True)
+
+
+def _explanation(detail: dict[str, Any], text: str) -> str:
+    """The error's message. A gateway's is followed by the one that it got from the model's own provider."""
+    message = str(detail.get("message") or text)
+    metadata = detail.get("metadata")
+    if not isinstance(metadata, dict) or not metadata.get("raw"):
+        return message
+    raw = as_text(metadata["raw"])
+    cause = _error_object(raw).get("message") or raw
+    return f"{message} ({metadata.get('provider_name') or 'upstream'}: {cause})"
 
 
 def _implied_status(detail: dict[str, Any]) -> int | None:
@@ -76,11 +107,19 @@ def _is_transient(status: int | None) -> bool:
     return status is None or status in (408, 409, 429) or status >= 500
 
 
-def _find_problem(text: str) -> ProviderProblem | None:
+def _find_problem(text: str, status: int | None) -> ProviderProblem | None:
     for problem, pattern in _PROBLEMS.items():
+        if problem in ("refused_content", "refused_file") and status not in _CONTENT_STATUSES:
+            continue
         if re.search(pattern, text, re.IGNORECASE):
             return problem
     return None
+
+
+def _refused_fields(text: str, status: int | None) -> tuple[str, ...]:
+    if status not in _FIELD_STATUSES:
+        return ()
+    return tuple(field for field, pattern in _OPTIONAL_FIELDS.items() if re.search(pattern, text, re.IGNORECASE))
 
 
 def _error_object(text: str) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class Attempt(Listener):
         self._output_bytes = 0
         self._reported: Usage | None = None  # The provider's last count.
         self._reported_bytes = 0  # How much of the output that count covers.
+        self._service_tier: str | None = None  # The one that was asked for, until the response says.
 
         self._check_budget = check_budget
         self._next_check_bytes = CHECK_EVERY_BYTES if check_budget else inf
@@ -68,6 +69,10 @@ class Attempt(Listener):
     def alive(self) -> None:
         self._last_token_at = monotonic()
 
+    def working_silently(self) -> None:
+        self._started_at = monotonic()
+        self._last_token_at = None
+
     def usage(self, usage: Usage) -> None:
         if usage.tokens or usage.cost_usd:
             self._reported = usage
@@ -79,12 +84,15 @@ class Attempt(Listener):
 
     async def run(self, engine: Engine, request: ModelRequest) -> ModelResponse:
         """The engine's response, with its usage complete and priced."""
+        if requested_tier := request.params.extra.get("service_tier"):
+            self._service_tier = str(requested_tier)
         response = await self._stream_until_deadline(engine, request)
         if not isinstance(response, ModelResponse):
             raise ConfigError(
                 f"The engine of {self._model.name} returned {type(response).__name__}. Return an axon.ModelResponse."
             )
         self._accepted = True
+        self._service_tier = response.service_tier or self._service_tier
         if response.usage != self._reported:
             self.usage(response.usage)
         return replace(response, usage=self.total_usage())
@@ -111,9 +119,9 @@ class Attempt(Listener):
             cache_read = self._prompt_tokens if assume_cached else 0
             usage = replace(usage, input_tokens=self._prompt_tokens, cache_read_tokens=cache_read)
         uncounted = Usage(output_tokens=ceil((self._output_bytes - self._reported_bytes) / BYTES_A_TOKEN))
-        usage += replace(uncounted, cost_usd=price.of(uncounted) or 0.0)
+        usage += replace(uncounted, cost_usd=price.of(uncounted, self._service_tier) or 0.0)
         if usage.cost_usd is None:
-            usage = replace(usage, cost_usd=price.of(usage))
+            usage = replace(usage, cost_usd=price.of(usage, self._service_tier))
         return usage
 
     def _enforce_budget(self) -> None:

@@ -16,6 +16,7 @@ from axon.engines.protocols.table import PROTOCOLS
 from axon.engines.providers import PROVIDERS, Endpoint, split_name
 from axon.models import prices
 from axon.models.endpoints import ProviderConfig, register_secrets
+from axon.models.pacing import Pacer, ProviderPacer
 
 if TYPE_CHECKING:
     from axon.engines.transport.http import Http
@@ -38,8 +39,11 @@ class Model:
         key_source: str | None = None,
         unreadable: tuple[str, ...] = (),
         zero_cost_is_unknown: bool = False,
+        reports_cost: bool = False,
     ) -> None:
         self.name = name
+        self.info = info
+        self.reports_cost = reports_cost  # Its replies say what they cost, so it needs no price.
         self.price = prices.Price(info)
         self.longest_reply: int = info.get("max_output_tokens") or 0  # In tokens. 0 means unknown.
         self.window: int = info.get("max_input_tokens") or 0  # Likewise.
@@ -47,6 +51,7 @@ class Model:
         self.unreadable = unreadable  # The media types that it cannot read.
         # A `Usage` costs 0 unless it is told otherwise, so from a user's engine, 0 does not mean free.
         self.zero_cost_is_unknown = zero_cost_is_unknown
+        self.pacer = Pacer(ProviderPacer())
         self.wrap_engine: Callable[[Engine], Engine] = lambda engine: engine
         self._start = start
         self._engine: Engine | None = None
@@ -100,6 +105,7 @@ class Models:
         self._cleanup = cleanup
         self._wrap_engine = wrap_engine
         self._models: dict[str, Model] = {}
+        self._pacers: dict[str, ProviderPacer] = {}
         self._http: Http | None = None
         for name, provider in (*user.providers.items(), *settings.providers.items()):
             register_secrets(name, provider, secrets)
@@ -109,7 +115,9 @@ class Models:
         if name not in self._models:
             model = self._resolve(name)
             model.wrap_engine = self._wrap_engine
-            model.price = self._configured_price(name) or model.price
+            if name in self._prices:
+                model.price = model.price.overridden(name, self._prices[name])
+            model.pacer = Pacer(self._provider_pacer(split_name(name)[0]))
             self._models[name] = model
         return self._models[name]
 
@@ -134,7 +142,9 @@ class Models:
         config = ProviderConfig(provider, settings, in_project=in_project)
         endpoint = config.endpoint(model)
         info = _look_up(provider, endpoint)
-        endpoint = replace(endpoint, longest_reply=info.get("max_output_tokens"))
+        endpoint = replace(
+            endpoint, longest_reply=info.get("max_output_tokens"), reasons=bool(info.get("supports_reasoning"))
+        )
 
         start: StartEngine
         if settings.engine:
@@ -152,15 +162,14 @@ class Models:
             key_source=endpoint.key_source,
             unreadable=endpoint.provider.unreadable,
             zero_cost_is_unknown=bool(settings.engine),
+            reports_cost=endpoint.provider.reports_cost,
         )
 
-    def _configured_price(self, name: str) -> prices.Price | None:
-        price = self._prices.get(name)
-        if price is None:
-            return None
-        if price.input is None or price.output is None:
-            raise ConfigError(f"The price of {name} needs both `input` and `output`, under [prices].")
-        return prices.Price(prices.per_million(price.input, price.output))
+    def _provider_pacer(self, provider: str) -> ProviderPacer:
+        if provider not in self._pacers:
+            settings = self._providers.get(provider, ProviderSettings())
+            self._pacers[provider] = ProviderPacer(settings.max_concurrency, settings.rate)
+        return self._pacers[provider]
 
     def _get_http(self) -> "Http":
         if self._http is None:
@@ -176,7 +185,8 @@ def _look_up(provider_name: str, endpoint: Endpoint) -> prices.ModelInfo:
     provider = endpoint.provider
     if provider.price_prefix is None:
         return prices.FREE if provider.free else {}
-    listed_name = provider.price_prefix + endpoint.model.removeprefix("responses/")
+    listed_name = provider.price_prefix + endpoint.model
     if provider_name in PROVIDERS:
-        return prices.lookup(listed_name)
+        _, written_name = split_name(endpoint.name)
+        return prices.lookup(listed_name, provider.price_prefix + written_name)
     return prices.lookup(listed_name, endpoint.model)  # The table lists some of litellm's models with no prefix.

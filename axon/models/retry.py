@@ -1,4 +1,4 @@
-"""The one retry layer: backoff and fallback models around a single model request, with each attempt charged."""
+"""The one retry layer: pacing, backoff and fallback models around a single model request, with each attempt charged."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -9,11 +9,13 @@ from axon.core.entries import FailedUsage, Retrying, Usage
 from axon.core.errors import ContextOverflow, ProviderError
 from axon.core.messages import Assistant, ToolResults, User
 from axon.core.settings import Retry
-from axon.engines.base import Listener, ModelRequest, ModelResponse
+from axon.engines.base import Engine, Listener, ModelRequest, ModelResponse
 from axon.models.attempt import Attempt, BudgetCheck
+from axon.models.params import without_unsupported_params
 from axon.models.registry import Model
 
 LONGEST_RETRY_AFTER = 60  # Seconds. A provider that asks for more, and more than max_delay_ms, is given up on.
+MAX_FREE_REFUSALS = 30  # A request that is refused this often, while others get through, is itself the trouble.
 MAX_RECOVERIES = 2  # How often engines may adapt to an error, in one request.
 REMINDER = User("You have not replied since the tool results above. Carry on with the task, or give your final answer.")
 
@@ -49,6 +51,7 @@ class RetryLoop:
         self._prompt_bytes = prompt_bytes
         self._failures = 0
         self._retries = 0  # Of the current model only.
+        self._free_refusals = 0  # Likewise. They use up no retry.
         self._recoveries = 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
@@ -56,13 +59,13 @@ class RetryLoop:
         while True:
             model = self._models[0]
             try:
-                return await self._attempt(model, request)
+                return await self._paced_attempt(model, request)
             except ProviderError as error:
                 self._failures += 1
                 delay = await self._plan_next_attempt(model, request, error)
                 if delay is None:
                     error.model = model.name
-                    error.args = (_error_message(model, error, self._retries),)
+                    error.args = (_error_message(model, error, self._retries + self._free_refusals),)
                     raise
                 self._account.check_budget()
                 if error.problem == "empty_reply":
@@ -70,15 +73,33 @@ class RetryLoop:
                 self._record_retry(model, error, delay)
             await asyncio.sleep(delay)
 
-    async def _attempt(self, model: Model, request: ModelRequest) -> ModelResponse:
-        """One attempt, which is charged however it ends."""
+    async def _paced_attempt(self, model: Model, request: ModelRequest) -> ModelResponse:
+        """One attempt, once it is its turn. No deadline runs and no budget is held until then."""
         engine = await model.engine()
+        ticket = await model.pacer.acquire()
+        try:
+            response = await self._attempt(model, engine, request)
+        except BaseException as error:
+            if isinstance(error, ProviderError) and self._is_rate_limit(error):
+                model.pacer.refused(ticket, error.retry_after)
+            else:
+                model.pacer.failed()
+            raise
+        model.pacer.served(ticket)
+        return response
+
+    def _is_rate_limit(self, error: ProviderError) -> bool:
+        """Whether an error is a refusal that a slower pace would mend."""
+        return error.status == 429 and _is_worth_waiting(self._retry, error) and self._free_refusals < MAX_FREE_REFUSALS
+
+    async def _attempt(self, model: Model, engine: Engine, request: ModelRequest) -> ModelResponse:
+        """One attempt, which is charged however it ends."""
         async with self._account.reserve(model) as check_budget:
             attempt = Attempt(
                 model, self._retry, self._listener, prompt_bytes=self._prompt_bytes, check_budget=check_budget
             )
             try:
-                response = await attempt.run(engine, request)
+                response = await attempt.run(engine, without_unsupported_params(request, model.info))
                 _check_not_empty(response, request)
             except BaseException as error:
                 if attempt.may_be_billed(error):
@@ -91,8 +112,11 @@ class RetryLoop:
 
     async def _plan_next_attempt(self, model: Model, request: ModelRequest, error: ProviderError) -> float | None:
         """Retries, recovers or falls back, in that order. Returns the seconds to wait, or None to give up."""
-        delay = _retry_delay(self._retry, self._retries, error)
-        if delay is not None:
+        if await self._is_free_refusal(model, error):
+            self._free_refusals += 1
+            return error.retry_after or 0  # The pacer does the rest of the waiting.
+        if self._retries < self._retry.max_retries and _is_worth_waiting(self._retry, error):
+            delay = self._retry.delay(self._retries) if error.retry_after is None else error.retry_after
             self._retries += 1
             return delay
         if self._recoveries < MAX_RECOVERIES and await model.recover(request, error):
@@ -101,8 +125,17 @@ class RetryLoop:
         if len(self._models) > 1 and _should_fall_back(error):
             del self._models[0]
             self._retries = 0
+            self._free_refusals = 0
             return 0
         return None
+
+    async def _is_free_refusal(self, model: Model, error: ProviderError) -> bool:
+        """Whether an error is a rate limit that other requests are getting through."""
+        if not self._is_rate_limit(error):
+            return False
+        if self._retries < self._retry.max_retries:
+            return model.pacer.is_getting_through()
+        return await model.pacer.will_get_through()
 
     def _record_retry(self, failed: Model, error: ProviderError, delay: float) -> None:
         notice = Retrying(
@@ -140,14 +173,10 @@ def _with_reminder(request: ModelRequest) -> ModelRequest:
     return request
 
 
-def _retry_delay(retry: Retry, retries: int, error: ProviderError) -> float | None:
-    """Seconds until the same model's next try, or None if it gets none."""
-    if not error.transient or retries >= retry.max_retries:
-        return None
-    if error.retry_after is None:
-        return retry.delay(retries)
+def _is_worth_waiting(retry: Retry, error: ProviderError) -> bool:
+    """Whether an error may pass, and soon enough to try the same model again."""
     longest = max(retry.max_delay_ms / 1000, LONGEST_RETRY_AFTER)
-    return error.retry_after if error.retry_after <= longest else None
+    return error.transient and (error.retry_after or 0) <= longest
 
 
 def _should_fall_back(error: ProviderError) -> bool:

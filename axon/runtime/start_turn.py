@@ -251,7 +251,7 @@ def _check_prices(project: OpenProject, agent: LoadedAgent, launch: LaunchOption
     if scope := current_scope.get():
         budgets += [tracker.limits for tracker in scope.run.budgets]
     for model in models:
-        if not model.price.known and any(budget.max_cost_usd for budget in budgets):
+        if not (model.price.known or model.reports_cost) and any(budget.max_cost_usd for budget in budgets):
             raise ConfigError(
                 f"max_cost_usd cannot hold, because the price of {model.name} is unknown. Give it in axon.toml, in "
                 f'dollars for a million tokens:\n  [prices]\n  "{model.name}" = {{ input = 1.0, output = 5.0 }}'

@@ -28,6 +28,7 @@ from axon.turn.stages.conversation import Conversation
 from axon.turn.stages.preamble import write_preamble
 from axon.turn.stages.prompter import Prompter
 from axon.turn.stages.thread import take_thread
+from axon.turn.stages.window import check_message_fits
 from axon.turn.stages.workspace import enter_workspace
 from axon.turn.tool_calls import ToolCallRunner
 
@@ -77,6 +78,7 @@ class TurnLoop(Struct, kw_only=True):
             history = await take_thread(run, self.services)
             if not run.saved.messages:
                 instructions = await self._render_instructions(run, history)
+                check_message_fits(run, self.agent, self.models, instructions.content, self.message)
                 write_preamble(run, history, toolset, instructions, self.earlier)
                 run.emit(self.message)
             conversation = self._conversation(run, history, toolset)

@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from math import inf
 
-from axon.core.entries import AgentMessage, FailedUsage, Reply, Retrying, Thinking, Usage
-from axon.core.errors import BudgetExceeded
+from axon.core.entries import AgentMessage, FailedUsage, Reply, Retrying, Thinking, Usage, Withheld
+from axon.core.errors import BudgetExceeded, ConfigError, IncompleteReply
 from axon.core.messages import ToolResults
 from axon.core.secrets.masking import Redactor
 from axon.core.settings import Retry
@@ -41,8 +41,21 @@ def keep_run_busy(run: Run) -> Middleware:
 MIDDLEWARE: tuple[Callable[[Run], Middleware], ...] = (keep_run_busy,)
 
 
-async def ask(run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int) -> tuple[str, Reply]:
-    """Asks for the conversation's next reply, streams it and records it. `size` is about the prompt's bytes."""
+async def ask(
+    run: Run,
+    models: list[Model],
+    request: ModelRequest,
+    retry: Retry,
+    size: int,
+    *,
+    withheld: Withheld | None = None,
+    raise_refusal: bool = False,
+) -> tuple[str, Reply]:
+    """Asks for the conversation's next reply, streams it and records it.
+
+    `size` is about the prompt's bytes. `withheld` is what the request leaves out, which is recorded if a reply comes.
+    With `raise_refusal`, a reply that is a refusal is not recorded, so that the caller can ask again.
+    """
     deltas = _DeltaEmitter(run)
     started_at = time.monotonic()
     try:
@@ -51,15 +64,37 @@ async def ask(run: Run, models: list[Model], request: ModelRequest, retry: Retry
         error.text = deltas.text_so_far()
         raise
     deltas.flush()
+    if raise_refusal and response.stop == "refused":
+        run.emit(FailedUsage(models[0].name, response.usage))
+        raise _refusal_error(models[0], response)
+    if withheld:
+        run.emit(withheld)
     calls = tuple(read_call(run.new_id(), call, response) for call in response.calls)
     if response.thinking:
         run.emit(Thinking(response.thinking), deltas.thinking_id)
     if response.text or not calls:
         run.emit(AgentMessage(response.text), deltas.message_id)
     duration_ms = round((time.monotonic() - started_at) * 1000)
-    reply = Reply(models[0].name, response.stop, calls, response.usage, duration_ms, response.extra)
+    reply = Reply(models[0].name, response.stop, calls, response.usage, duration_ms, response.extra, response.refusal)
     run.emit(reply)
+    if response.usage.cost_usd is None and models[0].reports_cost:
+        _check_no_cost_cap(run, models[0])
     return response.text, reply
+
+
+def _refusal_error(model: Model, response: ModelResponse) -> IncompleteReply:
+    error = IncompleteReply.refused(model.name, response.text, response.refusal)
+    error.problem = "refused_content"
+    return error
+
+
+def _check_no_cost_cap(run: Run, model: Model) -> None:
+    """Raises if a limit on cost rests on a provider's own figures, and a reply has come without one."""
+    if any(meter.limits.max_cost_usd for meter in run.budgets):
+        raise ConfigError(
+            f"max_cost_usd cannot hold, because {model.name} did not say what its reply cost. "
+            "Give its price under [prices] in axon.toml."
+        )
 
 
 async def request_unrecorded(
@@ -149,7 +184,8 @@ class _RunAccount(Account):
             return inf, inf
         prompt_tokens = self._prompt_bytes // 2
         usage = Usage(input_tokens=prompt_tokens, output_tokens=longest_reply, cache_write_tokens=prompt_tokens)
-        return usage.tokens, model.price.of(usage) or 0
+        dollars = model.price.of(usage)
+        return usage.tokens, inf if dollars is None else dollars
 
 
 class _DeltaEmitter(Listener):

@@ -20,7 +20,20 @@ from axon.views.trace import Span, trace
 EXPORT_TIMEOUT_SECONDS = 3
 MAX_CONTENT_CHARACTERS = 50_000
 NS_PER_MS = 1_000_000
-_PROVIDERS = {"gemini": "gcp.gemini", "google": "gcp.gemini", "bedrock": "aws.bedrock", "azure": "azure.ai.openai"}
+# The providers that the conventions call by another name.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "cohere_chat": "cohere",
+    "gemini": "gcp.gemini",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "watsonx": "ibm.watsonx.ai",
+    "xai": "x_ai",
+}
+_FINISH_REASONS = {"succeeded": "stop", "length": "length", "refused": "content_filter"}  # By a request's status.
 _OPERATIONS = {"turn": "invoke_agent", "script": "invoke_workflow", "model": "chat", "call": "execute_tool"}
 _OPEN_STATUSES = ("running", *PARKED)
 
@@ -134,6 +147,8 @@ def _attributes(span: Span, thread_id: str) -> dict[str, Any]:
     }
     if span.kind in ("turn", "script"):
         attributes["gen_ai.agent.name"] = span.name
+        if span.kind == "script":
+            attributes["gen_ai.workflow.name"] = span.name
     elif span.kind == "call":
         attributes["gen_ai.tool.name"] = span.name
         attributes["gen_ai.tool.call.id"] = span.id
@@ -142,9 +157,20 @@ def _attributes(span: Span, thread_id: str) -> dict[str, Any]:
         provider, _, model = span.name.partition("/")
         attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
         attributes["gen_ai.request.model"] = model or provider
+        attributes["gen_ai.response.finish_reasons"] = [_finish_reason(span)]
         if span.usage:  # Only a model's span has these, so that a sum over all spans is right.
             attributes |= _usage_attributes(span.usage)
     return attributes
+
+
+def _finish_reason(span: Span) -> str:
+    """Why a model request ended, or the last one of a turn, in the conventions' words."""
+    if span.kind == "turn":
+        requests = [child for child in span.children if child.kind == "model"]
+        return _finish_reason(requests[-1]) if requests else "stop"
+    if span.status == "succeeded" and span.calls:
+        return "tool_call"
+    return _FINISH_REASONS.get(span.status, "error")
 
 
 def _usage_attributes(usage: Usage) -> dict[str, Any]:
@@ -152,7 +178,8 @@ def _usage_attributes(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
         "axon.cost_usd": usage.cost_usd,
     }
 
@@ -164,7 +191,7 @@ def _content_attributes(span: Span) -> dict[str, Any]:
     if span.kind in ("turn", "model"):
         return {
             "gen_ai.input.messages": _messages("user", (span.args or {}).get("message")),
-            "gen_ai.output.messages": _messages("assistant", span.result, finish_reason="stop"),
+            "gen_ai.output.messages": _messages("assistant", span.result, finish_reason=_finish_reason(span)),
         }
     return {}
 

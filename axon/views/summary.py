@@ -41,6 +41,7 @@ class Summary(Struct):
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+    reasoning_tokens: int = 0
     cost_usd: float | None = 0.0
     duration_ms: int = 0
     tool_calls: int = 0
@@ -89,6 +90,7 @@ class Report:
         summary.stdout = "".join(self._printed)
         summary.input_tokens = self._usage.input_tokens
         summary.output_tokens = self._usage.output_tokens
+        summary.reasoning_tokens = self._usage.reasoning_tokens
         summary.cost_usd = self._usage.cost_usd
         if summary.budget_max_tokens is not UNSET:
             summary.budget_used_tokens = self._usage.tokens

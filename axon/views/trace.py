@@ -33,6 +33,7 @@ class Span(Struct):
     thread_id: str | None = None
     parks: list[list[int | None]] = []  # When a run stopped, and when it went on.
     children: list["Span"] = []
+    calls: int = 0  # How many tool calls a model's reply asked for.
 
 
 def trace(tree: Iterable[Entry], max_text: int = MAX_TEXT) -> Span:
@@ -212,6 +213,7 @@ class _ModelRequests:
         status = "succeeded" if reply.stop in ("end", "pause") else reply.stop
         span = self._add_span(entry, reply.model, status, started_ms, reply.usage)
         span.result = self._message
+        span.calls = len(reply.calls)
         self._message = None
 
     def _explain_last_attempt(self, entry: Entry, error: entries.Error, unexplained: Span | None) -> None:

@@ -45,8 +45,8 @@ def stage():
         try:
             url = f"http://127.0.0.1:{int(provider.stdout.readline())}/v1"
             project = shutil.copytree(HERE / "project", Path(scratch) / "project")
-            ways = dict.fromkeys(["OPENAI_BASE_URL", "DEEPSEEK_API_BASE"], url)
-            yield project, os.environ | ways | dict.fromkeys(["OPENAI_API_KEY", "DEEPSEEK_API_KEY"], "not-a-real-key")
+            ways = dict.fromkeys(["OPENAI_BASE_URL", "MOONSHOT_API_BASE"], url)
+            yield project, os.environ | ways | dict.fromkeys(["OPENAI_API_KEY", "MOONSHOT_API_KEY"], "not-a-real-key")
         finally:
             provider.terminate()
 

@@ -59,7 +59,7 @@ def commands(work, project):
         "Axon": [AXON, "run", "-C", project, "-s", "work"],
         **{name: program(name, name) for name in PEERS},
         'Axon, `effect="none"`': [AXON, "run", "-C", project.with_name("declared"), "-s", "work"],
-        "Axon through litellm": [AXON, "run", "-C", project, "--model=deepseek/deepseek-chat", "-s", "work"],
+        "Axon through litellm": [AXON, "run", "-C", project, "--model=moonshot/moonshot-v1-8k", "-s", "work"],
         "Bare aiohttp": program("nothing", "axon"),
     }
     flags = [f"--{name}={getattr(work, name)}" for name in ("calls", "chunks", "turns", "warm")]

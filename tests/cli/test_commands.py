@@ -35,13 +35,13 @@ def imports(project, *words):
 
 
 def test_commands_import_only_what_they_use(project, model):
-    heavy = {"jinja2", "yaml", "litellm", "pydantic", "xllamacpp", "dotenv"}
-    assert imports(project, "--help").isdisjoint({*heavy, "aiohttp", "asyncio", "msgspec", "sqlite3", "http"})
+    heavy = {"aiohttp", "jinja2", "yaml", "litellm", "pydantic", "xllamacpp", "dotenv"}
+    assert imports(project, "--help").isdisjoint({*heavy, "pycurl", "asyncio", "msgspec", "sqlite3", "http"})
     project.tool()
     project.write("src/boot.md", "Plain.")
-    assert imports(project, "call", "add", "--a=1", "--b=2").isdisjoint({*heavy, "aiohttp"})
+    assert imports(project, "call", "add", "--a=1", "--b=2").isdisjoint({*heavy, "pycurl"})
     model.replies("ok")
-    assert imports(project, "run", "-p", "Go") & {*heavy, "aiohttp"} == {"aiohttp"}
+    assert imports(project, "run", "-p", "Go") & {*heavy, "pycurl"} == {"pycurl"}
 
 
 def test_cron_gets_only_what_was_asked_for(project, model):
@@ -136,6 +136,7 @@ def test_json_is_one_object_whatever_else_is_printed(project, model):
         "model": "chat/m",
         "input_tokens": 20,
         "output_tokens": 10,
+        "reasoning_tokens": 0,
         "cost_usd": None,
         "tool_calls": 1,
         "tool_call_details": [{"name": "add", "input": {"a": 1, "b": 2}, "output": "3", "is_error": False}],

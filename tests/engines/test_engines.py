@@ -160,13 +160,14 @@ async def test_reasoning_that_claude_no_longer_takes_is_dropped(project, model):
     assert [json.dumps(sent).count('"sig"') for sent in model.requests] == [0, 1, 0, 1, 1, 0]
 
 
-async def test_pings_count_while_claude_holds_back_an_argument(project, model):
+async def test_claude_may_hold_back_an_argument_but_not_its_text(project, model):
     project.settings(model="claude/m", retry="idle_timeout_ms = 500\nmax_retries = 0")
     project.tool()
     use = {"type": "tool_use", "id": "t", "name": "add", "input": {}}
-    start, *rest = block(1, use, {"type": "input_json_delta", "partial_json": '{"a": 1, "b": 1}'})
+    pieces = [{"type": "input_json_delta", "partial_json": part} for part in ('{"a": 1, "b": ', "1}")]
+    start, first, *rest = block(1, use, *pieces)
     pings, text = [{"type": "ping"}, 0.05] * 20, block(0, {"type": "text", "text": "So"})
-    model.replies(message(text, [start, *pings, *rest], stop="tool_use"), message(text, pings))
+    model.replies(message(text, [start, first, *pings, *rest], stop="tool_use"), message(text, pings))
     with pytest.raises(axon.ProviderError, match="no token came"):
         await project.request()
     assert len(model.requests) == 2
@@ -188,17 +189,6 @@ async def test_gemini_takes_a_pdf_as_an_image_and_words_delays_and_refusals_its_
         await project.request(model="gemini/m")
 
 
-async def test_a_file_that_ollama_cannot_read_blocks_no_thread(project, model):
-    project.write(".env", f"OLLAMA_BASE_URL={model.url}")
-    options = {"thread": "t", "attachments": [project.write("a.pdf", "%PDF-1.4")]}
-    with pytest.raises(axon.AxonError, match=r"cannot read a\.pdf"):
-        await project.request(model="ollama/m", **options)
-    model.replies("Read.", "Fine.")
-    await project.request(**options)
-    await project.request(model="ollama/m", thread="t")
-    assert "a.pdf is left out" in model.said("user")[0][0]["text"]
-
-
 async def test_openrouter_caches_claude_and_counts_what_your_own_key_paid(project, model):
     project.write(".env", f"OPENROUTER_API_KEY=router-key\nOPENROUTER_BASE_URL={model.url}")
     usage = {"prompt_tokens": 1, "cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}
@@ -217,7 +207,7 @@ async def test_https_is_verified(project, model, tmp_path):
     model.socket = context.wrap_socket(model.socket, server_side=True)
     model.url = model.url.replace("http:", "https:")
     project.settings()
-    assert "CERTIFICATE_VERIFY_FAILED" in project.axon("run", code=3).stderr
+    assert "cannot be verified" in project.axon("run", code=3).stderr
     trusting = {"env": os.environ | {"SSL_CERT_FILE": str(certificate)}}
     model.replies("From a shell.", "From a server.")
     assert project.axon("run", **trusting).stdout == "From a shell.\n"
@@ -236,12 +226,15 @@ async def test_an_endless_event_is_refused(project, model):
 
 
 def test_litellm_serves_other_providers_quietly(project, model):
-    project.settings(model="deepseek/deepseek-chat")
-    project.write(".env", f"DEEPSEEK_API_KEY=deep-key\nDEEPSEEK_API_BASE={model.url}")
+    project.settings(model="moonshot/kimi-k2.5")
+    project.write(".env", f"MOONSHOT_API_KEY=moon-key\nMOONSHOT_API_BASE={model.url}")
     project.tool()
     project.script("""
+        import logging
+
+        logging.basicConfig()
         print((await axon.request("Go")).text)
-        for name in ("grok-ai/x", "groq/x", None):
+        for name in ("grok-ai/x", "perplexity/x", None):
             try:
                 await axon.request("Go", model=name)
             except axon.AxonError as error:
@@ -255,40 +248,7 @@ def test_litellm_serves_other_providers_quietly(project, model):
     assert unknown.startswith("ConfigError")
     assert "unknown provider 'grok-ai'" in unknown
     assert keyless.startswith("ConfigError")
-    assert "GROQ_API_KEY" in keyless
+    assert "PERPLEXITYAI_API_KEY" in keyless
     assert refused.startswith("ProviderError")
     assert "no way" in refused
     assert model.said("tool", 3) == ["3"]
-
-
-@pytest.mark.parametrize("turned_away", [False, True])
-def test_the_responses_api_goes_through_litellm(project, model, turned_away):
-    def response(item, *events):
-        usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
-        whole = {"id": "r", "object": "response", "created_at": 1, "model": "gpt-5", "output": [item], "usage": usage}
-        return sse(
-            {"type": "response.created", "response": whole | {"output": [], "status": "in_progress"}},
-            {"type": "response.output_item.added", "output_index": 0, "item": item | {"arguments": ""}},
-            *({"item_id": "i", "output_index": 0, "content_index": 0} | event for event in events),
-            {"type": "response.output_item.done", "output_index": 0, "item": item},
-            {"type": "response.completed", "response": whole | {"status": "completed"}},
-        )
-
-    arguments = '{"a":1,"b":2}'
-    asks = {"type": "function_call", "id": "i", "call_id": "call_Ab1", "name": "add", "arguments": arguments}
-    says = {"type": "message", "id": "i", "role": "assistant", "content": [{"type": "output_text", "text": "3"}]}
-    model.strict = False
-    if turned_away:
-        model.replies(error(400, "Function tools are not supported in /v1/chat/completions. Use /v1/responses."))
-    model.replies(
-        response(asks, {"type": "response.function_call_arguments.delta", "delta": arguments}),
-        response(says, {"type": "response.output_text.delta", "delta": "3"}),
-    )
-    project.write(".env", f"OPENAI_API_KEY=openai-key\nOPENAI_BASE_URL={model.url}/v1")
-    project.tool()
-    report = project.json("run", "-p", "Go", "--model", "openai/gpt-5" if turned_away else "openai/responses/gpt-5")
-    assert (report["output"], report["tool_calls"], report["input_tokens"]) == ("3", 1, 14)
-    assert report["cost_usd"] > 0
-    refused = ["/v1/chat/completions"] if turned_away else []
-    assert model.paths == [*refused, "/v1/responses", "/v1/responses"]
-    assert model.requests[-1]["input"][-1]["call_id"] == "call_Ab1"

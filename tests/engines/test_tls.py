@@ -2,11 +2,12 @@
 
 import os
 import ssl
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from tests.support.tls import make_certificate
 
 
 class Hello(BaseHTTPRequestHandler):
@@ -23,10 +24,7 @@ class Hello(BaseHTTPRequestHandler):
 @pytest.fixture
 def secure_site(tmp_path):
     """The address of an HTTPS server on loopback, and the certificate to trust for it."""
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
-    subprocess.run([*command, *subject], check=True, capture_output=True)
+    certificate, key = make_certificate(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     with ThreadingHTTPServer(("127.0.0.1", 0), Hello) as server:

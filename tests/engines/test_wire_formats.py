@@ -266,13 +266,13 @@ async def test_only_the_options_that_are_set_are_sent(project, model, monkeypatc
     await project.request(model="openai/gpt-5")
     assert set(model.requests[0]) == {"model", "messages", "stream", "stream_options", "tools"}
     assert (model.paths[0], model.headers[0]["Authorization"]) == ("/v1/chat/completions", "Bearer openai-key")
-    project.settings('[params]\nmax_tokens = 9\nreasoning_effort = "low"\nextra = { seed = 1 }')
+    project.settings('[params]\nmax_tokens = 9\nreasoning_effort = "low"\nextra = { service_tier = "auto" }')
     for name in ("openai/gpt-5", "chat/m", "claude/m"):
         await project.request(model=name)
     openai, other, claude = model.requests[1:]
     assert (openai["max_completion_tokens"], other["max_tokens"], claude["max_tokens"]) == (9, 9, 9)
     assert "max_tokens" not in openai
-    assert openai["seed"] == 1
+    assert openai["service_tier"] == "auto"
     assert openai["reasoning_effort"] == claude["output_config"]["effort"] == "low"
 
 
@@ -339,7 +339,8 @@ async def test_a_blank_message_is_never_sent_back(project, model, name):
     with pytest.raises(axon.IncompleteReply):
         await project.request(model=name, thread="t")
     await project.request(model=name, thread="t")
-    assert [sent["role"] for sent in model.requests[-1]["messages"]].count("assistant") == 1
+    replies = [json.dumps(sent) for sent in model.requests[-1]["messages"] if sent["role"] == "assistant"]
+    assert ["No reply yet" in reply for reply in replies] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from axon.engines import assembler
 from tests.support.entries import payloads
 from tests.support.provider import DROP, STALL, Response, block, call, delta, error, frame, message, piece, sse
 
-CHAT, MESSAGES, LITELLM = "chat/m", "claude/m", "deepseek/deepseek-chat"
+CHAT, MESSAGES, LITELLM = "chat/m", "claude/m", "moonshot/moonshot-v1-8k"
 EVERY_ENGINE = pytest.mark.parametrize("name", [CHAT, MESSAGES, LITELLM])
 USAGE = {"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}
 WORDS = "word " * 80  # A hundred tokens, by the estimate.
@@ -20,8 +20,8 @@ WORDS = "word " * 80  # A hundred tokens, by the estimate.
 
 @pytest.fixture(autouse=True)
 def engines(project, model, monkeypatch):
-    monkeypatch.setenv("DEEPSEEK_API_KEY", "deep-key")
-    monkeypatch.setenv("DEEPSEEK_API_BASE", model.url)
+    monkeypatch.setenv("MOONSHOT_API_KEY", "moon-key")
+    monkeypatch.setenv("MOONSHOT_API_BASE", model.url)
     monkeypatch.setattr(assembler, "USAGE_SECONDS", 0.5)
 
 
@@ -271,7 +271,7 @@ async def test_a_model_that_never_answers_is_an_error_and_leaves_no_message(proj
     failure, _ = await failure_of(project, axon.ProviderError, thread="t")
     assert (str(failure), failure.model) == ("chat/m failed 3 times: its reply was empty", CHAT)
     await project.request(thread="t")
-    assert model.said("assistant") == []
+    assert model.said("assistant") == ["(No reply yet.)"]
 
 
 async def test_a_fallback_answers_for_a_model_that_says_nothing(project, model):

@@ -100,7 +100,13 @@ async def test_each_message_of_the_thread_is_encoded_once(project, model, instal
     install(lambda request: request.replace(messages=[*request.messages, *added]))
     model.replies("a", "b", "c")
     await converse(project, "1", "2", "3")
-    assert [each.text for each in encoded if each not in added] == ["1", "a", "2", "b", "3"]
+    assert [each.text for each in encoded if each not in added and "No reply" not in each.text] == [
+        "1",
+        "a",
+        "2",
+        "b",
+        "3",
+    ]
 
 
 async def test_middleware_runs_once_around_the_retries(project, model, install):

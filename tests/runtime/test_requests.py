@@ -301,6 +301,7 @@ async def test_structured_output_gives_up_after_two_repairs(project, model):
 
 async def test_a_native_schema_never_keeps_the_model_from_its_tools(project, model, monkeypatch):
     monkeypatch.setenv("OLLAMA_BASE_URL", model.url)
+    project.settings('[providers.ollama]\napi = "chat"')
     project.tool()
     model.replies(call("add", a=1, b=2), "3", '{"x": 3}')
     assert (await project.request(model="ollama/m", output=Point)).output == Point(3)

@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, pairwise
 
 from axon.testing import ScriptedModel
 from axon.testing import call as call
@@ -13,6 +14,7 @@ from axon.testing.strict import Unscripted
 
 STALL = object()  # In a response's parts: send nothing more.
 DROP = object()  # In a response's parts: cut the connection.
+ITEM_NUMBERS = count(1)
 
 
 @dataclass
@@ -93,6 +95,84 @@ def messages_response(items, serial):
     return message(*blocks, stop="end_turn" if isinstance(items[-1], str) else "tool_use")
 
 
+def says(text, phase=None, annotations=()):
+    """A message item of a Responses reply."""
+    part = {"type": "output_text", "text": text, "annotations": list(annotations)}
+    item = {"type": "message", "id": f"msg_{next(ITEM_NUMBERS)}", "role": "assistant", "status": "completed"}
+    return item | {"content": [part]} | ({"phase": phase} if phase else {})
+
+
+def asks(name, call_id, **args):
+    """A call item of a Responses reply."""
+    item = {"type": "function_call", "id": f"fc_{next(ITEM_NUMBERS)}", "status": "completed"}
+    return item | {"call_id": call_id, "name": name, "arguments": json.dumps(args, separators=(",", ":"))}
+
+
+def thinks(*summaries, encrypted="sealed"):
+    """A reasoning item of a Responses reply."""
+    summary = [{"type": "summary_text", "text": text} for text in summaries]
+    return {"type": "reasoning", "id": f"rs_{next(ITEM_NUMBERS)}", "summary": summary, "encrypted_content": encrypted}
+
+
+def item_events(item):
+    """The events of one item in a Responses stream."""
+    events = []
+    for part in item.get("summary", []):
+        events.append({"type": "response.reasoning_summary_part.added"})
+        events += [{"type": "response.reasoning_summary_text.delta", "delta": word} for word in words(part["text"])]
+        events.append({"type": "response.reasoning_summary_part.done"})
+    for part in item.get("content", []):
+        text = part.get("text") or part.get("refusal", "")
+        events += [{"type": f"response.{part['type']}.delta", "delta": word} for word in words(text)]
+    if "arguments" in item:
+        events.append({"type": "response.function_call_arguments.delta", "delta": item["arguments"]})
+    opening = {field: item[field] for field in ("type", "id", "phase") if field in item}
+    added = {"type": "response.output_item.added", "item": opening}
+    return [added, *events, {"type": "response.output_item.done", "item": item}]
+
+
+def output(*items, status="completed", **fields):
+    """A whole Responses stream with those items. `fields` go in the response of its last event."""
+    whole = {"status": status, "output": items, "usage": {"input_tokens": 10, "output_tokens": 5}} | fields
+    return sse(
+        {"type": "response.created", "response": {"status": "in_progress", "output": [], "usage": None}},
+        *(event for item in items for event in item_events(item)),
+        {"type": f"response.{status}", "response": whole},
+    )
+
+
+def responses_response(items, serial):
+    made = [
+        says(item) if isinstance(item, str) else asks(item.name, f"call_{serial}_{index}", **item.args)
+        for index, item in enumerate(items)
+    ]
+    return output(*made)
+
+
+def check_responses(body):
+    """Fails for a Responses request that a real provider would refuse, or would store."""
+    waiting = []
+    used = set()
+    assert body["store"] is False
+    assert body.get("max_output_tokens", 16) >= 16
+    for item, following in pairwise([*body["input"], {}]):
+        kind = item.get("type")
+        if kind == "function_call":
+            assert item["call_id"] not in used, "an id is reused"
+            assert isinstance(json.loads(item["arguments"]), dict)
+            used.add(item["call_id"])
+            waiting.append(item["call_id"])
+        elif kind == "function_call_output":
+            assert item["call_id"] in waiting, "a result has no call"
+            waiting.remove(item["call_id"])
+        elif kind == "reasoning":
+            assert item.get("encrypted_content"), "reasoning was not stored"
+            assert following.get("id"), "reasoning lacks the item that follows it"
+        elif item.get("role") == "user":
+            assert not waiting, "a call has no result"
+    assert not waiting, "a call has no result"
+
+
 def check_chat(body):
     """Fails for a Chat Completions request that a real provider would refuse."""
     waiting = []
@@ -131,6 +211,14 @@ def check_messages(body):
     assert not waiting, "a call has no result"
 
 
+# By the last part of a request's path: how to check the request, and how to build a reply.
+PROTOCOLS = {
+    "completions": (check_chat, chat_response),
+    "messages": (check_messages, messages_response),
+    "responses": (check_responses, responses_response),
+}
+
+
 class Provider(ThreadingHTTPServer, ScriptedModel):
     """The kit's scripted model, behind the wire protocols, where other processes can reach it.
 
@@ -146,6 +234,7 @@ class Provider(ThreadingHTTPServer, ScriptedModel):
         self.always = None
         self.headers = []
         self.paths = []
+        self.messages_requests = []  # Checked against the SDK after the test, as its import would delay a reply.
         self.peers = set()
         self.strict = True
         self.closing = threading.Event()
@@ -182,10 +271,11 @@ class Handler(BaseHTTPRequestHandler):
         server.headers.append(self.headers)
         server.paths.append(self.path)
         server.peers.add(self.client_address)
-        anthropic = self.path.endswith("/messages")
+        if server.strict and self.path.endswith("/messages"):
+            server.messages_requests.append(body)
+        check, build = PROTOCOLS.get(self.path.rpartition("/")[2], PROTOCOLS["completions"])
         try:
             if server.strict:
-                check = check_messages if anthropic else check_chat
                 check(body)
             reply = server.next("a request") if server.queue or not server.always else server.always
         except (AssertionError, Unscripted) as fault:
@@ -194,7 +284,6 @@ class Handler(BaseHTTPRequestHandler):
         if callable(reply):
             reply = reply(body)
         if not isinstance(reply, Response):
-            build = messages_response if anthropic else chat_response
             reply = build(reply if isinstance(reply, list) else [reply], len(server.requests))
         with suppress(OSError):
             self.send(reply)

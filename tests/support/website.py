@@ -1,13 +1,16 @@
 """A web site on loopback."""
 
+import gzip
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 PAGE = f"<script>{'x' * 100_000}</script><style>p{{}}</style><h1>Blå</h1><p>See <a href='/more'>more</a>.</p>"
 FORM = '<meta charset="windows-1251"><body><form><h1>Привет</h1></form>'
+BOMB = gzip.compress(b"a" * (6 << 20), 1)
 
 
 class Site(BaseHTTPRequestHandler):
@@ -22,6 +25,9 @@ class Site(BaseHTTPRequestHandler):
             "/long": (200, {"Content-Type": "text/plain"}, b"a" * 40_000 + b"end"),
             "/form": (200, {"Content-Type": "text/html"}, FORM.encode("cp1251")),
             "/png": (200, {"Content-Type": "image/png"}, b"\x89PNG"),
+            "/bomb": (200, {"Content-Type": "text/plain", "Content-Encoding": "gzip"}, BOMB),
+            "/file": (302, {"Location": Path(__file__).as_uri()}, b""),
+            "/bl%C3%A5%20b%C3%A6r": (200, {"Content-Type": 'Text/Plain; Charset="latin-1"'}, b"bl\xe5"),
             "/hop": (302, {"Location": "/page"}, b""),
             "/loop": (302, {"Location": "/loop"}, b""),
             "/away": (302, {"Location": f"http://localhost:{self.server.server_port}/page"}, b""),

@@ -47,6 +47,7 @@ async def test_what_cannot_be_fetched_is_refused_clearly(project, site):
             ("none", "HTTP 404"),
             ("loop", "more than 10"),
             ("away", "localhost is not"),
+            ("file", "only http"),
         ):
             with pytest.raises(axon.AxonError, match=said):
                 await fetch(f"{site.url}/{path}")
@@ -58,6 +59,47 @@ async def test_a_redirect_is_held_to_the_allow_list(project, site):
         with pytest.raises(axon.PolicyDenied, match=r"localhost is not in network\.allow"):
             await axon.tools.builtin.url_fetch(f"{site.url}/away")
     assert site.seen == ["/away"]
+
+
+async def test_a_host_in_percent_escapes_is_held_to_the_deny_list(project, site):
+    project.settings('policy.network = { private = ["localhost"], deny = ["localhost"] }')
+    async with project.open():
+        with pytest.raises(axon.PolicyDenied, match=r"network\.deny"):
+            await axon.tools.builtin.url_fetch(f"http://%6cocalhost:{site.server_port}/page")
+    assert site.seen == []
+
+
+async def test_a_connection_that_the_model_has_open_does_not_pass_the_guard(project, model):
+    model.url = model.url.replace("127.0.0.1", "localhost")
+    project.settings()
+    model.replies("ok")
+    async with project.open():
+        await axon.request("Go")
+        with pytest.raises(axon.PolicyDenied, match="address guard"):
+            await axon.tools.builtin.url_fetch(model.url)
+
+
+async def test_a_fetch_uses_no_proxy(project, site, monkeypatch):
+    project.settings('policy.network.private = ["127.0.0.1", "127.0.0.2"]')
+    monkeypatch.setenv("http_proxy", site.url)
+    monkeypatch.setenv("no_proxy", "a.example")
+    async with project.open():
+        with pytest.raises(axon.ToolError, match="no reply"):
+            await axon.tools.builtin.url_fetch(f"http://127.0.0.2:{site.server_port}/page")
+    assert site.seen == []
+
+
+async def test_an_address_may_have_spaces_and_any_letters(project, site):
+    project.settings(OPEN_LOOPBACK)
+    async with project.open():
+        assert await axon.tools.builtin.url_fetch(f"{site.url}/blå bær") == "blå"
+
+
+async def test_a_page_is_cut_at_its_decompressed_size(project, site):
+    project.settings(OPEN_LOOPBACK)
+    async with project.open():
+        end = await axon.tools.builtin.url_fetch(f"{site.url}/bomb", offset=(5 << 20) - 1)
+    assert end == "a\n[... cut: only the first 5 MiB are read ...]"
 
 
 async def test_a_search_needs_a_key_and_sends_it(project, site, monkeypatch):

@@ -1,5 +1,6 @@
 """OpenTelemetry spans, as a collector on loopback receives them."""
 
+import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from axon.testing import call
 from tests.support.approvals import SEND
 from tests.support.ports import free_port
-from tests.support.provider import error
+from tests.support.provider import block, error, message
 
 
 @pytest.fixture
@@ -81,3 +82,20 @@ def test_a_collector_that_is_down_or_switched_off_harms_nothing(project, spans):
     project.settings("otel.enabled = false")
     project.axon("run", "-s", "main")
     assert spans == []
+
+
+def test_a_request_has_the_conventions_names_for_its_provider_usage_and_finish(project, model, spans):
+    provider = f'[providers.xai]\nbase_url = "{model.url}"\napi = "messages"\napi_key = "a-made-up-key"'
+    project.settings(f"otel.content = true\n{provider}", model="xai/m")
+    project.tool()
+    counts = {"cache_creation_input_tokens": 7, "output_tokens_details": {"thinking_tokens": 3}}
+    cut_short = message(block(0, {"type": "text", "text": "It is"}), stop="max_tokens", **counts)
+    model.replies(error(500), call("add", a=1, b=2), cut_short)
+    project.axon("run", "-p", "Add", code=3)
+    requests = [attributes(span) for span in spans if span.name == "chat m"]
+    reasons = [request["gen_ai.response.finish_reasons"].values[0].string_value for request in requests]
+    assert reasons == ["error", "tool_call", "length"]
+    assert json.loads(requests[-1]["gen_ai.output.messages"])[0]["finish_reason"] == "length"
+    assert requests[-1]["gen_ai.provider.name"] == "x_ai"
+    assert requests[-1]["gen_ai.usage.cache_write.input_tokens"] == 7
+    assert requests[-1]["gen_ai.usage.reasoning.output_tokens"] == 3

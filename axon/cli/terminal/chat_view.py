@@ -191,6 +191,8 @@ class ChatView:
             self.note(text, "yellow")
         elif entry.type == "thread:compacted" and is_own:
             self.note("The earlier messages were summarized, to make room.")
+        elif entry.type == "thread:withheld" and is_own:
+            self.note("What the provider refused is left out from now on.", "yellow")
         elif entry.type == "thread:instructions":
             for note in entry.payload.notes:
                 self.note(note, "yellow")

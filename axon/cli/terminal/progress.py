@@ -117,6 +117,8 @@ def _describe_run(entry: Entry) -> str | None:
         return f"trying {entry.payload.model} in {entry.payload.delay_ms} ms, after {entry.payload.error}"
     if entry.type == "thread:compacted":
         return f"compacted the thread through entry {entry.payload.through_seq}: {format_usage(entry.payload.usage)}"
+    if entry.type == "thread:withheld":
+        return f"left out of the thread what {entry.payload.model} refused"
     if entry.type == "thread:guidance":
         return f"instructions from {entry.payload.path}"
     if isinstance(entry.payload, End):
@@ -142,4 +144,5 @@ def _describe_call(entry: Entry) -> str | None:
 
 def format_usage(usage: Usage) -> str:
     cost = "price unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-    return f"{usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}"
+    reasoning = f" ({usage.reasoning_tokens} reasoning)" if usage.reasoning_tokens else ""
+    return f"{usage.input_tokens} tokens in, {usage.output_tokens} out{reasoning}, {cost}"

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from axon.core.errors import ProviderError
+from axon.core.errors import ContextOverflow, ProviderError
 from axon.core.json import to_json
 from axon.core.messages import Assistant, Message, ToolDefinition, ToolResults, User
+from axon.engines import claude
 from axon.engines.base import Listener, ModelRequest, ModelResponse
+from axon.engines.overrides import with_extra, with_headers
 from axon.engines.protocols.anthropic_reply import Block, MessagesAssembler
-from axon.engines.providers import Endpoint
-from axon.engines.transcript import Transcript, drop_stale_reasoning, encode_messages
+from axon.engines.providers import Endpoint, Provider
+from axon.engines.schemas import adapt_schema
+from axon.engines.transcript import Transcript, encode_messages
 
 if TYPE_CHECKING:
     from axon.engines.transport.http import Http
@@ -26,20 +29,36 @@ class MessagesEngine:
         self._endpoint = endpoint
         self._http = http
         self._url = f"{endpoint.base_url.removesuffix('/v1')}/v1/messages"
-        self._max_tokens = min(endpoint.longest_reply or 8192, 32_000)  # This protocol insists on a cap.
+        self._claude = claude.identify(endpoint.model)
+        self._max_tokens = claude.default_max_tokens(endpoint.model, endpoint.longest_reply)
+        self._refused_schemas: set[bytes] = set()
         self._headers = {"Content-Type": "application/json", "anthropic-version": "2023-06-01"}
         if endpoint.key_source == "ANTHROPIC_AUTH_TOKEN":
             self._headers["Authorization"] = f"Bearer {endpoint.key}"
         elif endpoint.key:
             self._headers["x-api-key"] = endpoint.key
+        self._headers = with_headers(self._headers, endpoint.headers)
 
     async def stream(self, request: ModelRequest, listener: Listener) -> ModelResponse:
-        return await self._http.stream(self._url, self._headers, self._body(request), MessagesAssembler(listener))
+        output_format = self._output_format(request.schema)
+        try:
+            return await self._send(request, output_format, listener)
+        except ProviderError as error:
+            is_unexplained = error.status == 400 and not error.problem and not isinstance(error, ContextOverflow)
+            if not (output_format and is_unexplained):
+                raise
+        # Anthropic has limits on schemas that it does not publish, and a gateway may not take the field at all.
+        response = await self._send(request, None, listener)
+        self._refused_schemas.add(to_json(request.schema))
+        return response
 
-    async def recover(self, request: ModelRequest, error: ProviderError) -> bool:
-        return drop_stale_reasoning(request, error)
+    async def _send(
+        self, request: ModelRequest, output_format: dict[str, Any] | None, listener: Listener
+    ) -> ModelResponse:
+        body = self._body(request, output_format)
+        return await self._http.stream(self._url, self._headers, body, MessagesAssembler(listener))
 
-    def _body(self, request: ModelRequest) -> bytes:
+    def _body(self, request: ModelRequest, output_format: dict[str, Any] | None) -> bytes:
         params = request.params
         messages = encode_messages(request, self._endpoint.name, _encode_message)
         system: Block = {"type": "text", "text": request.system}
@@ -56,17 +75,33 @@ class MessagesEngine:
         if request.system:
             body["system"] = [system]
         if request.tools:
-            body["tools"] = _encode_tools(tuple(request.tools))
+            body["tools"] = _encode_tools(tuple(request.tools), self._endpoint.provider)
         if params.temperature is not None:
             body["temperature"] = params.temperature
+        if self._claude and self._claude.thinks_by_default:
+            body["thinking"] = claude.SUMMARIZED_THINKING
         if params.reasoning_effort:
             body["output_config"] = {"effort": params.reasoning_effort}
-        return to_json(body | params.extra)
+        if output_format:
+            body.setdefault("output_config", {})["format"] = output_format
+        return to_json(with_extra(body, params.extra))
+
+    def _output_format(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        """What holds the model to a schema. With None, only the prompt asks for it."""
+        if not (schema and self._claude and self._claude.has_native_output) or to_json(schema) in self._refused_schemas:
+            return None
+        from axon.engines.protocols.anthropic_output import output_schema
+
+        enforced = output_schema(schema)
+        return None if enforced is None else {"type": "json_schema", "schema": enforced}
 
 
 @lru_cache(32)
-def _encode_tools(tools: tuple[ToolDefinition, ...]) -> Raw:
-    encoded = [{"name": tool.name, "description": tool.description, "input_schema": tool.schema} for tool in tools]
+def _encode_tools(tools: tuple[ToolDefinition, ...], provider: Provider) -> Raw:
+    encoded = [
+        {"name": tool.name, "description": tool.description, "input_schema": adapt_schema(tool.schema, provider)}
+        for tool in tools
+    ]
     return Raw(to_json(encoded))
 
 

@@ -1,7 +1,6 @@
 """The Anthropic Messages protocol: its streamed replies. The structs below mirror its events."""
 
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 import msgspec
@@ -15,8 +14,21 @@ from axon.engines.errors import failure
 
 # A content block of a message.
 Block = dict[str, Any]
-# Claude sends only pings while it writes a long argument, so for this long in a call, a ping counts as progress.
-HELD_BACK_SECONDS = 600
+_HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
+# At any point in these blocks, Claude may hold back its output for long: it thinks, writes an argument or runs a tool.
+_SILENT_BLOCKS = ("thinking", "tool_use", *_HOSTED_CALLS)
+
+
+class _StopDetails(Struct, gc=False):
+    """Why the reply was refused."""
+
+    category: str | None = None
+    explanation: str | None = None
+
+    def describe(self) -> str | None:
+        if self.category and self.explanation:
+            return f"{self.explanation} ({self.category})"
+        return self.explanation or self.category
 
 
 class _Delta(Struct, gc=False):
@@ -26,7 +38,9 @@ class _Delta(Struct, gc=False):
     thinking: str | None = None
     partial_json: str | None = None
     signature: str | None = None
+    citation: dict[str, Any] | None = None
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
 
 
 class _MessageStart(Struct, gc=False):
@@ -66,8 +80,9 @@ class MessagesAssembler(Assembler):
         super().__init__(listener)
         self._blocks: dict[int, tuple[Block, list[str]]] = {}  # By index: each block, and the pieces of its content.
         self._counts: dict[str, int] = {}
+        self._service_tier: str | None = None
         self._stop: Stop = "end"
-        self._pings_count_until = 0.0
+        self._refusal: str | None = None
 
     def feed(self, data: bytes) -> None:
         event = _decode(data)
@@ -75,8 +90,8 @@ class MessagesAssembler(Assembler):
             self._extend_block(event.index, event.delta)
         elif event.type == "content_block_start" and event.content_block:
             self._open_block(event.index, event.content_block)
-        elif event.type == "ping" and monotonic() < self._pings_count_until:
-            self.listener.alive()
+        elif event.type == "content_block_stop":
+            self._close_block(event.index)
         elif event.error or event.type == "error":
             raise failure(data)
         elif event.type == "message_stop":
@@ -84,25 +99,38 @@ class MessagesAssembler(Assembler):
         else:
             self._read_usage(event)
             if event.delta and event.delta.stop_reason and not self.complete:
-                self._read_stop_reason(event.delta.stop_reason)
+                self._read_stop_reason(event.delta.stop_reason, event.delta.stop_details)
 
     def _open_block(self, index: int, block: Block) -> None:
         self._blocks[index] = ({"type": ""} | block, [])
-        is_call = block.get("type") == "tool_use"
-        self._pings_count_until = monotonic() + HELD_BACK_SECONDS if is_call else 0.0
+        if block.get("type") in _SILENT_BLOCKS:
+            self.listener.working_silently()
         if block.get("text") or block.get("thinking"):
             self._extend_block(index, msgspec.convert(block, _Delta))
 
+    def _close_block(self, index: int) -> None:
+        block, _ = self._blocks.get(index, ({}, []))
+        if block.get("type") == "thinking":  # A call is different: a hosted one runs after its block has closed.
+            self.listener.alive()
+
     def _read_usage(self, event: _Event) -> None:
         counts = event.message.usage if isinstance(event.message, _MessageStart) else event.usage
-        if counts:
-            self._counts |= {name: count for name, count in counts.items() if type(count) is int}
-            self.listener.usage(self._usage())
+        if not counts:
+            return
+        if isinstance(details := counts.get("output_tokens_details"), dict):
+            counts |= details
+        self._counts |= {name: count for name, count in counts.items() if type(count) is int}
+        # Fast mode is reported apart from the tier, and has rates of its own.
+        tier = "fast" if counts.get("speed") == "fast" else counts.get("service_tier")
+        if isinstance(tier, str) and self._service_tier is None:
+            self._service_tier = tier
+        self.listener.usage(self._usage())
 
-    def _read_stop_reason(self, reason: str) -> None:
+    def _read_stop_reason(self, reason: str, details: _StopDetails | None) -> None:
         if reason not in _STOPS:
             raise failure(f"it broke off with stop_reason {reason!r}")
         self._stop = _STOPS[reason]
+        self._refusal = details.describe() if details else None
         self.listener.finished()
         self._mark_complete()
 
@@ -116,11 +144,15 @@ class MessagesAssembler(Assembler):
         elif delta.thinking:
             pieces.append(delta.thinking)
             self.listener.thinking(delta.thinking)
+            self.listener.working_silently()
         elif delta.signature:
             block["signature"] = (block.get("signature") or "") + delta.signature
         elif delta.partial_json:
             pieces.append(delta.partial_json)
             self.listener.other_output(delta.partial_json)
+            self.listener.working_silently()
+        elif delta.citation:
+            block["citations"] = [*(block.get("citations") or ()), delta.citation]
 
     def _usage(self) -> Usage:
         cache_read = self._counts.get("cache_read_input_tokens", 0)
@@ -130,11 +162,14 @@ class MessagesAssembler(Assembler):
             output_tokens=self._counts.get("output_tokens", 0),
             cache_read_tokens=cache_read,
             cache_write_tokens=cache_write,
+            reasoning_tokens=self._counts.get("thinking_tokens", 0),
             cost_usd=None,
         )
 
     def _build(self) -> ModelResponse:
-        response = ModelResponse(stop=self._stop, usage=self._usage())
+        response = ModelResponse(
+            stop=self._stop, usage=self._usage(), service_tier=self._service_tier, refusal=self._refusal
+        )
         for block, pieces in self._blocks.values():
             content = "".join(pieces)
             if block["type"] == "text":
@@ -148,11 +183,19 @@ class MessagesAssembler(Assembler):
             elif content:  # This is a tool that the provider runs itself.
                 with suppress(msgspec.DecodeError):
                     block["input"] = msgspec.json.decode(content)
-        # Text and calls can be rebuilt from the log. Any other block has to be kept, to be sent back in its place.
         blocks = [block for block, _ in self._blocks.values()]
-        if any(block["type"] not in ("text", "tool_use") for block in blocks):
+        if self._stop in ("length", "refused"):
+            blocks = _without_unanswered_calls(blocks)
+        # Plain text and calls can be rebuilt from the log. Anything else has to be kept, to be sent back in its place.
+        if any(block["type"] not in ("text", "tool_use") or block.get("citations") for block in blocks):
             response.extra = {"messages": blocks}
         return response
+
+
+def _without_unanswered_calls(blocks: list[Block]) -> list[Block]:
+    """Leaves out hosted calls that were cut off. Anthropic refuses a thread that holds one with no result."""
+    answered = [block.get("tool_use_id") for block in blocks]
+    return [block for block in blocks if block["type"] not in _HOSTED_CALLS or block.get("id") in answered]
 
 
 def _take_call(block: Block, arguments: str) -> RawCall:

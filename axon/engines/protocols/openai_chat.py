@@ -11,9 +11,11 @@ from axon.core.errors import ProviderError
 from axon.core.json import as_text, to_json
 from axon.core.messages import Assistant, Message, ToolDefinition, ToolResults, User
 from axon.engines.base import Listener, ModelRequest, ModelResponse
+from axon.engines.overrides import bearer_headers, with_extra
 from axon.engines.protocols.openai_chat_reply import ChatAssembler
 from axon.engines.providers import Endpoint, Provider
-from axon.engines.transcript import Transcript, drop_stale_reasoning, encode_messages
+from axon.engines.schemas import adapt_schema
+from axon.engines.transcript import Transcript, encode_messages
 
 if TYPE_CHECKING:
     from axon.engines.transport.http import Http
@@ -26,20 +28,42 @@ class ChatEngine:
         self._endpoint = endpoint
         self._http = http
         self._url = f"{endpoint.base_url}/chat/completions"
-        self._headers = {"Content-Type": "application/json", **endpoint.headers}
-        if endpoint.key:
-            self._headers["Authorization"] = f"Bearer {endpoint.key}"
+        self._headers = bearer_headers(endpoint)
+        # The optional fields that the server has refused, each with its value, since another value may pass.
+        self._refused: set[tuple[str, bytes]] = set()
 
     async def stream(self, request: ModelRequest, listener: Listener) -> ModelResponse:
-        body = request_body(self._endpoint, request)
-        return await self._http.stream(self._url, self._headers, body, ChatAssembler(listener))
+        fields = _own_fields(self._endpoint, request)
+        if self._refused:
+            self._leave_out_refused(fields)
+        body = to_json(with_extra(fields, request.params.extra))
+        try:
+            return await self._http.stream(self._url, self._headers, body, ChatAssembler(listener))
+        except ProviderError as error:
+            refused = [name for name in error.fields if name in fields and name not in request.params.extra]
+            if refused and error.problem is None:
+                self._refused.add((refused[0], to_json(fields[refused[0]])))
+                error.problem = "refused_field"
+            raise
 
     async def recover(self, request: ModelRequest, error: ProviderError) -> bool:
-        return drop_stale_reasoning(request, error)  # A router passes Claude's refusal on.
+        return error.problem == "refused_field"
+
+    def _leave_out_refused(self, fields: dict[str, Any]) -> None:
+        for name, refused_value in self._refused:
+            if name in fields and to_json(fields[name]) == refused_value:
+                value = fields.pop(name)
+                if name == "max_completion_tokens":  # The cap still holds, under its older name.
+                    fields["max_tokens"] = value
 
 
 def request_body(endpoint: Endpoint, request: ModelRequest) -> bytes:
     """The JSON body of a streaming request."""
+    return to_json(with_extra(_own_fields(endpoint, request), request.params.extra))
+
+
+def _own_fields(endpoint: Endpoint, request: ModelRequest) -> dict[str, Any]:
+    """The fields of a request's body, without those that the user adds in `extra`."""
     provider = endpoint.provider
     params = request.params
     messages = encode_messages(request, endpoint.name, partial(_encode_message, provider))
@@ -49,13 +73,14 @@ def request_body(endpoint: Endpoint, request: ModelRequest) -> bytes:
         "model": endpoint.model,
         "messages": [Raw(b",".join(messages))],
         "stream": True,
-        "stream_options": {"include_usage": True},
     }
+    if provider.asks_for_usage:
+        body["stream_options"] = {"include_usage": True}
     if request.schema and provider.json_schema and request.schema.get("type") == "object":
         output = {"name": "output", "schema": request.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": output}
     elif request.tools:
-        body["tools"] = _encode_tools(tuple(request.tools), provider.formats)
+        body["tools"] = encode_tools(tuple(request.tools), provider)
     if params.temperature is not None:
         body["temperature"] = params.temperature
     if params.max_tokens:
@@ -64,7 +89,7 @@ def request_body(endpoint: Endpoint, request: ModelRequest) -> bytes:
         body["reasoning_effort"] = params.reasoning_effort
     if params.cache_enabled and endpoint.model.startswith(provider.asks_for_cache):
         body["cache_control"] = {"type": "ephemeral"}
-    return to_json(body | params.extra)
+    return body
 
 
 @lru_cache(32)
@@ -73,25 +98,14 @@ def _encode_system(text: str) -> bytes:
 
 
 @lru_cache(32)
-def _encode_tools(tools: tuple[ToolDefinition, ...], formats: tuple[str, ...] | None) -> Raw:
+def encode_tools(tools: tuple[ToolDefinition, ...], provider: Provider) -> Raw:
+    """The `tools` of a request. Ollama's own protocol has the same form."""
     encoded = []
     for tool in tools:
-        schema = tool.schema if formats is None else _keep_formats(tool.schema, formats)
+        schema = adapt_schema(tool.schema, provider)
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
         encoded.append({"type": "function", "function": function})
     return Raw(to_json(encoded))
-
-
-def _keep_formats(node: Any, formats: tuple[str, ...]) -> Any:
-    """A copy of a JSON Schema without any `format` that is not one of `formats`."""
-    if isinstance(node, list):
-        return [_keep_formats(item, formats) for item in node]
-    if not isinstance(node, dict):
-        return node
-    copy = {key: _keep_formats(value, formats) for key, value in node.items()}
-    if isinstance(copy.get("format"), str) and copy["format"] not in formats:
-        del copy["format"]
-    return copy
 
 
 def _encode_message(provider: Provider, message: Message, transcript: Transcript) -> bytes:
@@ -121,6 +135,8 @@ def _encode_assistant(message: Assistant, transcript: Transcript, provider: Prov
         signature = call.extra if is_own else provider.unsigned_call
         encoded_call = {"id": transcript.wire_id(call.call_id), "type": "function", "function": function}
         encoded.setdefault("tool_calls", []).append(encoded_call | (signature or {}))
+    if message.calls:
+        encoded |= provider.required_with_calls
     if is_own and message.extra:
         encoded |= message.extra.get("chat", {})
     return to_json(encoded)

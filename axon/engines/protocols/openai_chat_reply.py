@@ -10,6 +10,7 @@ from axon.core.json import as_text
 from axon.engines.assembler import Assembler
 from axon.engines.base import Listener, ModelResponse, RawCall
 from axon.engines.errors import failure
+from axon.engines.protocols.think_tags import ThinkTagReader
 
 
 class _Function(Struct, gc=False):
@@ -41,6 +42,7 @@ class _Delta(Struct, gc=False):
     content: str | list[_Part] | None = None
     tool_calls: list[_CallPiece] | None = None
     refusal: str | None = None
+    annotations: list[Any] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
@@ -63,6 +65,12 @@ class _Details(Struct, gc=False):
     cache_write_tokens: int | None = None
 
 
+class _OutputDetails(Struct, gc=False):
+    """The share of the reply that was reasoning."""
+
+    reasoning_tokens: int | None = None
+
+
 class _Usage(Struct, gc=False):
     """Token counts and cost, under the names that the various servers use."""
 
@@ -70,6 +78,7 @@ class _Usage(Struct, gc=False):
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _OutputDetails | None = None
     prompt_cache_hit_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     cost: Any = None
@@ -84,6 +93,7 @@ class _Chunk(Struct, gc=False):
     usage: _Usage | None = None
     error: Any = None
     object: Any = None
+    service_tier: str | None = None
 
 
 _decode = msgspec.json.Decoder(_Chunk, strict=False).decode
@@ -114,8 +124,11 @@ class ChatAssembler(Assembler):
         self._response = ModelResponse(usage=Usage(cost_usd=None))
         self._text: list[str] = []
         self._thinking: list[str] = []
+        # It is dropped once the answer has begun, so that later chunks pay nothing for it.
+        self._think_tags: ThinkTagReader | None = ThinkTagReader(self._show_thinking, self._show_text)
         self._echo_thinking = False  # A server that sends `reasoning_content` wants it back.
         self._blocks: dict[str, list[dict[str, Any]]] = {}  # Pieces of reasoning blocks, by their field.
+        self._annotations: list[Any] = []  # Citations. They are kept, and not sent back.
         self._calls: list[_PartialCall] = []
         # The key None holds the latest call, for pieces that have no index.
         self._call_by_index: dict[int | None, _PartialCall] = {}
@@ -125,6 +138,8 @@ class ChatAssembler(Assembler):
             self.ended = True
             return
         chunk = _decode(data)
+        if chunk.service_tier:
+            self._response.service_tier = chunk.service_tier
         try:
             if chunk.error or chunk.object == "error":
                 raise failure(data)
@@ -157,16 +172,21 @@ class ChatAssembler(Assembler):
                 delta.content = "".join(part.text for part in delta.content)
             if delta.reasoning_content is not None or delta.reasoning:
                 self._add_thinking(delta)
-            if delta.content:
+            if delta.content and self._think_tags:
+                self._add_opening_content(self._think_tags, delta.content)
+            elif delta.content:
                 self._text.append(delta.content)
                 self.listener.text(delta.content)
             blocks = delta.reasoning_details or delta.reasoning_items or delta.thinking_blocks
-            if delta.tool_calls or delta.refusal or blocks:
+            if delta.tool_calls or delta.refusal or delta.annotations or blocks:
                 self._add_other_output(delta)
         if choice.finish_reason:
             self._add_finish_signal(choice.finish_reason)
 
     def _build(self) -> ModelResponse:
+        if self._think_tags:
+            self._think_tags.flush()
+            self._think_tags = None
         response = self._response
         response.text = "".join(self._text)
         response.thinking = "".join(self._thinking)
@@ -177,16 +197,32 @@ class ChatAssembler(Assembler):
         if self._echo_thinking:
             extra["reasoning_content"] = response.thinking
         response.extra = {"chat": extra} if extra else None
+        if self._annotations:
+            response.extra = (response.extra or {}) | {"annotations": self._annotations}
         return response
 
     def _add_thinking(self, delta: _Delta) -> None:
         self._echo_thinking |= delta.reasoning_content is not None
         if piece := delta.reasoning_content or delta.reasoning:
-            self._thinking.append(piece)
-            self.listener.thinking(piece)
+            self._show_thinking(piece)
+
+    def _add_opening_content(self, think_tags: ThinkTagReader, piece: str) -> None:
+        self.listener.alive()
+        think_tags.feed(piece)
+        if think_tags.is_done:
+            self._think_tags = None
+
+    def _show_thinking(self, piece: str) -> None:
+        self._thinking.append(piece)
+        self.listener.thinking(piece)
+
+    def _show_text(self, piece: str) -> None:
+        self._text.append(piece)
+        self.listener.text(piece)
 
     def _add_other_output(self, delta: _Delta) -> None:
         self.listener.alive()
+        self._annotations += delta.annotations or ()
         for piece in delta.tool_calls or ():
             self._add_to_call(piece)
         for field in ("reasoning_details", "reasoning_items", "thinking_blocks"):
@@ -196,8 +232,7 @@ class ChatAssembler(Assembler):
                     self.listener.other_output("".join(map(_text_of, blocks)))
         if delta.refusal:
             self._response.stop = "refused"
-            self._text.append(delta.refusal)
-            self.listener.text(delta.refusal)
+            self._show_text(delta.refusal)
 
     def _add_to_call(self, piece: _CallPiece) -> None:
         function = piece.function or _Function()
@@ -283,6 +318,7 @@ def _continues(block: dict[str, Any], piece: dict[str, Any]) -> bool:
 
 def _usage(counts: _Usage) -> Usage:
     details = counts.prompt_tokens_details or _Details()
+    output_details = counts.completion_tokens_details or _OutputDetails()
     input_tokens = counts.prompt_tokens or 0
     # Gemini's thinking is in the total only.
     output_tokens = max(counts.completion_tokens or 0, (counts.total_tokens or 0) - input_tokens)
@@ -292,6 +328,7 @@ def _usage(counts: _Usage) -> Usage:
         cache_read_tokens=details.cached_tokens or counts.prompt_cache_hit_tokens or 0,
         cache_write_tokens=details.cache_write_tokens or counts.cache_creation_input_tokens or 0,
         cost_usd=_cost(counts),
+        reasoning_tokens=output_details.reasoning_tokens or 0,
     )
 
 

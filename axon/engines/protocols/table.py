@@ -31,32 +31,36 @@ async def _start_messages(endpoint: Endpoint, get_http: GetHttp) -> Engine:
 
 
 async def _start_responses(endpoint: Endpoint, get_http: GetHttp) -> Engine:
-    model = endpoint.model.removeprefix("responses/")
-    return await _load_litellm(replace(endpoint, model=f"openai/responses/{model}", key=endpoint.key or "none"))
+    from axon.engines.protocols.openai_responses import ResponsesEngine
+
+    return ResponsesEngine(endpoint, get_http())
+
+
+async def _start_ollama(endpoint: Endpoint, get_http: GetHttp) -> Engine:
+    from axon.engines.protocols.ollama import OllamaEngine
+
+    return OllamaEngine(endpoint, get_http())
 
 
 async def _start_litellm(endpoint: Endpoint, get_http: GetHttp) -> Engine:
-    return await _load_litellm(replace(endpoint, model=endpoint.name))
+    from axon.engines.protocols.litellm import LiteLLMEngine
+
+    return await in_thread(LiteLLMEngine, replace(endpoint, model=endpoint.name))
 
 
 PROTOCOLS: dict[str, Callable[[Endpoint, GetHttp], Awaitable[Engine]]] = {
     "chat": _start_chat,
     "messages": _start_messages,
     "responses": _start_responses,
+    "ollama": _start_ollama,
     "litellm": _start_litellm,  # For a provider with no base URL. The settings cannot name it.
 }
-
-
-async def _load_litellm(endpoint: Endpoint) -> Engine:
-    from axon.engines.protocols.litellm import LiteLLMEngine
-
-    return await in_thread(LiteLLMEngine, endpoint)
 
 
 class _ChatThenResponses:
     """An engine that speaks Chat Completions until the provider asks for Responses, and Responses from then on.
 
-    OpenAI's newer models take tools only through Responses.
+    OpenAI's newer models take tools only through Responses, even behind a gateway.
     """
 
     def __init__(self, chat: Engine, start_responses: Callable[[], Awaitable[Engine]]) -> None:

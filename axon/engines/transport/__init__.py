@@ -1,1 +1,1 @@
-"""HTTP and server-sent events, as engines use them."""
+"""The HTTP client, on libcurl, and the event streams that engines read through it."""

@@ -1,107 +1,92 @@
 """Posts a request and feeds its event stream to a protocol's assembler."""
 
-import asyncio
-from contextlib import suppress
-from functools import cache
-from io import BytesIO
-from urllib.request import getproxies, proxy_bypass
-
-import aiohttp
 import msgspec
-from yarl import URL
 
 from axon.core.errors import ProviderError, clip
-from axon.core.settings import LOOPBACK
 from axon.engines.assembler import Assembler
 from axon.engines.base import ModelResponse
 from axon.engines.errors import failure
+from axon.engines.transport.client import Client, HttpError
 from axon.engines.transport.sse import Framer
+from axon.engines.transport.transfer import Reader
 
 LARGEST_REPLY = 256 << 20
+LARGEST_DOCUMENT = 16 << 20
 _ERROR_BYTES = 1 << 16
 
 
 class Http:
-    """The HTTP client that a project's engines share. It keeps connections open between requests."""
+    """The HTTP client that a project's engines share. Whatever goes wrong with a request is a `ProviderError`.
+
+    Deadlines belong to the retry layer. A redirect is an error, since it would carry the key to another host.
+    """
 
     def __init__(self) -> None:
-        # Deadlines belong to the retry layer. `trust_env` would read the proxy settings for every request.
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=20),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=["Accept-Encoding"],
-        )
-        self._route = cache(_route)
+        self._client = Client()
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._client.close()
 
     async def stream(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> ModelResponse:
-        return await assembler.assemble(self._post(url, headers, body, assembler))
+        """Posts `body`, and returns the reply that `assembler` builds from the events of the response."""
+        return await assembler.assemble(self._read_events(url, headers, body, assembler))
 
-    async def _post(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> None:
-        target, proxy = self._route(url)
-        data = body if len(body) < 1 << 20 else BytesIO(body)  # aiohttp warns of large bodies given as bytes.
+    async def post_json(self, url: str, headers: dict[str, str], body: bytes) -> bytes:
+        """Posts JSON, and returns the whole body of the response."""
+        if "content-type" not in map(str.lower, headers):
+            headers = {"Content-Type": "application/json", **headers}
+        return await self._post(url, headers, body, None)
+
+    async def _read_events(self, url: str, headers: dict[str, str], body: bytes, assembler: Assembler) -> None:
+        reader = _EventReader(assembler)
+        await self._post(url, headers, body, reader)
+        reader.finish()
+
+    async def _post(self, url: str, headers: dict[str, str], body: bytes, reader: Reader | None) -> bytes:
+        limit = _ERROR_BYTES if reader else LARGEST_DOCUMENT
         try:
-            # A redirect would carry the key to another host.
-            async with self._session.post(
-                target, data=data, headers=headers, proxy=proxy, allow_redirects=False
-            ) as response:
-                if response.status != 200:
-                    raise failure(await _read_error_body(response), response.status, response.headers)
-                assembler.listener.accepted()
-                await _read_events(response, assembler)
-        except (aiohttp.ClientError, OSError) as error:
-            reason = f"no reply from {target.origin()}: {error or type(error).__name__}"
-            transient = not isinstance(error, aiohttp.ClientSSLError)
-            raise ProviderError(reason, transient=transient) from None
+            response = await self._client.send(url, headers, body, limit=limit, reader=reader)
+        except HttpError as error:
+            raise ProviderError(str(error), transient=error.transient) from None
+        if response.status != 200:
+            raise failure(response.body, response.status, response.headers())
+        if response.is_cut:
+            largest = reader.limit if reader else limit
+            raise ProviderError(f"it sent a reply of over {largest >> 20} MiB")
+        return response.body
 
 
-def _route(url: str) -> tuple[URL, str | None]:
-    """The parsed URL, and the proxy to reach it through, if any."""
-    target = URL(url)
-    host = target.host or ""
-    if host in LOOPBACK or proxy_bypass(host):
-        return target, None
-    return target, getproxies().get(target.scheme)
+class _EventReader:
+    """Feeds an assembler until the protocol's last event, or the end of the body."""
 
+    limit = LARGEST_REPLY
 
-async def _read_error_body(response: aiohttp.ClientResponse) -> bytes:
-    body = b""
-    while len(body) < _ERROR_BYTES:
-        data = await response.content.readany()
-        if not data:
-            break
-        body += data
-    return body
+    def __init__(self, assembler: Assembler) -> None:
+        self._assembler = assembler
+        new_framer = type(assembler).framer or Framer
+        self._framer = new_framer()
+        self._has_started = False
+        self._has_events = False
+        self._opening = b""  # The start of the body, in case it is an error and not an event stream.
 
-
-async def _read_events(response: aiohttp.ClientResponse, assembler: Assembler) -> None:
-    """Feeds the assembler until the protocol's last event, or the end of the body."""
-    content = response.content
-    framer = Framer()
-    size = 0
-    has_events = False
-    opening = b""  # The start of the body, in case it is an error and not an event stream.
-    while not assembler.ended:
-        data = await content.readany()
-        size += len(data)
-        if size > LARGEST_REPLY:
-            raise ProviderError(f"it sent a reply of over {LARGEST_REPLY >> 20} MiB")
-        events = framer.feed(data or b"\n\n")  # The end of the body ends its last event too.
+    def feed(self, data: bytes) -> bool:
+        if not self._has_started:
+            self._has_started = True
+            self._assembler.listener.accepted()
+        events = self._framer.feed(data) if data else None
         if events:
-            has_events = True
-            _feed(assembler, events)
-        elif not has_events and len(opening) < _ERROR_BYTES:
-            opening += data
-        if not data:
-            if not has_events:
-                _reject_document(opening)
-            return
-    if not content.is_eof():  # The connection can be used again only if the body is read to its end.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(content.wait_eof(), 0.1)
+            self._has_events = True
+            _feed(self._assembler, events)
+        elif not self._has_events and len(self._opening) < _ERROR_BYTES:
+            self._opening += data
+        return self._assembler.ended
+
+    def finish(self) -> None:
+        """Takes the end of the body, which ends its last event too."""
+        if not self._assembler.ended:
+            self.feed(b"\n\n")
+        if not self._has_events:
+            _reject_document(self._opening)
 
 
 def _feed(assembler: Assembler, events: list[bytes]) -> None:

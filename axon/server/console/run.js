@@ -55,7 +55,8 @@ function waterfall(spans, opened) {
       const used =
         span.usage &&
         tokens(span.usage) &&
-        `${span.usage.input_tokens} in, ${span.usage.output_tokens} out, ${span.usage.cache_read_tokens} cached`;
+        `${span.usage.input_tokens} in, ${span.usage.output_tokens} out, ${span.usage.cache_read_tokens} cached` +
+          (span.usage.reasoning_tokens ? `, ${span.usage.reasoning_tokens} reasoning` : "");
       const parts = [
         ["Arguments", span.args],
         ["Result", span.result],

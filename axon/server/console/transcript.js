@@ -67,6 +67,10 @@ export class Transcript {
     return h("p.note", `Trying again, after ${error}`);
   }
 
+  "thread:withheld"({ model }) {
+    return h("p.note", `What ${model} refused is left out from now on`);
+  }
+
   "thread:compacted"({ summary }) {
     return h("details.thinking", h("summary", "The earlier messages were summarized"), h(".prose", markdown(summary)));
   }

@@ -1,4 +1,4 @@
-"""Fetching pages and searching the web. aiohttp is imported by a call, and not by a look at the catalog."""
+"""Fetching pages and searching the web. The HTTP client is imported by a call, and not by a look at the catalog."""
 
 import os
 import re
@@ -26,18 +26,19 @@ async def url_fetch(url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
     """
     from axon.toolbox.builtin.http import LARGEST_BODY, fetch
 
-    response, body = await fetch("builtin.url_fetch", "GET", url)
-    kind = response.content_type
+    page = await fetch("builtin.url_fetch", url)
+    body = page.body
+    kind = page.media_type
     if 0 in body[:8192] or kind.startswith(("image/", "audio/", "video/", "application/pdf")):
         raise ToolError(f"{clip(url)} is {kind}, and not text.")
     is_html = "html" in kind
-    charset = response.charset or (_meta_charset(body) if is_html else None) or "utf-8-sig"
+    charset = page.charset or (_meta_charset(body) if is_html else None) or "utf-8-sig"
     try:
         text = body[:LARGEST_BODY].decode(charset, "replace")
     except LookupError:
         raise ToolError(f"{clip(url)} names the unknown character set {charset!r}.") from None
     if is_html:
-        text = await in_thread(_to_markdown, text, str(response.url))
+        text = await in_thread(_to_markdown, text, page.url)
     end = offset + LONGEST_TEXT
     if disk.scope().for_model and len(text) > end:
         return f"{text[offset:end]}\n[... cut: {len(text) - end:,} more characters. Go on with offset={end} ...]"
@@ -83,14 +84,13 @@ async def web_search(query: str, max_results: Annotated[int, Meta(ge=1, le=20)] 
     if not key:
         raise ToolError("web_search needs a Tavily key. Set TAVILY_API_KEY in .env or the environment.")
     base_url = os.environ.get("TAVILY_BASE_URL") or "https://api.tavily.com"
-    _, body = await fetch(
+    answer = await fetch(
         "builtin.web_search",
-        "POST",
         f"{base_url.rstrip('/')}/search",
         json={"query": query, "max_results": max_results},
         headers={"Authorization": f"Bearer {key}"},
     )
     try:
-        return msgspec.json.decode(body, type=_SearchResponse).results
+        return msgspec.json.decode(answer.body, type=_SearchResponse).results
     except msgspec.DecodeError as error:
         raise ToolError(f"The search service's answer cannot be read: {error}.") from None

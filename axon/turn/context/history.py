@@ -16,9 +16,11 @@ from axon.core.entries import (
     Compacted,
     Denied,
     Entry,
+    Error,
     Instructions,
     Reply,
     UserMessage,
+    Withheld,
 )
 from axon.core.json import as_text
 from axon.core.media import as_attachment
@@ -27,6 +29,7 @@ from axon.runs.call_state import UNKNOWN_OUTCOME, CallEvent, CallState
 from axon.store.log import Log
 from axon.turn.context.sizes import BYTES_PER_TOKEN, message_size, text_size, truncate
 from axon.turn.context.toolset import FIND_TOOLS, MAX_OFFERED
+from axon.turn.context.withholding import withhold
 
 MAX_RESULT_CHARACTERS = 50_000  # Of one tool result, as a model gets it.
 MAX_CACHED_THREADS = 32
@@ -54,6 +57,8 @@ class History:
         self.last_run_id = ""  # Of the turn that last added a user message, or compacted.
         self.request: UserMessage | None = None  # The latest prompt, which a compaction keeps word for word.
         self.request_seq = 0
+        self.is_failing = False  # A provider's error or refusal has ended a run here, and no reply has come since.
+        self.accepted_seq = 0  # The group of the last reply that was no refusal. The provider took all before it.
         self._clear_messages()
 
         # The latest compaction
@@ -132,6 +137,10 @@ class History:
         elif isinstance(payload, Compacted):
             self._apply_compaction(payload)
             self.last_run_id = entry.run_id
+        elif isinstance(payload, Withheld):
+            self._apply_withheld(payload)
+        elif isinstance(payload, Error) and payload.error_code in ("provider", "context_overflow"):
+            self.is_failing = True
 
     def _append(self, message: Message, seq: int) -> None:
         size = message_size(message)
@@ -152,6 +161,9 @@ class History:
         self._counted_tokens = reply.usage.input_tokens
         self._counted_size = self.size
         self._append(Assistant(self._reply_text, reply.calls, reply.model, reply.extra), self._reply_text_seq or seq)
+        self.is_failing = reply.stop == "refused" and not reply.calls
+        if reply.stop != "refused":
+            self.accepted_seq = self.seqs[-1]
         self._reply_text = ""
         self._reply_text_seq = 0
         self._open_calls = {call.call_id: _OpenCall(call.name, CallState()) for call in reply.calls}
@@ -161,6 +173,11 @@ class History:
         self.agents_md_sent[file.path] = file.content
         self._agents_md_seqs[file.path] = seq
         self._notes.append(User(_agents_md_note(file)))
+
+    def _apply_withheld(self, withheld: Withheld) -> None:
+        self.messages = withhold(self.messages, self.seqs, withheld)
+        self.sizes = [message_size(message) for message in self.messages]
+        self.size = sum(self.sizes)
 
     # Calls
 

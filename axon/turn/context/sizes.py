@@ -1,5 +1,7 @@
 """Estimates of how much room a message takes in a model's context, and the way that text is shortened to fit."""
 
+import re
+
 from axon.core.entries import Attachment
 from axon.core.json import as_text
 from axon.core.messages import Assistant, Message, User
@@ -7,6 +9,11 @@ from axon.core.messages import Assistant, Message, User
 BYTES_PER_TOKEN = 3  # Fewer than most text has, to be safe.
 IMAGE_BYTES = 1600 * BYTES_PER_TOKEN
 FRAMING_BYTES = 50  # What a provider puts around a call or a result.
+
+_UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # Chinese and Japanese, which have no spaces between words.
+_PUNCTUATION = r"!-&(-/:-@\[-`{-~"  # It often shares a word's token. An apostrophe counts as a letter.
+# The longest piece of a text that tokenizers make one token of: a word, a number or a short phrase.
+_LONGEST_TOKEN = rf"[{_UNSPACED}]{{1,12}}|\d+|[^\s\d{_UNSPACED}{_PUNCTUATION}]{{1,64}}"
 
 
 def message_size(message: Message) -> int:
@@ -25,6 +32,11 @@ def _attachment_size(file: Attachment) -> int:
 def text_size(text: str) -> int:
     """Its bytes in UTF-8."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def fewest_tokens(text: str) -> int:
+    """A count of a text's tokens that errs low, for any model."""
+    return sum(1 for _ in re.finditer(_LONGEST_TOKEN, text))
 
 
 def truncate(text: str, limit: int) -> str:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from axon.contracts.validator import ValidationError
 from axon.core.entries import ModelCall, Stop, UserMessage
-from axon.core.errors import IncompleteReply, InvalidOutput, clip
+from axon.core.errors import IncompleteReply, InvalidOutput
 from axon.runs.run import Run
 from axon.turn.stages.prompter import Prompter
 
@@ -18,6 +18,7 @@ class ModelReply(Struct, frozen=True, kw_only=True):
     text: str
     calls: tuple[ModelCall, ...]
     stop: Stop
+    refusal: str | None
 
     @property
     def is_final(self) -> bool:
@@ -28,11 +29,10 @@ class ModelReply(Struct, frozen=True, kw_only=True):
         """Raises if a final reply was refused or ran out of tokens."""
         if self.stop == "end":
             return
-        if self.stop == "length":
-            reason = "reached its token limit in mid-reply. Raise params.max_tokens, or ask for less."
-        else:
-            reason = f"refused, or its provider filtered the reply. {clip(self.text)}".strip()
-        raise IncompleteReply(f"{self.model} {reason}", self.text, self.stop)
+        if self.stop != "length":
+            raise IncompleteReply.refused(self.model, self.text, self.refusal)
+        message = f"{self.model} reached its token limit in mid-reply. Raise params.max_tokens, or ask for less."
+        raise IncompleteReply(message, self.text, self.stop)
 
 
 class Conversation:
@@ -62,7 +62,7 @@ class Conversation:
             self.replies += 1
         text = self._paused_text + text
         self._paused_text = text if reply.stop == "pause" else ""
-        return ModelReply(model=reply.model, text=text, calls=reply.calls, stop=reply.stop)
+        return ModelReply(model=reply.model, text=text, calls=reply.calls, stop=reply.stop, refusal=reply.refusal)
 
     def ask_for_repair(self, error: ValidationError) -> None:
         """Tells the model why its answer does not fit `output=`, or raises if it has had all its chances."""

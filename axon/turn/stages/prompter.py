@@ -1,11 +1,11 @@
-"""Builds a turn's model requests from its history, and compacts the history when they would not fit."""
+"""Builds a turn's model requests from its history, and mends the history when it is too long or is refused."""
 
 from typing import Any
 
 from msgspec import Struct
 
-from axon.core.entries import Reply
-from axon.core.errors import ContextOverflow
+from axon.core.entries import Reply, Retrying, Withheld
+from axon.core.errors import ContextOverflow, ProviderError
 from axon.core.messages import ToolDefinition
 from axon.core.settings import Params
 from axon.engines.base import ModelRequest
@@ -15,6 +15,8 @@ from axon.turn import compaction, model_request
 from axon.turn.agent import LoadedAgent
 from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
+from axon.turn.context.withholding import withhold
+from axon.turn.stages.refusals import RefusalSearch
 
 MAX_WINDOW_GUESSES = 4  # How often a request may overflow a context window whose size is unknown.
 
@@ -40,6 +42,16 @@ class Prompter(Struct, frozen=True, kw_only=True):
         schema = secrets.redact_data(self.schema) if repairing or not tools else None
         overhead = len(self.history.instructions.content) + self.toolset.size
 
+        try:
+            return await self._request_within_window(tools, schema, overhead)
+        except ProviderError as error:
+            if answer := await self._request_without_refused(error, tools, schema, overhead):
+                return answer
+            raise
+
+    async def _request_within_window(
+        self, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
+    ) -> tuple[str, Reply]:
         await self._compact_if_due(overhead)
         for _ in range(1 if self._window else MAX_WINDOW_GUESSES):
             try:
@@ -49,18 +61,48 @@ class Prompter(Struct, frozen=True, kw_only=True):
                     raise
         return await self._request(tools, schema, overhead)
 
+    async def _request_without_refused(
+        self, error: ProviderError, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
+    ) -> tuple[str, Reply] | None:
+        """Asks again without each thing that the provider may have refused. None if that does not help."""
+        model = self.models[0].name
+        search = RefusalSearch(self.history, model, error)
+        attempt = 0
+        while withheld := search.next_after(error):
+            attempt += 1
+            self.run.emit(
+                Retrying(attempt, error.status, delay_ms=0, model=model, error=str(error), failed_model=model)
+            )
+            try:
+                return await self._request(tools, schema, overhead, withheld)
+            except ProviderError as next_error:
+                error = next_error
+        return None
+
     @property
     def _window(self) -> int:
         return self.agent.context_window(self.models[0])
 
     async def _request(
-        self, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
+        self,
+        tools: tuple[ToolDefinition, ...],
+        schema: dict[str, Any] | None,
+        overhead: int,
+        withheld: Withheld | None = None,
     ) -> tuple[str, Reply]:
         history = self.history
+        messages = history.messages
+        models = self.models
+        if withheld:
+            messages = withhold(messages, history.seqs, withheld)
+            models = models[:1]  # A fallback's reply would not show what this model refuses.
         system = history.instructions.content
-        request = ModelRequest(system, history.messages, tools, self.params, history.encoding_cache, schema)
+        request = ModelRequest(system, messages, tools, self.params, history.encoding_cache, schema)
         size = history.size + overhead
-        return await model_request.ask(self.run, self.models, request, self.agent.settings.retry, size)
+        raise_refusal = history.is_failing or withheld is not None  # It may then be about what the thread holds.
+        return await model_request.ask(
+            self.run, models, request, self.agent.settings.retry, size, withheld=withheld, raise_refusal=raise_refusal
+        )
 
     async def _compact_if_due(self, overhead: int) -> None:
         window = self._window
