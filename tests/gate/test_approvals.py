@@ -190,8 +190,8 @@ def test_a_slow_notify_script_is_stopped_and_the_approval_stands(project):
     project.script(
         """
         DURABLE = True
-        from axon.runtime.parked import approvals
-        approvals.NOTIFY_SECONDS = 0.2
+        from axon.runtime.parked import notify
+        notify.NOTIFY_SECONDS = 0.2
         await send('ann')
     """
     )
