@@ -16,7 +16,8 @@ from axon.contracts.tool import Tool
 from axon.core.env import expand, require_program
 from axon.core.errors import ConfigError, suggest
 from axon.core.secrets.classify import SHORTEST
-from axon.devtools import inventory, misnamed_files, scout, search, stubs, unrecorded_inputs, useless_rules
+from axon.devtools import inventory, misnamed_files, scout, search, stubs, useless_rules
+from axon.devtools.durability import long_timers, unrecorded_inputs
 from axon.devtools.findings import Diagnosis, Finding, Level, attempt
 from axon.devtools.inventory import Item
 from axon.policy.files import Workspace
@@ -99,7 +100,7 @@ def _check_durable_scripts(project: OpenProject, items: list[Item]) -> Iterator[
             continue
         script = project.scripts.get(item.name)
         if script.durable:
-            for message in unrecorded_inputs.find(script):
+            for message in (*unrecorded_inputs.find(script), *long_timers.find(script)):
                 yield Finding("warning", f"script {item.name}", message)
 
 

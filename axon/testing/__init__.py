@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from axon.testing.model import ScriptedModel as ScriptedModel
     from axon.testing.model import call as call
     from axon.testing.project import ProjectCopy as ProjectCopy
+    from axon.testing.run import WatchedRun as WatchedRun
 else:
     _MODULE_OF = {
         "Client": "client",
         "ProjectCopy": "project",
         "ScriptedHost": "host",
         "ScriptedModel": "model",
+        "WatchedRun": "run",
         "approve": "host",
         "call": "model",
         "reject": "host",

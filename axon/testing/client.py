@@ -1,7 +1,7 @@
 """Calls a project's routes in this process, so that the scripted model and the fakes hold."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, cast
 
 import httpx2
@@ -18,10 +18,15 @@ from axon.server.http.auth import operator_token
 class Client(httpx2.AsyncClient):
     """An HTTP client for the project's routes. Auth and middleware run, and plugins do not.
 
-    It sends the operator's token, unless it is given `headers`.
+    It sends the operator's token, unless it is given `headers`. It awaits `after_request` before each response.
     """
 
-    def __init__(self, project: OpenProject, headers: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        project: OpenProject,
+        headers: dict[str, str] | None = None,
+        after_request: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         app = build(project, dev=False)
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,6 +35,8 @@ class Client(httpx2.AsyncClient):
 
         async def in_own_task(scope: Scope, receive: Receive, send: Send) -> None:
             await asyncio.create_task(guarded(scope, receive, send))  # Its principal must not become the test's.
+            if after_request:
+                await after_request()
 
         if headers is None:
             headers = {"Authorization": f"Bearer {operator_token(project)}"}

@@ -1,6 +1,10 @@
 """A person who answers what the test tells them to."""
 
+from typing import Any
+
+from axon.contracts.validator import StoredSchemaValidator, ValidationError
 from axon.core.entries import Question
+from axon.core.json import to_jsonable
 from axon.runs.host import Verdict
 from axon.store.waiting.approvals import Approval
 from axon.testing.strict import Strict
@@ -23,18 +27,32 @@ class ScriptedHost(Strict):
         super().__init__("host answer", "host.answers(...)")
         self.asked: list[Question | Approval] = []
 
-    def answers(self, *answers: str | Verdict | type[TimeoutError] | None) -> None:
-        """Queues answers: an option, `approve()`, `reject()`, `TimeoutError`, or None for nobody being there."""
+    def answers(self, *answers: object) -> None:
+        """Queues answers, one for each question and approval.
+
+        An answer is an option, a value for `output=`, `approve()`, `reject()`, `TimeoutError`, or None for nobody.
+        """
         self.queue.extend(answers)
 
-    async def ask(self, id: str, question: Question) -> str | None:
+    async def ask(self, id: str, question: Question) -> Any:
         self.asked.append(question)
         answer = self.next(f"the question {question.message!r}")
         if answer is TimeoutError:
             raise TimeoutError
-        if answer not in (None, *question.options):
-            self.refuse(f"{answer!r} is not an option of {question.message!r}: {list(question.options)}.")
-        return None if answer is None else str(answer)
+        if answer is None:
+            return None
+        if isinstance(answer, Verdict):
+            self.refuse(f"approve() and reject() cannot answer the question {question.message!r}.")
+        if question.schema is None:
+            if answer not in question.options:
+                self.refuse(f"{answer!r} is not an option of {question.message!r}: {list(question.options)}.")
+            return str(answer)
+        data = to_jsonable(answer)
+        try:
+            StoredSchemaValidator(question.schema).convert(data)
+        except ValidationError as error:
+            self.refuse(f"{answer!r} does not answer {question.message!r}: {error}.")
+        return data
 
     async def decide(self, approval: Approval, can_park: bool) -> Verdict | None:
         self.asked.append(approval)

@@ -2,16 +2,28 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from datetime import datetime
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from axon.catalog.config import read_env
-from axon.core.errors import ConfigError
+from axon.core.errors import ConfigError, clip
+from axon.core.ids import OPERATOR, Clock, now_ms, root_of
 from axon.core.to_thread import invoke
+from axon.runs.stream import Result, drain
+from axon.runtime.api import handle
+from axon.runtime.api.events import send_from_outside
+from axon.runtime.api.waiting import Duration, read_due_ms, read_seconds
+from axon.runtime.parked import waking
 from axon.runtime.project import Project
+from axon.runtime.supervisor import Supervisor
+from axon.store.waiting import waits
+from axon.testing.run import WatchedRun
+from axon.testing.timeline import Timeline
 
 if TYPE_CHECKING:
     from axon.testing.client import Client
@@ -37,8 +49,16 @@ class ProjectCopy(Project):
         super().__init__(root, **options)
         self.faults: list[str] = []
         self._real_dotenv = read_env(path / ".env")
+        self._timeline = Timeline(self)
+
+    @cached_property
+    def supervisor(self) -> Supervisor:
+        supervisor = super().supervisor
+        supervisor.observers.append(self._timeline.note_start)
+        return supervisor
 
     def _load(self, cleanup: AsyncExitStack) -> None:
+        cleanup.callback(setattr, Clock, "ahead_ms", Clock.ahead_ms)
         super()._load(cleanup)
         self.secrets.scan(self._real_dotenv)  # A file may quote one of its secrets, and a recording must not.
 
@@ -75,9 +95,61 @@ class ProjectCopy(Project):
         """An HTTP client for the project's routes, as the operator or with `headers`."""
         from axon.testing.client import Client
 
-        client = Client(self, headers)
+        client = Client(self, headers, self._settle_if_runs_wait)
         self._cleanup.push_async_callback(client.aclose)
         return client
+
+    @property
+    def runs(self) -> list[WatchedRun]:
+        """The test's root runs, the oldest first, however they were started."""
+        return [WatchedRun(self, self._timeline, id) for id in self._timeline.latest]
+
+    async def start_script(self, name: str, args: Mapping[str, Any] | None = None) -> WatchedRun:
+        """Runs a script until it ends or waits."""
+        __tracebackhide__ = True
+        async with self._timeline.raising_failures():
+            run = handle.start_script(name, args)
+            await self._timeline.settle()
+        return WatchedRun(self, self._timeline, run.id)
+
+    async def advance(self, time: Duration | datetime = 0) -> None:
+        """Moves the clock on, by a duration such as "3d" or to a time. Each run wakes at its deadline on the way."""
+        __tracebackhide__ = True
+        subject = "The time of project.advance"
+        if isinstance(time, datetime):
+            ms = read_due_ms(time, subject) - now_ms()
+        else:
+            ms = round(read_seconds(time, subject) * 1000)
+        if ms < 0:
+            raise ConfigError(f"{subject} cannot be {clip(str(time), 80)}, since the clock only moves forward.")
+        async with self._timeline.raising_failures():
+            await self._timeline.advance(ms)
+
+    async def send(self, name: str, data: Any = None, key: str | None = None) -> Result[Any] | None:
+        """Sends an event, and lets the runs go on. It gives the result of the run that takes it, if that ends."""
+        __tracebackhide__ = True
+        async with self._timeline.raising_failures():
+            await self._timeline.settle()
+            event, is_new = await send_from_outside(self, name, data, key, sender=OPERATOR)
+            await self._timeline.settle()
+        return await self._result_if_ended(root_of(event.run_id)) if is_new and event.run_id else None
+
+    async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> Result[Any] | None:
+        """Answers a question, and lets the runs go on. It gives the result of the run that asked, if that ends."""
+        __tracebackhide__ = True
+        async with self._timeline.raising_failures():
+            root_id = waking.answer(self, id, value, by=by)
+            await self._timeline.settle()
+        return await self._result_if_ended(root_id)
+
+    async def _result_if_ended(self, root_id: str) -> Result[Any] | None:
+        run = self._timeline.latest[root_id]
+        return await drain(run) if run.done.done() and not run.error else None
+
+    async def _settle_if_runs_wait(self) -> None:
+        """Wakes the runs that a route has sent an event to. A test with no waits may want to see a run at work."""
+        if waits.any_beside_approvals(self.log):
+            await self._timeline.settle()
 
 
 def _copy_project(source: Path, target: Path, skip: tuple[str, ...]) -> None:

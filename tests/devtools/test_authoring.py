@@ -99,6 +99,25 @@ def test_pyright_knows_the_globals(fresh):
             await forge.merge("1")
         """
     )
+    fresh.script(
+        """
+        from dataclasses import dataclass
+        from typing import assert_type
+        @dataclass
+        class Reply:
+            text: str
+        async def double(n: int) -> float:
+            return n * 2.0
+        async def main() -> None:
+            assert_type(await axon.receive("x", Reply, deadline="3d"), Reply)
+            assert_type(await axon.map(double, [1]), list[float])
+            assert_type(await axon.map(double, [1], errors="keep"), list[float | Exception])
+            await axon.send("x", Reply("yes"), key="1")
+            await axon.sleep("1d")
+            await axon.ui.ask("Who?", output=Reply, park=True)
+        """,
+        "waits",
+    )
     assert "out of date" in fresh.axon("doctor").stdout
     fresh.axon("prepare")
     assert set(type_errors(fresh.root)) == {("main.py", line) for line in range(5, 12)}

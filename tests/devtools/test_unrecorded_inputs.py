@@ -99,3 +99,37 @@ async def test_a_plain_script_may_read_the_clock(project):
     project.script("import time\nprint(time.time())")
 
     assert await warnings(project) == []
+
+
+async def test_a_long_asyncio_timer_is_pointed_at(project):
+    path = project.script("""
+        import asyncio
+        from asyncio import sleep
+        DURABLE = True
+        DAY = 24 * 60 * 60
+
+        async def remind(case):
+            await sleep(3 * DAY)  # wrong
+
+        async def poll():
+            await asyncio.sleep(600)
+
+        async def main(delay: int):
+            await asyncio.sleep(60)
+            await asyncio.sleep(delay)
+            await axon.sleep(DAY)
+            await axon.step("poll", poll)
+            await axon.map(remind, [1])
+            await asyncio.wait_for(axon.receive("a"), timeout=61)  # wrong
+            async with asyncio.timeout(DAY):  # wrong
+                await axon.receive("a")
+    """)
+    wrong = [number for number, line in enumerate(path.read_text().splitlines(), 1) if line.endswith("# wrong")]
+    messages = await warnings(project)
+    assert [int(message.split(":")[1]) for message in messages] == wrong
+    assert all("axon.sleep" in message for message in messages)
+
+
+async def test_a_missing_notify_script_for_questions_is_a_fault(project):
+    project.settings('[questions]\nnotify = "tell-me"')
+    assert "tell-me" in project.axon("doctor", code=1).stdout

@@ -1,5 +1,7 @@
 """The manual's recipes, from their own pages, with a scripted model."""
 
+import csv
+import hmac
 import json
 import socketserver
 import subprocess
@@ -9,9 +11,11 @@ from hashlib import sha256
 
 import pytest
 
+import axon
 from tests.support.entries import kinds, texts
 from tests.support.manual import write_files
-from tests.support.provider import call
+from tests.support.processes import wait_until
+from tests.support.provider import call, error
 from tests.support.sandbox import sandboxed
 from tests.support.server import bearer
 
@@ -64,6 +68,73 @@ def test_the_digest_is_sent_once_it_is_approved(project, model, mail, tmp_path):
     assert project.axon(*words).stdout == ""
     assert len(mail) == 3
     assert project.json("schedule")[0]["script"] == "digest"
+
+
+def test_a_reply_that_is_posted_twice_confirms_one_order(project, mail, monkeypatch):
+    write_files(project, "recipe-reminder.md")
+    monkeypatch.setenv("WEBHOOK_SECRET", "a-test-secret")
+    project.axon("run", "-s", "confirm", "--order", "1042", "--to", "ann@example.com", code=5)
+    server = project.serve()
+    body = json.dumps({"message_id": "m1", "order": "1042", "text": "Yes."}).encode()
+
+    def post(secret):
+        headers = {"Authorization": "", "X-Signature": hmac.new(secret, body, "sha256").hexdigest()}
+        return server.post("/api/replies", content=body, headers=headers).status_code
+
+    assert [post(b"a guess"), post(b"a-test-secret"), post(b"a-test-secret")] == [401, 200, 200]
+    wait_until(lambda: project.sql("SELECT status FROM runs") == [("succeeded",)])
+    assert project.sql("SELECT name, status FROM events") == [("reply/1042", "taken")]
+    assert [sent["Subject"] for sent in mail] == ["Order 1042"]
+
+
+def test_the_batch_outlasts_its_cost_cap_and_a_failed_row(project, model):
+    write_files(project, "recipe-batch.md")
+    settings = project.root / "axon.toml"
+    settings.write_text(settings.read_text() + '[prices]\n"chat/m" = { input = 100, output = 100 }\n')
+    tickets = ["Ok", "=1+1", "Broken", "3-4", "Café", "Late"]
+    project.write("data/tickets.csv", "id,text\n" + "".join(f"{n},{text}\n" for n, text in enumerate(tickets)))
+    failing = {"Broken"}
+
+    def echo(body):
+        text = body["messages"][-1]["content"].split("\n")[2]
+        return error(400, "Refused") if text in failing else json.dumps({"topic": "other", "summary": text})
+
+    def column(name):
+        with (project.root / "data/triaged.csv").open(encoding="utf-8-sig", newline="") as file:
+            return [row[name] for row in csv.DictReader(file)]
+
+    model.always = echo
+    files = "--source", "data/tickets.csv", "--target", "data/triaged.csv"
+    run_id = project.json("run", "-s", "triage", *files, "--max-cost", "0.003", code=4)["run_id"]
+    assert 0 < len(model.requests) < len(tickets)
+    assert project.axon("resume", run_id, "--max-cost", "10").stdout == "5 done, 1 failed.\n"
+    assert "Refused" in column("error")[2]
+
+    failing.clear()
+    asked_before = len(model.requests)
+    assert project.axon("resume", run_id, "--retry-failed").stdout == "6 done, 0 failed.\n"
+    assert len(model.requests) == asked_before + 1
+    assert column("summary") == ["Ok", "'=1+1", "Broken", "'3-4", "Café", "Late"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "delimiter"), [("utf-8", ","), ("utf-8-sig", ","), ("cp1252", ";"), ("utf-16", "\t")]
+)
+async def test_the_batch_reads_csv_as_spreadsheets_save_it(project, encoding, delimiter):
+    write_files(project, "recipe-batch.md")
+    text = 'ID|Text \r\n7|"Café, ""late""\r\nagain"\r\n|\r\n\r\n'.replace("|", delimiter)
+    path = project.write("data/tickets.csv", text.encode(encoding))
+    async with project.open():
+        rows = await axon.tools.sheets.read_sheet(path, ["id", "text"])
+    assert rows == [{"id": "7", "text": 'Café, "late"\r\nagain'}]
+
+
+@pytest.mark.parametrize(("text", "said"), [("id,body\n", "no column 'text'"), ("id,text\n1,a,b\n", "csv:2 has too")])
+async def test_the_batch_refuses_a_file_that_it_would_misread(project, text, said):
+    write_files(project, "recipe-batch.md")
+    project.write("data/tickets.csv", text)
+    with pytest.raises(axon.ToolError, match=said):
+        await project.run("triage", source="data/tickets.csv", target="data/triaged.csv")
 
 
 def test_each_user_of_the_chat_has_their_own_threads_and_orders(project, model):

@@ -19,6 +19,18 @@ def any_open(log: Log, root_id: str) -> bool:
     return any(log.query("SELECT 1 FROM waits WHERE root_id = ? AND open = 1 LIMIT 1", root_id))
 
 
+def any_beside_approvals(log: Log) -> bool:
+    """Whether any run has had a timer, a wait for an event or a stored question."""
+    sql = "SELECT 1 FROM waits WHERE kind IN ('timer', 'event') OR (kind = 'question' AND durable = 1) LIMIT 1"
+    return any(log.query(sql))
+
+
+def next_due_ms(log: Log) -> int | None:
+    """The earliest deadline of all the waits that are not yet resolved."""
+    rows = log.query("SELECT due_ms FROM waits WHERE status = 'pending' AND due_ms IS NOT NULL ORDER BY due_ms LIMIT 1")
+    return rows[0][0] if rows else None
+
+
 def any_rejected(log: Log, root_id: str) -> bool:
     """Whether the tree has a rejection or an expiry that it has not acted on."""
     return any(log.query("SELECT 1 FROM waits WHERE root_id = ? AND open = 1 AND status = 'rejected'", root_id))

@@ -1,0 +1,1 @@
+"""What `axon doctor` reads from the source of a durable script."""
