@@ -586,6 +586,7 @@ class Progress(Payload, frozen=True):
     seconds_left: float | None
     failures: tuple[ItemFailure, ...] = ()
     starts_over: bool = False
+    has_stopped: bool = False  # No item is being worked on any more, whether or not all have been.
 
 
 class Printed(Payload, frozen=True):

@@ -2,38 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
-
-from msgspec import Struct
 
 from axon.core import entries
 from axon.core.entries import Entry, Usage
 from axon.core.errors import clip
 from axon.core.json import as_text
 from axon.runs.call_state import CallEvent, CallState
+from axon.views.span import Span as Span
+from axon.views.wait_spans import BatchSpans, WaitSpans
 
 MAX_TEXT = 2000  # Characters of a message or a result.
-
-
-class Span(Struct):
-    """`kind` is script, turn, tool, model, call or step. A run's `usage` includes all below it."""
-
-    kind: str
-    name: str
-    id: str
-    started_ms: int
-    status: str = "running"
-    duration_ms: int | None = None
-    usage: Usage | None = None
-    args: Any = None
-    note: str | None = None
-    result: str | None = None  # Its start, as text.
-    error_type: str | None = None
-    ended_ms: int | None = None
-    thread_id: str | None = None
-    parks: list[list[int | None]] = []  # When a run stopped, and when it went on.
-    children: list["Span"] = []
-    calls: int = 0  # How many tool calls a model's reply asked for.
 
 
 def trace(tree: Iterable[Entry], max_text: int = MAX_TEXT) -> Span:
@@ -52,6 +30,8 @@ class _TraceBuilder:
         self._spans: dict[str, Span] = {}  # Of runs and calls, by id.
         self._open_calls: dict[str, CallState] = defaultdict(CallState)
         self._requests: dict[str, _ModelRequests] = {}  # By run.
+        self._waits: dict[str, WaitSpans] = {}  # By run.
+        self._batches: dict[str, BatchSpans] = {}  # By run.
 
     def root(self) -> Span:
         return next(iter(self._spans.values()))
@@ -64,12 +44,16 @@ class _TraceBuilder:
         if run is None:  # Its start went with a thread that was pruned.
             return
         self._requests[run.id].add(entry)
+        self._waits[run.id].add(entry)
+        self._batches[run.id].add(entry)
         if isinstance(payload, entries.End):
             self._end_run(run, payload, entry.time.ms)
         elif isinstance(payload, entries.UserMessage) and not run.children:
             run.args = {"message": clip(payload.content, self._max_text)}
         elif isinstance(payload, entries.Step):
             run.children.append(_step_span(entry, payload))
+        elif isinstance(payload, entries.Sent):
+            self._spans.get(payload.within or "", run).children.append(_send_span(entry, payload))
         elif isinstance(payload, entries.Call):
             self._start_call(run, payload, entry.time.ms)
         elif isinstance(payload, CallEvent):
@@ -95,6 +79,8 @@ class _TraceBuilder:
         run = Span(kind=start.kind, name=start.name, id=entry.run_id, started_ms=entry.time.ms, args=start.args)
         self._spans[run.id] = run
         self._requests[run.id] = _ModelRequests(run, self._max_text)
+        self._waits[run.id] = WaitSpans(run, self._max_text)
+        self._batches[run.id] = BatchSpans(run)
         parent = self._spans.get(start.within or "") or self._spans.get(start.parent_run_id or "")
         if parent:
             parent.children.append(run)
@@ -170,6 +156,10 @@ def _step_span(entry: Entry, step: entries.Step) -> Span:
         status=status,
         duration_ms=step.duration_ms,
     )
+
+
+def _send_span(entry: Entry, sent: entries.Sent) -> Span:
+    return Span(kind="send", name=sent.name, id=entry.id, started_ms=entry.time.ms, status="succeeded", args=sent.data)
 
 
 class _ModelRequests:

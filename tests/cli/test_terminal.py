@@ -213,3 +213,48 @@ def test_chat_obeys_slash_commands(project, terminal):
 
 def test_chat_needs_a_terminal(project):
     assert "needs a terminal" in project.axon("chat", code=2).stderr
+
+
+def test_i_asks_for_text_and_for_a_form_until_the_answers_fit(project, terminal):
+    project.script("""
+        from dataclasses import dataclass
+
+        @dataclass
+        class Booking:
+            seats: int
+            window: bool
+            meal: str = "fish"
+
+        print("got", (await axon.ui.ask("Your name?", output=str)).selected)
+        print("got", (await axon.ui.ask("Book what?", output=Booking)).selected)
+    """)
+    screen = terminal("axon run -s main -i")
+    screen.answer("Answer (text):", "007\r")
+    screen.answer("seats (a whole number):", "two\r")
+    screen.answer("'integer'.\n  seats (a whole number):", "2\r")
+    screen.answer("window (y or n):", "y\r")
+    screen.answer("meal (text; Enter for fish):", "\r")
+    assert screen.ends() == 0
+    assert "got 007" in screen.text
+    assert screen.text.endswith("got Booking(seats=2, window=True, meal='fish')")
+
+
+def test_the_status_line_shows_a_batch_and_then_a_wait_and_leaves_nothing_behind(project, terminal):
+    project.script("""
+        import asyncio, os
+
+        async def check(n):
+            while n == 3 and not os.path.exists("seen"):
+                await asyncio.sleep(0.02)
+            return 1 / n
+
+        await axon.map(check, range(4), errors="keep")
+        print(await axon.receive("go"))
+    """)
+    screen = terminal("axon run -s main --wait")
+    screen.see(f"check {'█' * 15}{'░' * 5} 2/4 done, 1 failed, 0s left")
+    project.write("seen", "")
+    screen.see("waits for the event 'go'")
+    assert "in another process" in project.axon("send", "go", '"gone"').stdout
+    assert screen.ends() == 0
+    assert screen.text == "gone"

@@ -23,8 +23,8 @@ from axon.cli.terminal.output import Output, format_error
 from axon.cli.terminal.progress import format_usage
 from axon.contracts.validator import ValidationError
 from axon.core.entries import End, Usage
-from axon.core.errors import AxonError, Cancelled, ConfigError, Interrupted, suggest
-from axon.core.ids import OPERATOR, lineage, root_of
+from axon.core.errors import AxonError, Cancelled, ConfigError, Interrupted, Parked, suggest
+from axon.core.ids import OPERATOR, lineage
 from axon.core.json import as_text, to_jsonable
 from axon.runs.run import BaseRun
 from axon.runtime.open_project import OpenProject
@@ -33,6 +33,7 @@ from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
 from axon.runtime.start_turn import models_of, prepare_turn
 from axon.store import queries
+from axon.store.waiting.due import resolve_due
 from axon.views.resume_hint import resume_hint
 
 RECALLED_ENTRIES = 60
@@ -112,7 +113,7 @@ class Chat:
         return models_of(self._project, agent, chosen or self._launch.model)[0].name
 
     async def _pick_up_thread(self) -> None:
-        """Shows the end of an existing thread, and resumes its parked runs so that they ask for approval here."""
+        """Shows the end of an existing thread, and resumes its parked runs so that they ask here, or say why not."""
         log = self._project.log
         thread = queries.thread(log, self._thread.id)
         if not thread:
@@ -122,7 +123,8 @@ class Chat:
                 self._view.user_message(entry.payload.content)
             else:
                 self._view.add(entry)
-        for run_id in {root_of(id) for id in queries.unfinished(log, "awaiting_approval", thread.id)}:
+        resolve_due(log)
+        for run_id in sorted(queries.roots_parked_in_thread(log, thread.id)):
             try:
                 await self._follow(resume(self._project, run_id, ResumeOptions(context=self._start_context())))
             except AxonError as error:
@@ -202,7 +204,7 @@ class Chat:
 
     def _show_error(self, error: BaseException) -> None:
         text = self._project.secrets.redact(format_error(error, prefix="") or str(error)).rstrip()
-        self._view.note(text, "yellow" if isinstance(error, Cancelled) else "red")
+        self._view.note(text, "yellow" if isinstance(error, Cancelled | Parked) else "red")
 
     def _show_how_to_return(self) -> None:
         if not queries.thread(self._project.log, self._thread.id):  # Nothing was said, so nothing was stored.

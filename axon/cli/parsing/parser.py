@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _EXIT_CODES = (
-    "Exit codes: 0 done, 1 runtime error, 2 settings or usage, 3 provider, 4 budget, 5 needs approval, "
-    "6 already running, 130 interrupted."
+    "Exit codes: 0 done, 1 runtime error, 2 settings or usage, 3 provider, 4 budget, 5 parked or needs "
+    "approval, 6 already running, 130 interrupted."
 )
 
 
@@ -79,7 +79,10 @@ def _add_options(parser: Parser, command: Command) -> None:
     names = {option.group for option in command.options if option.group}
     groups = {name: parser.add_mutually_exclusive_group(required=name == ONE_REQUIRED) for name in names}
     for option in command.options:
-        groups.get(option.group, parser).add_argument(*option.flags, **option.keywords)
+        action = groups.get(option.group, parser).add_argument(*option.flags, **option.keywords)
+        if action.nargs == "?" and option is not command.options[0]:
+            # Before Python 3.12.7, argparse takes a later "?" argument to be absent as soon as it meets a flag.
+            action.nargs = None
 
 
 def _find_target_end(argv: Sequence[str]) -> int:

@@ -84,6 +84,15 @@ def _number(kind: type, minimum: int = 0) -> "Callable[[str], Any]":
     return convert
 
 
+def _text(word: str) -> str:
+    """An argparse `type` for a word that is stored as it was typed."""
+    try:
+        word.encode()
+    except UnicodeEncodeError:
+        raise argparse.ArgumentTypeError(f"{word!r} is not UTF-8 text") from None
+    return word
+
+
 ONE_REQUIRED = "one required"  # Exactly one option of this group must be given.
 PROJECT = _value("-C", "DIR", "the project (default: the nearest axon.toml)", dest="project", default=argparse.SUPPRESS)
 _JSON = _switch("--json", "print the result as JSON")
@@ -118,6 +127,7 @@ _UNATTENDED = (
 )
 _FOLLOWING = (
     _switch("-i --interactive", "answer questions and approvals here"),
+    _switch("--wait", "stay until the run ends, and do not park it"),
     _switch("-v --verbose", "describe each step on standard error"),
     _switch("--json", "print one JSON object, on failure too", group="format"),
     _switch("--jsonl", "print each entry as it comes", group="format"),
@@ -126,7 +136,7 @@ _FOLLOWING = (
 _DECIDING = (
     _value("approvals", "ID", "one or more, of one run", nargs="+"),
     _value("--reason", "TEXT", "goes in the log, and to the script or model"),
-    _value("--by", "NAME", "who decided (default: your user name)"),
+    _value("--by", "NAME", "who decided (default: your user name)", type=_text),
     _FORCE,
     _USER,
     *_FOLLOWING,
@@ -173,7 +183,7 @@ _RUNNING = {
     ),
     "chat": Command("chat", "talk with an agent on the terminal", _AGENT, _AGENTS_DIR, _USER, *_LAUNCH, PROJECT),
     "approvals": Command(
-        "log", "list the calls that wait for approval", _switch("--all", "the decided ones too"), *_ANYWHERE
+        "log", "list the approvals and questions that wait", _switch("--all", "the settled ones too"), *_ANYWHERE
     ),
     "approve": Command(
         "running.resume",
@@ -184,11 +194,33 @@ _RUNNING = {
         shows_exit_codes=True,
     ),
     "reject": Command("running.resume", "reject a call, and carry its run on", *_DECIDING, shows_exit_codes=True),
+    "answer": Command(
+        "running.deliver",
+        "answer a question, and carry its run on",
+        _value("question", "ID", "a question's id, as `axon approvals` shows it"),
+        _value("value", "VALUE", "an option, text or JSON; - reads it from standard input", type=_text),
+        _value("--by", "NAME", "who answered (default: your user name)", type=_text),
+        _USER,
+        *_FOLLOWING,
+        shows_exit_codes=True,
+    ),
+    "send": Command(
+        "running.deliver",
+        "send an event, and carry on the run that takes it",
+        _value("name", "NAME", "the event's name"),
+        _value("data", "JSON", "its data (default: null); - reads it from standard input", nargs="?"),
+        _value("--key", "KEY", "do nothing if an event of that name has had this key within 30 days"),
+        _value("--by", "NAME", "who sent it (default: your user name)", type=_text),
+        _USER,
+        *_FOLLOWING,
+        usage="axon send NAME [JSON] [options]",
+        shows_exit_codes=True,
+    ),
     "resume": Command(
         "running.resume",
         "carry on a run that was interrupted or has failed",
         _value("run", "RUN", "a run's id", group="runs", nargs="?"),
-        _switch("--due", "every run whose approval is decided or has expired", group="runs"),
+        _switch("--due", "every parked run whose wait is over", group="runs"),
         _switch("--check", "only replay RUN, or all parked and interrupted runs; exit 1 if one would not go on"),
         _switch("--retry-failed", "also retry the failures that the script caught; implies --force"),
         _FORCE,
@@ -238,7 +270,21 @@ _LOG = {
         _value("--thread", "NAME", "only those of that thread"),
         *_ANYWHERE,
     ),
-    "trace": Command("log", "show a run as a tree, with time, tokens and cost", _RUN, *_ANYWHERE),
+    "events": Command(
+        "log",
+        "list the events that no run has taken, the newest first",
+        _value("--limit", "N", "default: 20", type=_number(int, 1), default=20),
+        _switch("--all", "the taken ones too"),
+        *_ANYWHERE,
+    ),
+    "trace": Command(
+        "log",
+        "show a run as a tree, with time, tokens and cost",
+        _RUN,
+        _switch("--failed", "only what has failed"),
+        _switch("--all", "a line for everything, even in a large batch"),
+        *_ANYWHERE,
+    ),
     "verify": Command(
         "log",
         "check the log's hash chains, and print each thread's head",

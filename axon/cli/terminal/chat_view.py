@@ -17,6 +17,7 @@ from axon.cli.terminal.markdown import finished_blocks, render_markdown
 from axon.core.entries import CallResult, Denied, End, Entry
 from axon.core.json import as_text
 from axon.core.terminal import escape_controls, one_line, styled
+from axon.views.wording import describe_progress
 
 FRAME_SECONDS = 0.08
 _MAX_CALLS_SHOWN = 5
@@ -58,6 +59,7 @@ class ChatView:
         self._reply_printed = 0  # The length of the part that is.
         self._partial_line = ""  # What a script has printed since its last newline.
         self._tail = ""  # The latest thinking or tool output, for the status line.
+        self._batch = ""  # How far a batch has got, while one is going on.
         self._after_text = False
 
     @contextmanager
@@ -72,6 +74,7 @@ class ChatView:
             self._end_reply("")
             self._end_partial_line()
             self._open_calls.clear()
+            self._batch = ""
             self._active = None
             self.stop()
 
@@ -189,6 +192,8 @@ class ChatView:
                     text += " What it had said is void."
                 self._forget_reply()
             self.note(text, "yellow")
+        elif entry.type == "batch:progress" and self._active is not None:
+            self._batch = "" if entry.payload.has_stopped else describe_progress(entry.payload, is_running=True)
         elif entry.type == "thread:compacted" and is_own:
             self.note("The earlier messages were summarized, to make room.")
         elif entry.type == "thread:withheld" and is_own:
@@ -262,7 +267,7 @@ class ChatView:
         for call in list(self._open_calls.values())[-_MAX_CALLS_SHOWN:]:
             parts.append(_line(("…", "cyan"), (f" {call.name}", "bold"), (f" {call.arguments}", "dim")))
         status = f"{began - self._began:.0f}s · Ctrl-C to interrupt  {self._tail or self._partial_line}"
-        self._spinner.update(text=_line((status[: self.console.width // 2 + 20], "dim")))
+        self._spinner.update(text=_line((self._batch or status[: self.console.width // 2 + 20], "dim")))
         self._live.update(Group(*parts, self._spinner), refresh=True)
 
         # However long a block gets, drawing it takes a fifth of the time at most.

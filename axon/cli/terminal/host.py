@@ -4,8 +4,9 @@ import asyncio
 import os
 import re
 import termios
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from typing import Any
 
 from axon.core.entries import Question
 from axon.core.errors import ConfigError
@@ -56,21 +57,30 @@ class TerminalHost:
         self._input, self._output = _open_terminal(stdin_is_free)
         self._in_colour = os.isatty(self._output) and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
 
-    async def ask(self, id: str, question: Question) -> str | None:
-        """Returns the option that was chosen, or None at the end of input."""
-        options = question.options
+    async def ask(self, id: str, question: Question) -> Any:
+        """Returns the option that was chosen or the value that was typed, or None at the end of input."""
         async with self._asking():
             self._print(self._styled(escape_controls(question.message), _BOLD))
-            for number, option in enumerate(options, 1):
-                self._print(f"  {self._styled(str(number), _CYAN)}. {one_line(option)}")
             if self._in_chat:
                 self._discard_typed_ahead()
-            while (line := await self._read_line(f"Choose 1 to {len(options)}: ")) is not None:
-                if re.fullmatch(r"[0-9]{1,6}", line) and 1 <= int(line) <= len(options):
-                    return options[int(line) - 1]
-                if line in options:
-                    return line
+            if question.schema is None:
+                return await self._choose(question.options)
+            from axon.cli.terminal.form import Form
+
+            return await Form(self._read_line, self._complain).fill(question.schema)
+
+    async def _choose(self, options: Sequence[str]) -> str | None:
+        for number, option in enumerate(options, 1):
+            self._print(f"  {self._styled(str(number), _CYAN)}. {one_line(option)}")
+        while (line := await self._read_line(f"Choose 1 to {len(options)}: ")) is not None:
+            if re.fullmatch(r"[0-9]{1,6}", line) and 1 <= int(line) <= len(options):
+                return options[int(line) - 1]
+            if line in options:
+                return line
         return None
+
+    def _complain(self, problem: str) -> None:
+        self._print(self._styled(f"  {one_line(problem)}", _RED))
 
     async def decide(self, approval: Approval, can_park: bool) -> Verdict | None:
         """Returns the person's decision on a call, or None at the end of input."""

@@ -3,10 +3,14 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import TextIOWrapper
 from typing import TYPE_CHECKING, TextIO, cast
+
+from msgspec import UNSET
+from msgspec.structs import asdict
 
 from axon.core import tracebacks
 from axon.core.entries import Entry
@@ -14,7 +18,7 @@ from axon.core.errors import AxonError, BudgetExceeded, IncompleteReply, ScriptE
 from axon.core.json import as_text, to_json, to_jsonable
 from axon.core.terminal import escape_controls, styled
 from axon.views.resume_hint import resume_hint
-from axon.views.summary import Report
+from axon.views.summary import Report, Summary
 
 if TYPE_CHECKING:
     from axon.cli.terminal.progress import Progress
@@ -41,17 +45,18 @@ class Output:
     Attributes:
         streams: Whether a turn's reply is printed as it arrives.
         redact: Removes secrets from an error. The command sets it once its project is open.
+        extra_fields: Gives the fields that the command adds to the object of `--json`.
     """
 
     def __init__(self, options: Namespace) -> None:
         self.streams = False
         self.redact: Callable[[str], str] = str
+        self.extra_fields: Callable[[], dict[str, object]] = dict
         self._options = options
         self._stdout: TextIO = sys.stdout
         self._on_terminal = sys.stdout.isatty()
-        self._report = Report()
         self._progress: Progress | None = None
-        self._run: BaseRun | None = None
+        self._reports: dict[BaseRun, Report] = {}  # Of each run that is being watched.
         self._write_error: ScriptExit | None = None
         self._mid_line = False
         self._flush_due = False
@@ -64,18 +69,22 @@ class Output:
     def is_json(self) -> bool:
         return bool(self._options.json or getattr(self._options, "jsonl", False))
 
+    @property
+    def is_broken(self) -> bool:
+        """Whether standard output can no longer be written to."""
+        return self._write_error is not None
+
     def watch(self, run: "BaseRun") -> None:
         """Subscribes to a run's entries, to print what the options ask for."""
-        self._run = run
-        self._report = Report()
+        report = self._reports[run] = Report()
         if self.is_json:
             self._reserve_stdout()
         if self._options.json:
-            self._collect_report(run)
+            _collect_report(run, report)
         if self._options.jsonl:
             run.listeners.append(self._print_entry)
         if run.kind == "turn":
-            run.listeners.append(self._print_turn)
+            run.listeners.append(partial(self._print_turn, run.id))
         if self._options.verbose:
             from axon.cli.terminal.progress import print_verbose
 
@@ -83,9 +92,10 @@ class Output:
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             from axon.cli.terminal.progress import Progress
 
-            self._progress = Progress(sys.stderr)
-            sys.stderr = self._progress
-            run.listeners.append(self._progress.add)
+            if self._progress is None:
+                self._progress = Progress(sys.stderr)
+                sys.stderr = self._progress
+            self._progress.watch(run)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -113,30 +123,48 @@ class Output:
         self._write(f"{text}\n")
         self._flush()
 
+    def note(self, text: str) -> None:
+        """Prints a remark on standard error."""
+        sys.stderr.write(escape_controls(self.redact(f"axon: {text}\n")))
+
+    def show_outcome(self, text: str, tree: Iterable[Entry] = (), *, is_error: bool = False) -> None:
+        """Says what a command did that has no run to follow. `--json` sums up the `tree` that it reached, if any."""
+        if self.is_json or is_error:
+            self.note(text)
+        else:
+            self.show(self.redact(text))
+        if self._options.json:
+            report = Report()
+            for entry in tree:
+                report.add(entry)
+            summary = report.summary()
+            self._close(summary if summary.run_id else None)
+
     def finish(self, run: "BaseRun") -> int:
         """Prints a run's result or error, and returns the exit code."""
+        summary = self._reports.pop(run).summary()
         if self._progress:
-            self._progress.stop()
+            self._progress.forget(run)
         if run.error:
-            return self._fail_run(run, run.error)
+            return self._fail_run(run, run.error, summary)
         self._print_result(run.value)
-        self._close()
+        self._close(summary)
         return self.fail(self._write_error) if self._write_error else 0
 
-    def fail(self, error: BaseException) -> int:
-        """Prints an error, and returns its exit code."""
-        summary = self._report.summary()
+    def fail(self, error: BaseException, summary: Summary | None = None) -> int:
+        """Prints an error, and returns its exit code. `summary` is that of the run which it ended."""
+        summary = summary or Summary()
         if summary.status in ("running", "succeeded"):
             summary.status = "failed"
             summary.error = self.redact(tracebacks.with_location(error))
-        self._close()
+        self._close(summary)
         sys.stderr.write(escape_controls(self.redact(format_error(error))))
         return error.exit_code if isinstance(error, AxonError) else 1
 
-    def _fail_run(self, run: "BaseRun", error: BaseException) -> int:
+    def _fail_run(self, run: "BaseRun", error: BaseException, summary: Summary) -> int:
         if run.kind == "turn" and isinstance(error, IncompleteReply | BudgetExceeded):
             self._print_result(error.text or None)
-        exit_code = self.fail(error)
+        exit_code = self.fail(error, summary)
         if exit_code != BROKEN_PIPE:
             sys.stderr.write(resume_hint(run))
         return exit_code
@@ -147,24 +175,14 @@ class Output:
             self._stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
             os.dup2(2, 1)
 
-    def _collect_report(self, run: "BaseRun") -> None:
-        if run.is_resumed:
-            for entry in run.log.read_tree(run.id):
-                self._report.add(entry)
-        run.listeners.append(self._add_to_report)
-
-    def _add_to_report(self, entry: Entry, position: int, size: int) -> None:
-        if position:  # An entry with no position is not stored.
-            self._report.add(entry)
-
     def _print_entry(self, entry: Entry, position: int, size: int) -> None:
         self._write(f"{to_json(entry).decode()}\n")
 
-    def _print_turn(self, entry: Entry, position: int, size: int) -> None:
+    def _print_turn(self, run_id: str, entry: Entry, position: int, size: int) -> None:
         if entry.type == "thread:instructions":
             for note in entry.payload.notes:
                 sys.stderr.write(escape_controls(f"axon: {note}\n"))
-        elif self.streams and not self.is_json and self._run and entry.run_id == self._run.id:
+        elif self.streams and not self.is_json and entry.run_id == run_id:
             if entry.type == "axon:agent:message:delta":
                 text = entry.payload.content
                 self._mid_line = not text.endswith("\n")
@@ -183,9 +201,11 @@ class Output:
             text = "\n" + text
         self._write(escape_controls(text) if self._on_terminal else text)
 
-    def _close(self) -> None:
+    def _close(self, summary: Summary | None) -> None:
         if self._options.json:
-            self._write(f"{to_json(self._report.summary()).decode()}\n")
+            fields = asdict(summary) if summary else {}
+            fields = {name: value for name, value in fields.items() if value is not UNSET}
+            self._write(f"{to_json(fields | self.extra_fields()).decode()}\n")
         self._flush()
 
     def _write(self, text: str) -> None:
@@ -196,9 +216,9 @@ class Output:
             self._stdout.write(text)
         except OSError as error:
             self._on_write_error(error)
-        if self._run and not self._flush_due and not self._run.done.done():
+        if not self._flush_due and (run := next(iter(self._reports), None)):
             self._flush_due = True
-            self._run.loop.call_soon_threadsafe(self._flush)
+            run.loop.call_soon_threadsafe(self._flush)
 
     def _flush(self) -> None:
         self._flush_due = False
@@ -214,5 +234,16 @@ class Output:
             self._write_error = ScriptExit("", BROKEN_PIPE)
         else:
             self._write_error = ScriptExit("", f"axon: Cannot write to standard output: {error.strerror}.")
-        if self._run:
-            self._run.loop.call_soon_threadsafe(self._run.stop, self._write_error)
+        for run in self._reports:
+            run.loop.call_soon_threadsafe(run.stop, self._write_error)
+
+
+def _collect_report(run: "BaseRun", report: Report) -> None:
+    def add(entry: Entry, position: int, size: int) -> None:
+        if position:  # An entry with no position is not stored.
+            report.add(entry)
+
+    if run.is_resumed:
+        for entry in run.log.read_tree(run.id):
+            report.add(entry)
+    run.listeners.append(add)

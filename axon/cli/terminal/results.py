@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Coroutine, Sequence
 from typing import NamedTuple
@@ -50,3 +51,7 @@ def table(rows: Sequence[Sequence[str]], *, truncate: bool = False) -> list[str]
         padded = [cell + " " * (column - width(cell)) for cell, column in zip(cells, widths, strict=True)]
         lines.append(_GAP.join([*padded, last]).rstrip())
     return lines
+
+
+def format_time(ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(ms / 1000))

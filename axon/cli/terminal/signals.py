@@ -24,17 +24,11 @@ def before_run() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def watch(run: BaseRun, before_exit: Callable[[], object] | None = None) -> None:
-    """Makes the first signal stop the run. A second one calls `before_exit`, and ends the process at once."""
-    if isinstance(run, Run):
-        _Stopper(run, before_exit).install()
-
-
 @contextmanager
 def watching(run: BaseRun, before_exit: Callable[[], object]) -> Iterator[None]:
-    """Is `watch` for the length of a block, after which the earlier handlers are put back."""
+    """Lets signals stop a run for the length of a block, after which the earlier handlers are put back."""
     earlier = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
-    watch(run, before_exit)
+    Stopper(before_exit).watch(run)
     try:
         yield
     finally:
@@ -42,49 +36,73 @@ def watching(run: BaseRun, before_exit: Callable[[], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-class _Stopper:
-    """The signal handlers for one run.
+class Stopper:
+    """The signal handlers for a command's runs.
+
+    The first signal stops the runs, and is kept as `reason`. A second one calls `before_exit`, and ends the process.
 
     A run is stopped through its event loop, which the author's code can block, as `time.sleep` does. So an alarm
-    follows each signal and the run's deadline. If the run has not stopped by then, the alarm interrupts that code.
+    follows each signal and each run's deadline. If the run has not stopped by then, the alarm interrupts that code.
     """
 
-    def __init__(self, run: Run, before_exit: Callable[[], object] | None) -> None:
-        self._run = run
+    def __init__(self, before_exit: Callable[[], object] | None = None) -> None:
+        self.reason: Cancelled | None = None
+        self._runs: set[Run] = set()
         self._before_exit = before_exit
-        self._reason: Cancelled | None = None
 
-    def install(self) -> None:
+    def watch(self, run: BaseRun) -> None:
+        if not isinstance(run, Run):
+            return
+        self._runs.add(run)
+        run.done.add_done_callback(lambda _: self._forget(run))
         signal.signal(signal.SIGALRM, self._on_alarm)
-        seconds_left = self._run.seconds_left
-        if seconds_left is not None:
-            _set_alarm(max(seconds_left, 0) + _GRACE_SECONDS)
-        self._run.done.add_done_callback(lambda _: _clear_alarm())
+        self._reset_alarm()
         for number in _STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # An ignored signal stays ignored, as under nohup.
                 signal.signal(number, self._on_signal)
+        if self.reason:  # The signal came while the run was being started.
+            run.loop.call_soon(run.stop, self.reason)
+
+    def _forget(self, run: Run) -> None:
+        self._runs.remove(run)
+        self._reset_alarm()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._reason or self._run.done.done():
+        if self.reason or not self._runs:
             if self._before_exit:
                 self._before_exit()
             os._exit(128 + number)
         if number == signal.SIGINT:
-            self._reason = Cancelled("Interrupted.")
+            self.reason = Cancelled("Interrupted.")
         else:
-            self._reason = Interrupted(f"Stopped by {signal.Signals(number).name}.")
-        self._reason.exit_code = 128 + number
-        self._run.loop.call_soon_threadsafe(self._run.stop, self._reason)
-        _set_alarm(_GRACE_SECONDS)
+            self.reason = Interrupted(f"Stopped by {signal.Signals(number).name}.")
+        self.reason.exit_code = 128 + number
+        for run in self._runs:
+            run.loop.call_soon_threadsafe(run.stop, self.reason)
+        self._reset_alarm()
+
+    def _seconds_left(self) -> dict[Run, float]:
+        """How long each run has until it should stop. One that has stopped, or has no limit, is left out."""
+        left = {run: 0 if self.reason else run.seconds_left for run in self._runs if not run.stop_reason}
+        return {run: max(seconds, 0) for run, seconds in left.items() if seconds is not None}
+
+    def _reset_alarm(self) -> None:
+        if left := self._seconds_left():
+            _set_alarm(min(left.values()) + _GRACE_SECONDS)
+        else:
+            _clear_alarm()
 
     def _on_alarm(self, number: int, frame: FrameType | None) -> None:
-        if self._run.stop_reason:
-            _clear_alarm()
-        elif current_scope.get() and _in_authors_code(frame):
-            if self._reason:
-                self._run.stop(self._reason)
+        overdue = [run for run, seconds in self._seconds_left().items() if not seconds]
+        scope = current_scope.get()
+        if not overdue:
+            self._reset_alarm()
+        elif scope and scope.run.tree.root in overdue and _in_authors_code(frame):
+            run = scope.run.tree.root
+            if self.reason:
+                run.stop(self.reason)
             else:
-                self._run.time_out()
+                run.time_out()
             raise asyncio.CancelledError
 
 

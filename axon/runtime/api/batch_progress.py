@@ -48,13 +48,13 @@ class ProgressReporter:
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._report()
+        self._report(has_stopped=True)
 
     @property
     def _is_live(self) -> bool:
         return self._replay is None or self._replay.is_live
 
-    def _report(self) -> None:
+    def _report(self, *, has_stopped: bool = False) -> None:
         self._timer = None
         if not self._is_live:
             return
@@ -70,6 +70,7 @@ class ProgressReporter:
             seconds_left=None if seconds_each is None else round(seconds_each * remaining, 1),
             failures=tuple(self._unreported),
             starts_over=not self._has_reported,
+            has_stopped=has_stopped,
         )
         self._run.emit(progress)
         self._unreported = []

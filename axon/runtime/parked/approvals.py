@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from axon.core.errors import InputError
 from axon.core.ids import root_of
@@ -13,8 +13,30 @@ from axon.runtime.open_project import OpenProject
 from axon.runtime.parked.done_calls import checked_result
 from axon.runtime.resume import ResumeOptions
 from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext
+from axon.store import interruptions
+from axon.store.backends.locks import Release
 from axon.store.waiting import approvals
 from axon.store.waiting.due import resolve_due
+
+
+class DecidedRun(Struct, frozen=True):
+    """A root run that has just had a decision. With `release`, the decider has its lock, and must carry it on."""
+
+    project: OpenProject
+    id: str
+    release: Release | None
+
+    @property
+    def stays_elsewhere(self) -> bool:
+        """Whether another process has the run, and will keep it through all of its waits."""
+        start = None if self.release else interruptions.latest_start(self.project.log, self.id)
+        return bool(start and start.launch and start.launch.stays)
+
+    async def carry_on(self, *, force: bool, context: StartContext) -> BaseRun:
+        """Returns the run as it goes on. If another process has it, that is once it has stopped there."""
+        release = self.release or await self.project.log.locks.acquire(self.id)
+        options = ResumeOptions(force=force, only_if_resolved=True, context=context)
+        return resume.resume_or_release(self.project, self.id, release, options)
 
 
 async def decide(
@@ -29,7 +51,15 @@ async def decide(
     result: Any = UNSET,
     context: StartContext = DEFAULT_CONTEXT,
 ) -> BaseRun:
-    """Records the same decision on approvals of one run, and returns that run as it goes on.
+    """Records the same decision on approvals of one run, and returns that run as it goes on."""
+    decided = record(project, ids, approved=approved, by=by, reason=reason, done=done, result=result)
+    return await decided.carry_on(force=force, context=context)
+
+
+def record(
+    project: OpenProject, ids: Sequence[str], *, approved: bool, by: str, reason: str | None, done: bool, result: Any
+) -> DecidedRun:
+    """Records the same decision on approvals of one run.
 
     With `done`, a call that was cut off counts as having returned `result`, and is not repeated.
     """
@@ -51,6 +81,4 @@ async def decide(
         if release:
             release()
         raise
-    release = release or await log.locks.acquire(root_id)
-    options = ResumeOptions(force=force, only_if_resolved=True, context=context)
-    return resume.resume_or_release(project, root_id, release, options)
+    return DecidedRun(project, root_id, release)

@@ -1,11 +1,13 @@
 """Resumes the parked runs that have a resolved wait to act on."""
 
 import asyncio
+from collections.abc import Callable
 from contextvars import Context
 
 from msgspec.structs import replace
 
 from axon.core.errors import AxonError, StoreError
+from axon.runs.durable.recovery import recover
 from axon.runs.run import BaseRun
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
@@ -43,25 +45,64 @@ async def settle(project: OpenProject, root_id: str) -> None:
 
 
 async def resume_all_due(project: OpenProject, context: StartContext) -> list[BaseRun]:
-    """Carries on each run that is due to its next stop, some at a time, until none is. One may wake another."""
+    """Carries on each run that is due to its next stop, and returns those runs."""
     resumed: list[BaseRun] = []
+
+    def start(root_id: str) -> asyncio.Future[None] | None:
+        run = resume_if_due(project, root_id, ResumeOptions(context=context))
+        if run is None:
+            return None
+        resumed.append(run)
+        return run.done
+
+    def report(root_id: str, error: AxonError) -> None:
+        log_error(f"Resuming {root_id}", error)
+
+    await drain_due(project, start, report, concurrency=project.settings.worker.concurrency)
+    return resumed
+
+
+async def drain_due(
+    project: OpenProject,
+    start: Callable[[str], asyncio.Future[None] | None],
+    on_error: Callable[[str, AxonError], None],
+    *,
+    concurrency: int,
+) -> None:
+    """Starts each run that is due, some at a time, until none is. One may wake another.
+
+    Args:
+        start: Takes a root run's id. It returns a future for that run's next stop, or None if it has left the run.
+        on_error: Is told of a run that `start` raised for. That run is not tried again.
+    """
+    refused: set[str] = set()
     going: set[asyncio.Future[None]] = set()
+    recover(project.log)  # A run may have lost its process before it acted on its message.
     while True:
         resolve_due(project.log)
-        count_before = len(resumed)
         for root_id in inbox.due_roots(project.log):
-            if len(going) >= project.settings.worker.concurrency:
-                _, going = await asyncio.wait(going, return_when=asyncio.FIRST_COMPLETED)
+            if root_id in refused:
+                continue
+            if len(going) >= concurrency:
+                going = await _until_one_stops(going)
             try:
-                run = resume_if_due(project, root_id, ResumeOptions(context=context))
+                stopped = start(root_id)
             except StoreError:
                 raise
             except AxonError as error:
-                log_error(f"Resuming {root_id}", error)
+                refused.add(root_id)
+                on_error(root_id, error)
                 continue
-            if run:
-                resumed.append(run)
-                going.add(run.done)
-        if len(resumed) == count_before:
-            return resumed
-        await asyncio.wait(going)
+            if stopped:
+                going.add(stopped)
+        if not going:
+            return
+        going = await _until_one_stops(going)
+
+
+async def _until_one_stops(going: set[asyncio.Future[None]]) -> set[asyncio.Future[None]]:
+    """Returns those that are still going."""
+    stopped, going = await asyncio.wait(going, return_when=asyncio.FIRST_COMPLETED)
+    for future in stopped:
+        future.result()
+    return going

@@ -7,6 +7,7 @@ from msgspec import Struct
 from axon.cli.choose_project import choose_project
 from axon.cli.terminal.results import Result, table
 from axon.core.ids import root_of
+from axon.core.states import PARKED
 from axon.core.terminal import escape_controls, one_line
 from axon.runtime.open_project import OpenProject
 from axon.runtime.parked import rehearsal
@@ -46,7 +47,8 @@ def _stopped_runs(log: Log) -> list[RunRow]:
 
     abandoned = [row for row in with_status("running") if not _has_owner(log, row.id)]
     interrupted = [row for row in with_status("interrupted") + abandoned if _is_resumable(log, row.id)]
-    return sorted(with_status("awaiting_approval") + interrupted, key=lambda row: row.id)
+    parked = [row for status in PARKED for row in with_status(status)]
+    return sorted(parked + interrupted, key=lambda row: row.id)
 
 
 def _has_owner(log: Log, root_id: str) -> bool:

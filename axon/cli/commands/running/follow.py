@@ -24,6 +24,7 @@ class Invocation:
         self.options = options
         self.output = output
         self.cwd = cwd
+        self.stopper = signals.Stopper()
 
     def start_context(self, launch: LaunchOptions | None, *, stdin_is_free: bool) -> StartContext:
         """Returns the context for a run. With -i, the person at the terminal is its host."""
@@ -32,13 +33,21 @@ class Invocation:
             from axon.cli.terminal.host import TerminalHost
 
             host = TerminalHost(self.output.paused, stdin_is_free=stdin_is_free)
-        return StartContext(launch=launch, host=host, echo=self.output.echo)
+        return StartContext(launch=launch, host=host, echo=self.output.echo, stays=self.options.wait)
 
     async def follow(self, run: BaseRun) -> int:
         """Shows a run until it ends or parks, and returns the exit code."""
+        self.watch(run)
+        return await self.finish(run)
+
+    def watch(self, run: BaseRun) -> None:
+        """Begins to show a run that has just been started, and lets a signal stop it."""
         self.project.supervisor.sync_calls.exits_on_cancel = True
         self.output.watch(run)
-        signals.watch(run)
+        self.stopper.watch(run)
+
+    async def finish(self, run: BaseRun) -> int:
+        """Waits for a watched run to end or park, and returns the exit code."""
         await run.wait()
         return self.output.finish(run)
 

@@ -123,6 +123,8 @@ def _enqueue(invocation: Invocation, spec: RunSpec, context: StartContext) -> No
     options = invocation.options
     if options.interactive:
         raise ConfigError("A queued run has no terminal to ask on. Drop -i or --queue.")
+    if options.wait:
+        raise ConfigError("A queued run goes on in a worker, and not in this command. Drop --wait or --queue.")
     from axon.workers.queue import queue_of
 
     run_id = queue_of(project).submit(spec, context.launch or project.launch)

@@ -1,0 +1,1 @@
+"""What the commands that only read the log print."""
