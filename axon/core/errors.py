@@ -39,6 +39,12 @@ class AxonError(Exception):
     exit_code = 1
     code: ErrorCode = "error"  # Stored in the log, where behaviour may depend on it.
     resumable = False  # Whether a run that ends with it can go on, once a key, a limit or a provider is put right.
+    public: str | None = None  # What a principal is told, where the message holds the project's own business.
+
+    def __init__(self, *args: object, public: str | None = None) -> None:
+        super().__init__(*args)
+        if public:
+            self.public = public
 
 
 class ConfigError(AxonError):
@@ -53,6 +59,10 @@ class InputError(ConfigError):
     """A value that the caller gave is wrong."""
 
     resumable = False
+
+
+class TooLarge(InputError):
+    """A value that the caller gave is over a limit of size."""
 
 
 class NotFound(ConfigError):

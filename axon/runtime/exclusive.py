@@ -73,7 +73,7 @@ def _skip_if_parked(run: Run, name: str) -> None:
     holders = _parked_holders(run, name)
     if holders:
         root_id = holders[0]
-        waited_for = waits.describe_tree(run.log, root_id) or "`axon resume`"
+        waited_for = waits.describe_tree(run.log, root_id, reader=run.thread.principal) or "`axon resume`"
         raise AlreadyRunning(
             f"Skipped: {_subject(run)!r} is already running, in {root_id}, which waits for {waited_for}. "
             f"To end it: axon cancel {root_id}"

@@ -160,7 +160,7 @@ class Supervisor:
         """Raises if a run other than `root_id` is parked in the thread."""
         parked = set(queries.roots_parked_in_thread(self.log, thread.id))
         for other in parked - {root_id}:
-            waited_for = waits.describe_tree(self.log, other)
+            waited_for = waits.describe_tree(self.log, other, reader=thread.principal)
             remedy = f"It waits for {waited_for}. See to that" if waited_for else "Resume that run"
             raise Conflict(f"The thread is parked in the run {other}. {remedy}, or cancel the run.")
 

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from axon.core.errors import ConfigError, StoreError
+from axon.core.errors import ConfigError, Parked, StoreError
 from axon.core.ids import root_of
 from axon.core.to_thread import invoke
 from axon.runs.patches.tasks import unwrap
@@ -26,7 +26,14 @@ from axon.server.http.caller import CALLER_KEY, Caller, caller_of
 from axon.server.http.endpoint import Endpoint, rank, resolve
 from axon.server.http.helpers import send_stream
 from axon.server.http.request import LimitedRequest
-from axon.server.http.responses import ERROR_CODES, LOG_FAILURE, Failure, error_response, json_response
+from axon.server.http.responses import (
+    ERROR_CODES,
+    LOG_FAILURE,
+    Failure,
+    error_response,
+    json_response,
+    waiting_response,
+)
 from axon.server.mcp import http as mcp_http
 from axon.server.routes import chat, openai, project_files
 
@@ -167,6 +174,10 @@ async def _run_endpoint(endpoint: Endpoint, request: Request) -> object:
         if isinstance(answer, sse.EntryStream):
             await answer.begin()
         return answer
+    except Parked as parked:
+        if parked.approvals:
+            raise
+        return waiting_response(request, parked)
     finally:
         await _check_runs_are_stored(caller_of(request))
 

@@ -199,3 +199,34 @@ def test_a_call_that_was_cut_off_can_be_marked_as_done(project, visit):
     page.get_by_role("button", name="It took effect").click()
     wait_until(lambda: project.json("runs")[0]["status"] == "succeeded")
     assert '"output":42' in project.sql("SELECT payload FROM entries WHERE type = 'pathway:complete'")[0][0]
+
+
+def test_a_waiting_run_shows_its_batch_and_its_form_is_answered_in_the_inbox(project, visit):
+    project.script(
+        """
+        from dataclasses import dataclass
+        DURABLE = True
+        @dataclass
+        class Refund:
+            amount: int
+        async def invert(n):
+            return 1 / n
+        async def main():
+            await axon.map(invert, [0, 1, 2], errors="keep")
+            refund = await axon.ui.ask("How much?", output=Refund, park=True)
+            await axon.receive(f"paid/{refund.selected.amount}")
+        """
+    )
+    project.axon("run", "-s", "main", code=5)
+    page = visit(place="runs")
+    expect(page.locator(".row")).to_contain_text(re.compile("waiting.*an answer to “How much.*2 of 3 done · 1 failed"))
+    page.locator(".row").click()
+    expect(page.get_by_label("amount")).to_be_visible()
+    page.get_by_role("link", name="approvals").click()
+    expect(page.get_by_role("link", name="Its run")).to_be_visible()
+    page.get_by_label("amount").fill("12")
+    page.get_by_role("button", name="Answer").click()
+    expect(page.locator(".card footer")).to_contain_text("answered")
+    page.get_by_role("link", name="Its run").click()
+    expect(page.locator(".waits")).to_have_text("the event paid/12")
+    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "3")

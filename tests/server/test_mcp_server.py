@@ -158,6 +158,23 @@ async def test_an_approval_is_returned_and_its_outcome_can_be_asked_for(project,
         assert "was started over MCP" in said(await client.call_tool("axon__status", {"run_id": others}))
 
 
+@pytest.mark.parametrize("connect", ["http"], indirect=True)
+async def test_a_run_that_waits_is_no_error_and_the_agent_is_not_told_how_to_answer(project, connect):
+    project.script(
+        """
+        DURABLE = True
+        async def main():
+            return (await axon.ui.ask("Which city?", output=str, park=True)).selected
+        """
+    )
+    async with connect() as client:
+        parked = await client.call_tool("script__main", {})
+    assert not parked.is_error
+    assert "it waits for an answer to 'Which city?'" in said(parked)
+    assert "axon answer" not in str(parked)
+    assert [wait["kind"] for wait in parked.structured_content["waits"]] == ["question"]
+
+
 async def test_progress_comes_and_giving_up_cancels_the_run(project, connect):
     heard = asyncio.Queue()
     async with connect() as client:

@@ -7,7 +7,7 @@ import msgspec
 
 from axon.contracts.validator import StoredSchemaValidator, ValidationError
 from axon.core.entries import AnswerGiven
-from axon.core.errors import InputError, clip, suggest
+from axon.core.errors import InputError, TooLarge, clip, suggest
 from axon.core.json import to_json, to_jsonable
 from axon.store.waiting.events import LARGEST_DATA
 from axon.store.waiting.questions import StoredQuestion
@@ -23,7 +23,7 @@ def checked_answer(question: StoredQuestion, value: Any, *, by: str) -> AnswerGi
         return AnswerGiven(question.id, by, option=question.options.index(value))
     data = to_jsonable(value)
     if len(to_json(data)) > LARGEST_DATA:
-        raise InputError(f"The answer to {question.id} is over {LARGEST_DATA:,} bytes. Give a shorter one.")
+        raise TooLarge(f"The answer to {question.id} is over {LARGEST_DATA:,} bytes. Give a shorter one.")
     try:
         StoredSchemaValidator(question.schema).convert(data)
     except ValidationError as error:

@@ -63,7 +63,7 @@ export function pause(ms, signal) {
   });
 }
 
-export const isUnfinished = ({ status }) => /queued|running|awaiting/.test(status);
+export const isUnfinished = ({ status }) => /queued|running|waiting/.test(status);
 
 /** Calls `step` now and then, for as long as the view is open. */
 export async function repeat(ms, signal, step) {

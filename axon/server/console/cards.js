@@ -1,7 +1,8 @@
-// What a run asks of a person: an approval, or a choice.
+// What a run asks of a person: an approval, or an answer.
 
 import { post } from "./api.js";
-import { button, fill, h, status, visible } from "./dom.js";
+import { act, asText, button, fill, h, status, visible } from "./dom.js";
+import { field, fieldsOf } from "./fields.js";
 
 const IN_DIFF = ["content", "old_string", "new_string"];
 const LINES = { "+": ".added", "-": ".removed", "@": ".hunk" };
@@ -67,7 +68,7 @@ export class ApprovalCard extends Card {
       "section.card.approval",
       { tabindex: -1, "aria-label": `Approval of ${tool}` },
       h("h2", h("code", tool), h("span", " needs approval")),
-      h("p.dim", about, `${layer}: ${rule}`),
+      h("p.dim", about && [about, " · "], `${layer}: ${rule}`),
       argumentList(args, diff ? IN_DIFF : []),
       diff && [
         h("pre.diff", { tabindex: 0 }, lines),
@@ -78,22 +79,50 @@ export class ApprovalCard extends Card {
   }
 }
 
+/** Each answer that a question can have, with its label, or null if the answer has to be typed. */
+function choicesOf({ options, schema }) {
+  if (schema?.type === "boolean") return [true, false].map((value) => [value ? "Yes" : "No", value]);
+  return (schema ? schema.enum : options)?.map((value) => [asText(value), value]) ?? null;
+}
+
 export class QuestionCard extends Card {
-  constructor(id, { message, options }) {
+  refusals = 0;
+
+  constructor(id, question, about) {
     super();
-    const choose = (selected) => async () => {
-      await post(`questions/${id}/answer`, { selected });
-      if (this.isOpen) this.close("answered", selected);
+    const answer = async (selected) => {
+      const refusalsBefore = this.refusals;
+      await post(`questions/${id}/answer`, { selected, attended: true });
+      if (this.isOpen && this.refusals === refusalsBefore) this.close("answered", asText(selected));
+      dispatchEvent(new Event("axon:decided"));
     };
-    this.footer = h(
-      "footer.options",
-      options.map((option) => button("", option, choose(option))),
-    );
+    const choices = choicesOf(question);
+    this.options = question.options;
+    this.controls = choices
+      ? choices.map(([label, value]) => button("", label, () => answer(value)))
+      : answerForm(question.schema, answer);
+    this.footer = h("footer.options", this.controls);
     this.element = h(
       "section.card.question",
       { tabindex: -1, "aria-label": "Question" },
-      h("h2", message),
+      h("h2", question.message),
+      about && h("p.dim", about),
       this.footer,
     );
   }
+
+  /** The script has refused the last answer. The controls come back, with what was typed. */
+  reopen(problem) {
+    this.refusals += 1;
+    this.isOpen = true;
+    this.element.classList.remove("closed");
+    fill(this.footer, h("p.failure", { role: "alert" }, `That answer does not fit: ${problem}`), this.controls);
+  }
+}
+
+function answerForm(schema, answer) {
+  const { label, value } = schema.properties ? fieldsOf(schema) : field("answer", schema, true);
+  const onsubmit = (event) => (event.preventDefault(), act(form, () => answer(value())));
+  const form = h("form.answer", { onsubmit }, label, h("button.primary", "Answer"));
+  return form;
 }

@@ -1,7 +1,8 @@
 // What the project offers, and a form to run a script or a tool.
 
-import { get, parse, post } from "./api.js";
-import { act, asText, button, empty, facts, fill, h, header, icon, link, status } from "./dom.js";
+import { get, post } from "./api.js";
+import { act, button, empty, facts, fill, h, header, icon, link, status } from "./dom.js";
+import { fieldsOf } from "./fields.js";
 
 const effect = (item) => item.effect && h("span.chip", { "data-effect": item.effect }, item.effect);
 const standing = (item) =>
@@ -51,62 +52,16 @@ export async function catalog({ signal }) {
   return [header("Catalog", search), h(".scroller", page)];
 }
 
-/** A control for one argument, and a function that gives its value, or undefined to leave it out. */
-function field(name, schema, isRequired) {
-  const options = (schema.anyOf ?? schema.oneOf ?? [schema]).filter(({ type }) => type !== "null");
-  const { type, enum: choices } = options.length === 1 ? options[0] : {};
-  const isJson = type === "array" || type === "object";
-  const placeholder =
-    "default" in schema ? asText(schema.default) : { array: '["a", "b"]', object: '{"key": "value"}' }[type];
-  const common = { name, required: isRequired && type !== "boolean", spellcheck: "false" };
-  let control, value;
-  if (choices || type === "boolean") {
-    const values = choices ?? [true, false];
-    control = h(
-      "select",
-      common,
-      !isRequired && h("option", placeholder ? `default (${placeholder})` : "not set"),
-      values.map((each) => h("option", asText(each))),
-    );
-    value = () => values[control.selectedIndex - !isRequired];
-  } else {
-    const isNumber = type === "integer" || type === "number";
-    control = isNumber
-      ? h("input", { ...common, placeholder, type: "text" })
-      : h("textarea", { ...common, placeholder, rows: 1 });
-    value = () => {
-      if (control.value === "") return undefined;
-      if (options.every((each) => each.type === "string")) return control.value;
-      try {
-        return parse(control.value);
-      } catch {
-        if (isJson) throw new Error(`${name} takes JSON, such as ${placeholder}.`);
-        return control.value;
-      }
-    };
-  }
-  const kind = [type && (isJson ? `${type}, as JSON` : type), isRequired && "required"].filter(Boolean).join(" · ");
-  const label = h(
-    "label.field",
-    h("span", h("code", name), h("span.dim", kind)),
-    control,
-    schema.description && h("small.dim", schema.description),
-  );
-  return { name, label, value };
-}
-
 function runForm({ kind, name, schema = {}, verdict }) {
-  const fields = Object.entries(schema.properties ?? {}).map(([key, each]) =>
-    field(key, each, schema.required?.includes(key) ?? false),
-  );
+  const fields = fieldsOf(schema);
   async function start() {
-    const args = Object.fromEntries(fields.map((each) => [each.name, each.value()]));
+    const args = fields.value();
     location.hash = link("runs", (await post("runs", { [kind]: name, args, wait: false, attended: true })).run_id);
   }
   const form = h(
     "form.card",
     { onsubmit: (event) => (event.preventDefault(), act(form, start)) },
-    fields.map(({ label }) => label),
+    fields.label,
     h(
       "footer",
       h("span.dim", verdict === "ask" ? "It will wait for your approval." : ""),

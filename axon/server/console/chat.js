@@ -2,7 +2,7 @@
 
 import { follow, get, isUnfinished, post, repeat, request } from "./api.js";
 import { act, button, empty, fill, h, header, icon, link, toast } from "./dom.js";
-import { Transcript } from "./transcript.js";
+import { isForCard, Transcript } from "./transcript.js";
 
 const PAGE = 400;
 const drafts = new Map();
@@ -77,8 +77,7 @@ export async function chat({ id, project, signal }) {
         history.replaceState(null, "", link("chat", threadId));
         draw();
       }
-      const isEarlier =
-        entry.thread_id === threadId && entry.time.seq <= first && !/^ui:|escalating|decision/.test(entry.type);
+      const isEarlier = entry.thread_id === threadId && entry.time.seq <= first && !isForCard(entry);
       if (first && isEarlier) continue;
       if (!entry.type.endsWith(":delta")) entries.push(entry);
       if (entry.thread_id === threadId) last = Math.max(last, entry.time.seq);

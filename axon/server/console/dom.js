@@ -60,7 +60,7 @@ export const facts = (pairs) =>
     pairs.map(([name, value]) => (value ? h("div", h("dt", name), h("dd", value)) : null)),
   );
 
-const WORDS = { awaiting_approval: "waiting" };
+const WORDS = { awaiting_approval: "needs approval" };
 export const status = (state) => h("span.status", { "data-state": state }, WORDS[state] ?? state);
 
 const LONGEST_SHOWN = 100_000;

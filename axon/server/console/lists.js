@@ -1,13 +1,15 @@
-// Threads, runs and the approvals inbox.
+// Threads, runs and the inbox of approvals and questions.
 
 import { get, repeat } from "./api.js";
-import { ApprovalCard } from "./cards.js";
+import { ApprovalCard, QuestionCard } from "./cards.js";
 import { ago, button, duration, empty, fill, h, header, link, status } from "./dom.js";
+import { firstWait, progressBar } from "./waits.js";
 
 const STATES = [
   "queued",
   "running",
   "awaiting_approval",
+  "waiting",
   "succeeded",
   "failed",
   "rejected",
@@ -70,6 +72,8 @@ export async function runs({ query, signal }) {
         " ",
         by(run.principal),
         run.kind === "turn" && h("span.about", run.title),
+        firstWait(run.waits),
+        run.progress && progressBar(run.progress, run.status),
       ),
       h("span.figure", duration(run.ended_ms && run.ended_ms - run.started_ms)),
       h("span.figure", ago(run.started_ms)),
@@ -79,27 +83,46 @@ export async function runs({ query, signal }) {
   return [header("Runs", filter), await paged("runs", { status: chosen }, signal, row, nothing)];
 }
 
+/** The first of the approvals and questions that wait, the oldest first. Each has the class of its card. */
+export async function inbox(limit, signal) {
+  const read = async (path, Card) => {
+    const page = await get(path, { limit }, signal);
+    return { ...page, items: page.items.map((item) => ({ ...item, Card })) };
+  };
+  const pages = await Promise.all([read("approvals", ApprovalCard), read("questions", QuestionCard)]);
+  return {
+    items: pages.flatMap((page) => page.items).sort((a, b) => a.created_ms - b.created_ms),
+    hasMore: pages.some((page) => page.next_cursor),
+  };
+}
+
+function origin({ run_id, script, principal, created_ms, expires_ms }) {
+  return [
+    h("a", { href: link("runs", run_id.split(".")[0]) }, "Its run"),
+    script && [" · ", h("code", script), principal !== "operator" && ` for ${principal}`],
+    " · ",
+    ago(created_ms),
+    expires_ms && ` · expires in ${duration(expires_ms - Date.now())}`,
+  ];
+}
+
 export async function approvals({ signal }) {
   const [list, rest, cards] = [h(".stack"), h("div"), new Map()];
   async function load() {
-    const { items, next_cursor } = await get("approvals", { limit: 100 }, signal);
-    for (const approval of items.filter(({ id }) => !cards.has(id))) {
-      const expiry = approval.expires_ms ? `expires in ${duration(approval.expires_ms - Date.now())} · ` : "";
-      const about = [
-        h("a", { href: link("runs", approval.run_id.split(".")[0]) }, "Its run"),
-        " · ",
-        ago(approval.created_ms),
-        ` · ${expiry}`,
-      ];
-      cards.set(approval.id, new ApprovalCard(approval.id, approval, about));
-      list.append(cards.get(approval.id).element); // At the end, so that nothing moves under the pointer.
+    const { items, hasMore } = await inbox(100, signal);
+    for (const item of items) {
+      const isNew = !cards.has(item.id);
+      if (isNew) cards.set(item.id, new item.Card(item.id, item, origin(item)));
+      const card = cards.get(item.id);
+      if (isNew) list.append(card.element); // At the end, so that nothing moves under the pointer.
+      if (item.problem && (isNew || !card.isOpen)) card.reopen(item.problem);
     }
     for (const [id, card] of cards)
       if (card.isOpen && !items.some((each) => each.id === id)) card.close("closed", "It no longer waits.");
-    const nothing = empty("Nothing waits for approval", "A call that needs a person's consent shows up here.");
-    fill(rest, next_cursor ? h("p.note", "More will follow as you decide these.") : !cards.size && nothing);
+    const nothing = empty("Nothing waits for you", "Calls that need approval, and scripts' questions, show up here.");
+    fill(rest, hasMore ? h("p.note", "More will follow as you decide these.") : !cards.size && nothing);
   }
   await load();
   repeat(3000, signal, load);
-  return [header("Approvals"), h(".scroller", h(".column", list, rest))];
+  return [header("Approvals and questions"), h(".scroller", h(".column", list, rest))];
 }

@@ -4,7 +4,7 @@ import { get, repeat, session } from "./api.js";
 import { catalog, item } from "./catalog.js";
 import { chat } from "./chat.js";
 import { act, button, empty, fill, h, header, icon, link } from "./dom.js";
-import { approvals, runs, threads } from "./lists.js";
+import { approvals, inbox, runs, threads } from "./lists.js";
 import { run } from "./run.js";
 
 const VIEWS = {
@@ -131,8 +131,8 @@ async function start() {
   }
 
   async function count() {
-    const { items, next_cursor } = await get("approvals", { limit: 9 }, signal);
-    fill(badge, items.length ? `${items.length}${next_cursor ? "+" : ""}` : "");
+    const { items, hasMore } = await inbox(9, signal);
+    fill(badge, items.length ? `${items.length}${hasMore ? "+" : ""}` : "");
   }
 
   signal.addEventListener("abort", () => leaving.abort());

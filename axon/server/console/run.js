@@ -19,6 +19,7 @@ import {
   tokens,
 } from "./dom.js";
 import { Transcript } from "./transcript.js";
+import { progressBar, waitedFor } from "./waits.js";
 
 const ROWS = 300;
 const LONGEST_IDLE = 0.15; // Of the time worked. A wait of days would leave nothing else to see.
@@ -28,7 +29,7 @@ const flatten = (span, depth = 0) => [
   ...span.children.flatMap((child) => flatten(child, depth + 1)),
 ];
 
-/** From a time to a share of the width, with each wait for a person squeezed. */
+/** From a time to a share of the width, with the time parked squeezed. */
 function scale(spans) {
   const [root] = spans;
   const parks = root.parks.map(([from, to]) => [from, to ?? from]);
@@ -105,6 +106,8 @@ function waterfall(spans, opened) {
   return h(".waterfall", titles, spans.slice(0, opened.most).map(row));
 }
 
+const waitRow = (wait) => h("li", waitedFor(wait));
+
 export async function run({ id, signal }) {
   const [top, chart, actions] = [h("div"), h("div"), h(".actions")];
   const transcript = new Transcript({ most: 600 });
@@ -115,7 +118,9 @@ export async function run({ id, signal }) {
 
   async function draw() {
     const began = performance.now();
-    root = await get(`runs/${encodeURIComponent(id)}/trace`, {}, signal);
+    const path = `runs/${encodeURIComponent(id)}`;
+    const [trace, { waits, progress }] = await Promise.all([get(`${path}/trace`, {}, signal), get(path, {}, signal)]);
+    root = trace;
     const spans = flatten(root);
     const spent =
       root.usage && root.ended_ms
@@ -135,6 +140,8 @@ export async function run({ id, signal }) {
         ["Tokens", tokens(spent) || "0"],
         ["Cost", price],
       ]),
+      waits?.length ? [h("h2.section", "Waits for"), h("ul.waits", waits.map(waitRow))] : null,
+      progress && [h("h2.section", "Batch ", h("code", progress.name)), progressBar(progress, root.status)],
     );
     const more = button(
       "",

@@ -3,8 +3,12 @@
 import { ApprovalCard, QuestionCard } from "./cards.js";
 import { asText, block, brief, cost, duration, fill, h, link, tokens } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { firstWait } from "./waits.js";
 
 const LONGEST_OUTPUT = 200_000;
+
+/** Whether an entry opens, closes or reopens a card. */
+export const isForCard = ({ type }) => /^ui:|set_aside|escalating|decision/.test(type);
 
 export class Transcript {
   /** With a `threadId`, it shows of other threads only what they ask of a person. Past `most`, old rows go. */
@@ -23,7 +27,7 @@ export class Transcript {
     const isDelta = entry.type.endsWith(":delta");
     if (this.seen.has(entry.id)) return;
     if (!isDelta) this.seen.add(entry.id);
-    if (this.threadId && entry.thread_id !== this.threadId && !/^ui:|escalating|decision/.test(entry.type)) return;
+    if (this.threadId && entry.thread_id !== this.threadId && !isForCard(entry)) return;
     const row = this[entry.type.replace(/^axon:agent:|:delta$/g, "")]?.(entry.payload, entry, isDelta);
     if (row) this.element.append(row);
     if (row && (this.most -= 1) < 0) this.element.firstChild.remove();
@@ -149,13 +153,25 @@ export class Transcript {
   }
 
   "ui:ask"(payload, entry) {
-    this.cards.set(entry.id, Object.assign(new QuestionCard(entry.id, payload), { runId: entry.run_id }));
-    return this.cards.get(entry.id).element;
+    const card = Object.assign(new QuestionCard(entry.id, payload), { runId: entry.run_id, lasts: payload.lasts });
+    this.cards.set(entry.id, card);
+    return card.element;
   }
 
-  "ui:answer"({ ask_id, selected, timeout, unavailable }) {
+  "ui:reply"({ ask_id, option, value }) {
+    const card = this.cards.get(ask_id);
+    card?.close("answered", asText(option === null ? value : card.options[option]));
+  }
+
+  "wait:set_aside"({ wait_id, event_id, reason }) {
+    if (event_id) return h("p.note", `An event was set aside: ${reason}`);
+    this.cards.get(wait_id)?.reopen(reason);
+  }
+
+  "ui:answer"({ ask_id, selected, timeout, unavailable, cancelled }) {
     const why = timeout ? "Nobody answered in time." : unavailable ? "Nobody was there to ask." : "";
-    this.cards.get(ask_id)?.close(selected === null ? "unanswered" : "answered", selected ?? why);
+    if (why || cancelled) this.cards.get(ask_id)?.close("unanswered", why);
+    else this.cards.get(ask_id)?.close("answered", asText(selected));
   }
 
   "script:stdout"({ data }) {
@@ -184,8 +200,11 @@ export class Transcript {
     return this.end(payload, entry, h("p.note", payload.reason));
   }
 
-  "pathway:paused"(_, { run_id }) {
+  /** An approval or a question has its card. Nothing else would show why a chat has stopped. */
+  "pathway:paused"({ waits }, { run_id }) {
     this.sweep(run_id, true);
+    const line = this.threadId && firstWait(waits.filter(({ kind }) => kind === "event" || kind === "timer"));
+    return line && h("p.note", line);
   }
 
   end({ usage, duration_ms, cut, interrupted }, { run_id, type }, outcome) {
@@ -200,7 +219,7 @@ export class Transcript {
     );
   }
 
-  /** What the run was still asking is moot, unless it is an approval that outlasts such a stop. */
+  /** What the run was still asking is moot, unless it outlasts such a stop. */
   sweep(runId, canResume) {
     for (const [id, card] of this.cards) {
       if (card.isOpen && `${card.runId}.`.startsWith(`${runId}.`) && !(canResume && card.lasts))

@@ -1,5 +1,12 @@
 """The control API, under `/_axon`. The first line of a handler's docstring is its summary in the OpenAPI document."""
 
-from axon.server.control import approvals, catalog, runs, threads
+from axon.server.control import approvals, catalog, events, questions, runs, threads
 
-ENDPOINTS = [*threads.ENDPOINTS, *runs.ENDPOINTS, *approvals.ENDPOINTS, *catalog.ENDPOINTS]
+ENDPOINTS = [
+    *threads.ENDPOINTS,
+    *runs.ENDPOINTS,
+    *approvals.ENDPOINTS,
+    *questions.ENDPOINTS,
+    *events.ENDPOINTS,
+    *catalog.ENDPOINTS,
+]

@@ -5,10 +5,8 @@ import asyncio
 from msgspec.structs import replace
 
 from axon.core.entries import Question
-from axon.core.ids import OPERATOR
 from axon.runs.host import Verdict
 from axon.runtime.open_project import OpenProject
-from axon.runtime.parked import waking
 from axon.runtime.start_context import StartContext
 from axon.store.waiting.approvals import Approval
 
@@ -19,7 +17,7 @@ class HttpHost:
     """A host that only keeps the run waiting. Answers and decisions come through the inbox, from any process."""
 
     async def ask(self, id: str, question: Question) -> None:
-        if question.durable:
+        if question.durable:  # Its run parks, as one does for an approval.
             return
         async with asyncio.timeout(None if question.timeout else MAX_WAIT_SECONDS):
             await asyncio.Event().wait()
@@ -33,8 +31,3 @@ def start_context(project: OpenProject, *, attended: bool) -> StartContext:
     """How the control API starts or resumes a run."""
     host = HttpHost() if attended else None
     return StartContext(launch=replace(project.launch, attended=attended), host=host)
-
-
-def send_answer(project: OpenProject, question_id: str, selected: str) -> None:
-    """Answers the `ui:ask` entry of that id."""
-    waking.answer(project, question_id, selected, by=OPERATOR)

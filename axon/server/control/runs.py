@@ -1,24 +1,25 @@
-"""The endpoints that start, read, resume and cancel runs, and answer their questions."""
+"""The endpoints that start, read, resume and cancel runs."""
 
 import asyncio
 from contextlib import closing
 from functools import partial
 from typing import Annotated
 
-from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict, replace
 from starlette.requests import Request
 from starlette.responses import Response
 
+from axon.core.entries import Progress, WaitSummary
 from axon.core.errors import ConfigError, Conflict, InputError
 from axon.core.ids import root_of
 from axon.core.settings import Budget
-from axon.core.states import ACTIVE, STATES
+from axon.core.states import ACTIVE, NON_TERMINAL, PARKED, STATES
 from axon.runs.durable.recovery import recover
 from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.remote_subscription import RemoteSubscription
 from axon.runtime.resume import ResumeOptions, resume
-from axon.server.control.host import send_answer, start_context
+from axon.server.control.host import start_context
 from axon.server.control.new_run import NewRun, start_run, start_run_once
 from axon.server.control.query import PAGING, filtered_page, read_choice
 from axon.server.control.threads import title_of
@@ -29,16 +30,19 @@ from axon.server.http.helpers import read_body
 from axon.server.http.responses import json_response
 from axon.store import queries
 from axon.store.queries import Page, RunRow
+from axon.store.waiting import waits
 from axon.views.summary import Report, Summary
 from axon.views.trace import Span, trace
 
+MAX_WAITS = 20  # Of one run. A batch may have thousands.
 
-class TitledRun(RunRow, frozen=True):
+
+class ListedRun(RunRow, frozen=True):
+    """A run in a list. Only the operator is told what it `waits` for, and the `progress` of its latest batch."""
+
     title: str
-
-
-class Choice(Struct, forbid_unknown_fields=True):
-    selected: str
+    waits: list[WaitSummary] | UnsetType = UNSET
+    progress: Progress | UnsetType = UNSET
 
 
 class Resumption(Struct, forbid_unknown_fields=True):
@@ -80,8 +84,26 @@ async def list_runs(request: Request) -> object:
         thread_id=request.query_params.get("thread_id"),
     )
     page = await filtered_page(request, read, keep=lambda row: caller.sees_run(row.id))
-    rows = [TitledRun(**asdict(row), title=title_of(caller, log.read_tree(row.id))) for row in page.items]
-    return Page(rows, page.next_cursor)
+    return Page([_listed(caller, row) for row in page.items], page.next_cursor)
+
+
+def _listed(caller: Caller, row: RunRow) -> ListedRun:
+    log = current_project().log
+    progress = queries.progress(log, row.id) if caller.is_operator else None
+    return ListedRun(
+        **asdict(row),
+        title=title_of(caller, log.read_tree(row.id)),
+        waits=_waits_of(caller, row.id, row.status),
+        progress=replace(progress, failures=()) if progress else UNSET,
+    )
+
+
+def _waits_of(caller: Caller, run_id: str, status: str) -> list[WaitSummary] | UnsetType:
+    """What a root run waits for now, whether it is parked or waits in its process."""
+    if not caller.is_operator or status not in NON_TERMINAL:
+        return UNSET
+    pending = waits.pending(current_project().log, run_id, MAX_WAITS)
+    return pending if pending or status in PARKED else UNSET
 
 
 async def get_run(request: Request) -> object:
@@ -100,13 +122,6 @@ async def get_trace(request: Request) -> object:
     run_id = request.path_params["id"]
     project.supervisor.status(run_id)  # This raises NotFound for an unknown run.
     return trace(project.log.read_tree(run_id))
-
-
-async def answer_question(request: Request) -> object:
-    """Answer the `ui:ask` entry of that id, in a run that was started as `attended`."""
-    body = await read_body(request, Choice)
-    send_answer(current_project(), request.path_params["id"], body.selected)
-    return body
 
 
 async def resume_run(request: Request) -> Response:
@@ -183,6 +198,7 @@ async def summarize(caller: Caller, run_id: str) -> Summary:
         page, position = project.log.read_run(run_id, position)
 
     summary = report.summary()
+    summary.waits = _waits_of(caller, run_id, summary.status)
     if status == "queued" and summary.status == "interrupted":  # A worker will take it over.
         summary.status = status
         summary.error = None
@@ -196,13 +212,12 @@ ENDPOINTS = [
         "/_axon/runs",
         list_runs,
         "principal",
-        returns=Page[TitledRun],
+        returns=Page[ListedRun],
         query=(*PAGING, "status", "thread_id", "principal"),
     ),
     Endpoint("GET", "/_axon/runs/{id}", get_run, "principal", returns=Summary),
     Endpoint("GET", "/_axon/runs/{id}/entries", stream_entries, "principal", streams=True),
     Endpoint("GET", "/_axon/runs/{id}/trace", get_trace, "operator", returns=Span),
-    Endpoint("POST", "/_axon/questions/{id}/answer", answer_question, "operator", body=Choice, returns=Choice),
     Endpoint("POST", "/_axon/runs/{id}/resume", resume_run, "operator", body=Resumption, returns=Summary),
     Endpoint("POST", "/_axon/runs/{id}/cancel", cancel_run, "principal", returns=Summary),
 ]

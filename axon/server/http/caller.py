@@ -7,7 +7,19 @@ from functools import cache
 from msgspec.structs import replace
 from starlette.requests import Request
 
-from axon.core.entries import PAYLOADS, Complete, Decision, Entry, Error, Paused, Retrying, Start, Streamed, UserMessage
+from axon.core.entries import (
+    PAYLOADS,
+    Complete,
+    Decision,
+    Entry,
+    Error,
+    Paused,
+    Progress,
+    Retrying,
+    Start,
+    Streamed,
+    UserMessage,
+)
 from axon.core.errors import NotFound, clip
 from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.runs.run import Run
@@ -24,6 +36,8 @@ from axon.views.replay_data import REPLAY_TYPES, without_replay_data
 CALLER_KEY = "axon.caller"  # Where a request's ASGI scope holds its caller.
 _SHOWN_ERROR_CODES = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
 _ALWAYS_SHOWN_TYPES = ("pathway:*", "engine:retry", "stream:closed")
+# These hold the names and data of events, which belong to the whole project, and answers that a script may refuse.
+_OPERATOR_TYPES = frozenset({"wait:start", "wait:set_aside", "wait:end", "event:sent", "ui:reply"})
 
 
 class Caller:
@@ -91,7 +105,10 @@ class Caller:
             output = payload.output if payload.streamed or self._sees_output(entry.run_id) else None
             return replace(entry, payload=replace(payload, output=output, text=None))
         if isinstance(payload, Paused):
-            return replace(entry, payload=replace(payload, reason="The run waits for approval."))
+            reason = "The run waits for approval." if payload.needs_approval else "The run is waiting."
+            return replace(entry, payload=replace(payload, reason=reason, waits=()))
+        if isinstance(payload, Progress):
+            return replace(entry, payload=replace(payload, name="", failures=()))
         if isinstance(payload, Error):
             return replace(entry, payload=_redact_error(payload))
         if isinstance(payload, Decision):
@@ -179,4 +196,5 @@ def _shown_types(patterns: tuple[str, ...]) -> frozenset[str]:
     No pattern matches the types that serve a replay, since `script:read` holds the text of concealed runs.
     """
     globs = (*patterns, *_ALWAYS_SHOWN_TYPES)
-    return frozenset(kind for kind in PAYLOADS if any(fnmatchcase(kind, glob) for glob in globs)) - REPLAY_TYPES
+    matched = frozenset(kind for kind in PAYLOADS if any(fnmatchcase(kind, glob) for glob in globs))
+    return matched - REPLAY_TYPES - _OPERATOR_TYPES

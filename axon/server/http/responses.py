@@ -9,7 +9,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from axon.core import tracebacks
-from axon.core.errors import Busy, Cancelled, Conflict, InputError, NotFound, Parked, PolicyDenied, StoreError
+from axon.core.errors import (
+    AxonError,
+    Busy,
+    Cancelled,
+    Conflict,
+    InputError,
+    NotFound,
+    Parked,
+    PolicyDenied,
+    StoreError,
+    TooLarge,
+)
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import current_project
 from axon.server.http.caller import caller_of
@@ -27,7 +38,15 @@ ERROR_CODES = {
     503: "unavailable",
 }
 LOG_FAILURE = "The log cannot be used just now. The server's standard error has the details."
-_CLIENT_ERRORS = {InputError: 400, PolicyDenied: 403, NotFound: 404, Conflict: 409, Cancelled: 409, Busy: 429}
+_CLIENT_ERRORS: dict[type[AxonError], int] = {
+    TooLarge: 413,
+    InputError: 400,
+    PolicyDenied: 403,
+    NotFound: 404,
+    Conflict: 409,
+    Cancelled: 409,
+    Busy: 429,
+}
 
 
 # The body of an error response. Here and in the other bodies, a docstring would go into the OpenAPI document.
@@ -47,6 +66,19 @@ class _Explanation(NamedTuple):
 def json_response(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     """The data as JSON, with the project's secrets redacted."""
     return Response(current_project().secrets.to_json(data), status, headers, "application/json")
+
+
+def waiting_response(request: Request, parked: Parked) -> Response:
+    """The answer of a route whose run has parked to wait. It is no error, or a webhook's sender would try again."""
+    caller = caller_of(request)
+    body: dict[str, object] = {"status": "waiting"}
+    headers = {}
+    if caller.sees_run(parked.run_id):
+        body["run_id"] = parked.run_id
+        headers["X-Axon-Run"] = parked.run_id
+    if caller.is_operator:
+        body["waits"] = parked.waits
+    return json_response(body, 202, headers)
 
 
 def error_response(request: Request, error: BaseException) -> Response:
@@ -74,6 +106,8 @@ def _explain(request: Request, error: BaseException) -> _Explanation:
     if isinstance(error, Parked):
         if caller_of(request).is_operator:
             return _Explanation(409, str(error))
+        if not error.approvals:
+            return _Explanation(409, "The run is waiting.")
         return _Explanation(409, f"The run waits for approval: {', '.join(error.approvals)}.")
     for kind, status in _CLIENT_ERRORS.items():
         if isinstance(error, kind) and not _is_authors_mistake(error):
@@ -86,16 +120,21 @@ def _is_authors_mistake(error: BaseException) -> bool:
     return (tracebacks.place(error) or "").startswith("src/")
 
 
-def _explain_client_error(request: Request, error: BaseException, status: int) -> _Explanation:
+def _explain_client_error(request: Request, error: AxonError, status: int) -> _Explanation:
     if status == 404 and request.scope["path"].startswith("/api"):  # It may be the route's own typo.
         log_error(f"{request.method} {request.url.path}", error)
-    if not caller_of(request).is_operator:  # These two errors name the project's files and rules.
-        if isinstance(error, NotFound):
-            return _Explanation(status, "Not found.")
-        if isinstance(error, PolicyDenied):
-            return _Explanation(status, "The project's policy does not allow this.")
+    message = str(error) if caller_of(request).is_operator else _message_for_principal(error)
     headers = {"Retry-After": "1"} if status == 429 else None
-    return _Explanation(status, str(error), headers)
+    return _Explanation(status, message, headers)
+
+
+def _message_for_principal(error: AxonError) -> str:
+    """An error's message, without the names of the project's files, rules and events."""
+    if isinstance(error, NotFound):
+        return "Not found."
+    if isinstance(error, PolicyDenied):
+        return "The project's policy does not allow this."
+    return error.public or str(error)
 
 
 def _explain_server_error(request: Request, error: BaseException) -> _Explanation:

@@ -11,7 +11,7 @@ from axon.core.json import as_text, to_jsonable
 from axon.core.media import as_attachment
 from axon.devtools.inventory import Item
 from axon.runtime.open_project import OpenProject
-from axon.server.mcp.exposed import schema_of
+from axon.server.mcp.exposed import UNDER_WAY, schema_of
 from axon.views.summary import Summary
 
 
@@ -64,13 +64,15 @@ def to_result(summary: Summary) -> types.CallToolResult:
     content: list[Any] = [to_text(summary.stdout)] if summary.stdout else []
     if summary.status != "succeeded":
         content.append(to_text(summary.error or f"The run is {summary.status}."))
-        state = {
+        state: dict[str, object] = {
             "status": summary.status,
             "error": summary.error,
             "run_id": summary.run_id,
             "approvals": summary.approvals,
         }
-        return types.CallToolResult(content=content, structured_content=state, is_error=summary.status != "running")
+        if summary.waits:
+            state["waits"] = to_jsonable(summary.waits)
+        return types.CallToolResult(content=content, structured_content=state, is_error=summary.status not in UNDER_WAY)
 
     output = summary.output
     has_files = isinstance(output, list) and any(map(as_attachment, output))

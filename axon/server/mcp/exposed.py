@@ -13,6 +13,7 @@ from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, NotFound, clip, suggest
 from axon.core.ids import OPERATOR
 from axon.core.json import as_text
+from axon.core.states import PARKED
 from axon.devtools import inventory, search
 from axon.devtools.inventory import Item, Kind
 from axon.runs.stream import drain
@@ -23,10 +24,12 @@ from axon.server.control.new_run import NewRun, prepare_run
 from axon.server.control.runs import summarize
 from axon.server.http.caller import Caller
 from axon.store import queries
+from axon.store.waiting import waits
 from axon.views.summary import Summary
 
 SendProgress = Callable[[str], Awaitable[object]]
 RUNNABLE: tuple[Kind, ...] = ("tool", "script", "agent")
+UNDER_WAY = ("running", "waiting")  # A run in one of these states is no error, though it has no result yet.
 PROGRESS_SECONDS = 0.5
 
 
@@ -112,6 +115,9 @@ class _ProgressReporter:
         if entry.type == "capsule:stdout" or entry.type == "script:stdout":
             last_line = as_text(entry.payload.data).strip().rpartition("\n")[2]
             self._unsent = clip(last_line)
+        elif entry.type == "batch:progress":
+            batch = entry.payload
+            self._unsent = f"{batch.name}: {batch.done} of {batch.total} done, {batch.failed} failed"
         elif entry.type == "capsule:call" and self._reports_calls:
             self._unsent = f"calling {entry.payload.name}"
 
@@ -131,12 +137,18 @@ async def summarize_run(run_id: str) -> Summary:
     if queries.launch(project.log, run_id).caller != "mcp":
         raise NotFound(f"No run {clip(run_id, 80)!r} was started over MCP. Give the run_id of an earlier result.")
     summary = await summarize(Caller(project, OPERATOR), run_id)
-    if summary.approvals:  # The usual text gives the command that approves, which is not for an agent to run.
+    if summary.status in PARKED:  # The usual text gives commands that approve or answer, and no agent is to run those.
         summary.error = (
-            f"Not done yet: it waits for a person to decide on the approval {', '.join(summary.approvals)}. "
+            f"Not done yet: it waits for {_waited_for(summary)}. "
             f"Tell the user, and do not repeat the call. Ask for the status of the run {run_id} later."
         )
     return summary
+
+
+def _waited_for(summary: Summary) -> str:
+    if summary.approvals:
+        return f"a person to decide on the approval {', '.join(summary.approvals)}"
+    return "; ".join(map(waits.describe, summary.waits or ())) or "a server or `axon resume --due` to wake it"
 
 
 async def render_prompt(item: Item, args: dict[str, Any]) -> str:

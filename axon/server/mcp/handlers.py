@@ -25,7 +25,7 @@ R = TypeVar("R", bound=BaseModel)
 Opener = Callable[[], AbstractAsyncContextManager[OpenProject]]
 _STATUS_TOOL = types.Tool(
     name="axon__status",
-    description="How a run stands, and its result. Use it after a call that had to wait for approval.",
+    description="How a run stands, and its result. Use it after a call that had to wait.",
     input_schema={"type": "object", "properties": {"run_id": {"type": "string"}}, "required": ["run_id"]},
     annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
 )

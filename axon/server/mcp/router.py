@@ -18,7 +18,7 @@ from axon.views.trace import trace
 
 NAME = "axon"
 COMPACT_LIMIT = 25
-COMPACT_FIELDS = ("status", "stdout", "error", "run_id", "approvals", "artifacts")
+COMPACT_FIELDS = ("status", "stdout", "error", "run_id", "approvals", "waits", "progress", "artifacts")
 OPERATIONS = {
     "help": "These operations.",
     "guide": "What to run for `context`, `check` and `handoff`. `target` may be one of those. It runs nothing.",
@@ -26,7 +26,7 @@ OPERATIONS = {
     "explain": "Whether `target` is available, filtered, shadowed, broken or missing, and why.",
     "inspect": "The whole contract of `target`: its arguments, effect and verdict. Read it before you run it.",
     "run": "Runs the tool, script or agent `target` with `args`, or renders the prompt. An agent takes {message}.",
-    "status": "How the run `target` stands, as after a wait for approval.",
+    "status": "How the run `target` stands, as after it has had to wait.",
     "doctor": "The project's faults.",
     "scout_check": "Whether the repository's Makefile, package.json and justfile have drifted from the tools.",
 }
@@ -173,4 +173,4 @@ def _run_result(summary: Summary, call: Asked) -> dict[str, Any]:
     if call.detail == "compact":
         fields = {key: fields[key] for key in COMPACT_FIELDS if fields.get(key)}
         fields["output"] = summary.output
-    return {"ok": summary.status in ("succeeded", "running")} | fields
+    return {"ok": summary.status in ("succeeded", *exposed.UNDER_WAY)} | fields

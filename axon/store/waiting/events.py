@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from axon.core.entries import Sent
-from axon.core.errors import Busy, InputError, NotFound, StoreError, clip
+from axon.core.errors import Busy, InputError, NotFound, StoreError, TooLarge, clip
 from axon.core.ids import new_id, now_ms, root_of
 from axon.core.json import to_json, to_jsonable
 from axon.store import event_rows, inbox
@@ -42,10 +42,10 @@ class StoredEvent(Struct, frozen=True):
 def check_name(name: object, subject: str = "name an event") -> None:
     is_valid = isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable() and name == name.strip()
     if not is_valid:
-        raise InputError(
-            f"{clip(repr(name), 60)} cannot {subject}. "
-            f"Use text of 1 to {LONGEST_NAME} printable characters, with no space at either end."
+        problem = (
+            f"cannot {subject}. Use text of 1 to {LONGEST_NAME} printable characters, with no space at either end."
         )
+        raise InputError(f"{clip(repr(name), 60)} {problem}", public=f"That {problem}")
 
 
 def new(name: str, data: object, key: str | None, sender: str) -> Sent:
@@ -56,9 +56,10 @@ def new(name: str, data: object, key: str | None, sender: str) -> Sent:
     data = to_jsonable(data)
     size = len(to_json(data))
     if size > LARGEST_DATA:
-        raise InputError(
+        raise TooLarge(
             f"The event {name!r} has {size:,} bytes of data, and may have {LARGEST_DATA:,}. "
-            "Store the data elsewhere, and send its name."
+            "Store the data elsewhere, and send its name.",
+            public=f"The event has over {LARGEST_DATA:,} bytes of data. Send less.",
         )
     return Sent(new_id("ev"), name, data, key, sender)
 
@@ -73,7 +74,8 @@ def check_room(log: Log, name: str) -> None:
     if count >= MAX_STORED:
         raise Busy(
             f"The event {name!r} was not stored: {MAX_STORED:,} events are waiting for a run to take them. "
-            "See `axon events`, and remove old ones with `axon prune`."
+            "See `axon events`, and remove old ones with `axon prune`.",
+            public="The event was not stored, since too many are waiting. Try again later.",
         )
 
 

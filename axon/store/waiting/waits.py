@@ -8,6 +8,7 @@ import time
 
 from axon.core.entries import WaitSummary
 from axon.core.errors import clip
+from axon.core.ids import OPERATOR
 from axon.store.log import Log
 
 
@@ -55,9 +56,17 @@ def describe(wait: WaitSummary) -> str:
     return f"{subjects[wait.kind]}, until {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime(wait.due_ms // 1000))} UTC"
 
 
-def describe_tree(log: Log, root_id: str) -> str:
-    """A phrase for what a tree waits for. It is empty if all of its waits have been resolved."""
-    return "; ".join(map(describe, pending(log, root_id, limit=5)))
+def describe_tree(log: Log, root_id: str, *, reader: str = OPERATOR) -> str:
+    """A phrase for what a tree waits for. It is empty if all of its waits have been resolved.
+
+    A `reader` other than the operator is not told an event's name, a question's text or a deadline.
+    """
+    return "; ".join(map(describe if reader == OPERATOR else _describe_kind, pending(log, root_id, limit=5)))
+
+
+def _describe_kind(wait: WaitSummary) -> str:
+    subjects = {"approval": f"the approval {wait.id}", "question": "an answer", "event": "an event", "timer": "a timer"}
+    return subjects[wait.kind]
 
 
 def roots_holding(log: Log, lock_name: str) -> list[str]:
