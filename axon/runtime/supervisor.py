@@ -223,6 +223,7 @@ class Supervisor:
         self._inbox_timer = None
         if self.roots:
             self._watch_inbox()
+            events.offer_released(self.log)  # A process may die between storing an event and offering it.
             self._read_inbox()
 
     def _read_inbox(self) -> None:

@@ -11,12 +11,12 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from axon.core.entries import TYPE_NAMES, Entry, Event, Payload, Stored, Time
+from axon.core.entries import TYPE_NAMES, Entry, Event, Payload, Sent, SetAside, Stored, Time
 from axon.core.errors import AxonError, InputError, StoreError, clip
 from axon.core.ids import new_id, now_ms, root_of
 from axon.core.json import to_json
 from axon.core.secrets.masking import Secrets
-from axon.store import projections
+from axon.store import event_rows, projections
 from axon.store.backends.base import Database
 from axon.store.formats.rows import (
     COLUMNS,
@@ -374,6 +374,8 @@ def _lock_keys(batch: list[_Pending]) -> Iterator[str]:
     for writer in {pending.writer for pending in batch}:
         yield writer.thread.id
         yield root_of(writer.id)
+    if any(type(pending.payload) in (Sent, SetAside) for pending in batch):
+        yield event_rows.LOCK  # Or two commits with the same keys of events could each wait for the other.
 
 
 def _chain(batch: list[_Pending], heads: dict[str, Head]) -> _Chained:

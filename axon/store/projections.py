@@ -109,6 +109,8 @@ def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
         execute("DELETE FROM lock_holders WHERE run_id = ?", (run_id,))
     if end.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
         execute("UPDATE waits SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
+    elif end.cut and isinstance(end, entries.Abort) and end.by:  # A cancel that was cut short: no timer may undo it.
+        execute(f"{_CLOSE_WAITS} AND run_id = ? AND (durable = 0 OR kind != 'approval')", (run_id,))
     elif end.cut:
         execute(f"{_CLOSE_WAITS} AND run_id = ? AND durable = 0", (run_id,))
     else:

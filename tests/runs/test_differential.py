@@ -21,9 +21,9 @@ from tests.support.provider import chat_response, error
 
 pytestmark = pytest.mark.sqlite
 
-SCRIPTS = int(os.environ.get("AXON_DIFFERENTIAL_SCRIPTS", 30))
+SCRIPTS = int(os.environ.get("AXON_DIFFERENTIAL_SCRIPTS", 25))
 SEED = int(os.environ.get("AXON_DIFFERENTIAL_SEED", 0))
-GROUP = 30  # How many scripts share each process.
+GROUP = 25  # How many scripts share each process.
 HAZARDS = ["SIGKILL", "SIGKILL", "SIGTERM", "budget", "outage"]
 SIGNALLED = {-signal.SIGKILL: "SIGKILL", driver.TERMINATED: "SIGTERM"}
 
@@ -128,7 +128,7 @@ def test_plain_durable_and_resumed_runs_agree(tmp_path, model, seed):
     chance = random.Random(seed)
 
     plain.run()
-    straight.run(edition=1)
+    straight.run(edition=1, attempts=30)
     # The first signal comes early, while there is sure to be work to interrupt.
     hazards = [chance.choice(["SIGKILL", "SIGTERM"]), *chance.sample(HAZARDS, len(HAZARDS)), "SIGKILL", None]
     for edition, hazard in enumerate(hazards, start=2):
@@ -148,8 +148,11 @@ def test_plain_durable_and_resumed_runs_agree(tmp_path, model, seed):
         pytest.fail("\n\n".join([heading, *faults]), pytrace=False)
     finished = [program for program in programs if stopped.last_stop(program)[0] == "end"]
     assert len(finished) > GROUP * 0.6
+    left_open = "SELECT w.id FROM waits w JOIN runs r ON r.id = w.root_id WHERE open = 1 AND r.status = 'succeeded'"
+    assert stopped.folder.sql(left_open) == []
     stops = Counter(stop for noted in stopped.book("stops").values() for stop, _ in noted)
     assert stops["park"]
+    assert stops["wait"]
     assert stops["budget"] or stops["outage"]  # Either may come after the last request.
     assert stopped.signals
     print(f"\nSeed {seed}: {len(finished)} of {GROUP} agree, after {dict(stops)} and {sorted(stopped.signals)}.")

@@ -296,7 +296,7 @@ def test_threads_move_between_the_stores_with_their_chains(project, model):
         assert said in project.axon("import", input=bad, code=2).stderr
         assert project.types() == []
     assert project.json("import", input=exported.replace("\n", "\r\n"))["threads"] == 2
-    assert project.json("import", input=exported) == {"threads": 0, "entries": 0}
+    assert project.json("import", input=exported) == {"threads": 0, "entries": 0, "events": 0}
     assert project.axon("approve", approval).stdout == "sent to real-secret\n"
     project.axon("import", project.write("back.jsonl", project.axon("export").stdout), **on_sqlite)
     heads = [{each["head"] for each in project.json("verify", **where)["threads"]} for where in ({}, on_sqlite)]

@@ -31,7 +31,8 @@ async def _execute(options: Namespace) -> Result:
     async with choose_project(options, code=False) as project:
         if project.log.is_migrated or writes:  # A read leaves an older log as it is.
             recover(project.log)
-            resolve_due(project.log)
+            if options.command != "prune":  # It would remove the expired events, which `prune` is to count.
+                resolve_due(project.log)
         return await _COMMANDS[options.command](project, options)
 
 
@@ -50,7 +51,8 @@ async def _prune(project: OpenProject, options: Namespace) -> Result:
         raise ConfigError(f"--older-than cannot be {options.older_than!r}. Write it like 30d, 12h or 90m.")
     removed = audit.prune(project.log, now_ms() - round(seconds * 1000), dry_run=options.dry_run)
     verb = "Would remove" if options.dry_run else "Removed"
-    return Result({"threads": removed}, [f"{verb} {len(removed):,} threads."])
+    events = f"{removed.events:,} events that nobody took, and {removed.expired_events:,} that have expired"
+    return Result(removed, [f"{verb} {len(removed.threads):,} threads, {events}."])
 
 
 async def _verify(options: Namespace) -> Result:

@@ -42,7 +42,8 @@ async def _import(options: Namespace) -> Result:
         try:
             with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
                 lines = chain([file.readline(_LONGEST_HEADER)], file)
-                threads, entries = export.load(project.log, lines, source_name)
+                imported = export.load(project.log, lines, source_name)
         except OSError as error:
             raise ConfigError(f"Cannot read {options.file}: {error.strerror}. Nothing was imported.") from None
-    return Result({"threads": threads, "entries": entries}, [f"Imported {entries:,} entries of {threads:,} threads."])
+    events = f", and {imported.events:,} events" if imported.events else ""
+    return Result(imported, [f"Imported {imported.entries:,} entries of {imported.threads:,} threads{events}."])

@@ -1,6 +1,9 @@
-"""Removes old threads from the log."""
+"""Removes old threads and events from the log."""
 
-from axon.store import queries
+from msgspec import Struct
+
+from axon.core.ids import now_ms
+from axon.store import event_rows, queries
 from axon.store.log import Log
 
 GROUPS_PER_TRANSACTION = 100  # Short transactions hold up no running process for long.
@@ -11,9 +14,44 @@ SELECT id FROM threads t WHERE updated_ms < ?1 AND NOT EXISTS (
     AND (root.ended_ms IS NULL OR EXISTS (SELECT 1 FROM waits a WHERE a.root_id = root.id AND open = 1))
 )
 """
+_EXPIRED = f"NOT {event_rows.IS_KEPT}"
+# A free event that a run waits for is about to be reserved.
+_UNTAKEN = """
+ms < ?1 AND ms > ?2 AND (status = 'set_aside' OR status IN ('new', 'stored') AND NOT EXISTS (
+    SELECT 1 FROM waits w WHERE w.kind = 'event' AND w.status = 'pending' AND w.name = events.name
+))
+"""
 
 
-def prune(log: Log, before_ms: int, *, dry_run: bool) -> list[str]:
+class Pruned(Struct, frozen=True):
+    """What was removed: the ids of threads, how many old events that nobody took, and how many that had expired."""
+
+    threads: list[str]
+    events: int
+    expired_events: int
+
+
+def prune(log: Log, before_ms: int, *, dry_run: bool) -> Pruned:
+    """Removes what has been of no use since `before_ms`. With `dry_run`, it only says what that is."""
+    threads = _prune_threads(log, before_ms, dry_run=dry_run)
+    expired_ms = now_ms() - event_rows.KEPT_MS
+    with log.snapshot() if dry_run else log.transaction(event_rows.LOCK):
+        ((untaken,),) = log.query(f"SELECT count(*) FROM events WHERE {_UNTAKEN}", before_ms, expired_ms)
+        ((expired,),) = log.query(f"SELECT count(*) FROM events WHERE {_EXPIRED}", expired_ms)
+        if not dry_run:
+            _remove_events(log, before_ms, expired_ms)
+    return Pruned(threads, events=untaken, expired_events=expired)
+
+
+def _remove_events(log: Log, before_ms: int, expired_ms: int) -> None:
+    """A key counts for its whole time, so an event that has one loses only its data."""
+    log.write(f"DELETE FROM events WHERE {_EXPIRED}", expired_ms)
+    log.write(f"DELETE FROM events WHERE key IS NULL AND {_UNTAKEN}", before_ms, expired_ms)
+    emptied = "status = 'pruned', payload = '', hidden = '', wait_id = ''"
+    log.write(f"UPDATE events SET {emptied} WHERE {_UNTAKEN}", before_ms, expired_ms)
+
+
+def _prune_threads(log: Log, before_ms: int, *, dry_run: bool) -> list[str]:
     """Removes the finished threads that have been idle since `before_ms`, and returns their ids.
 
     Threads that share a run go together or not at all: with a part of it missing, a resume would do that part again.

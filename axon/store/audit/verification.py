@@ -13,10 +13,19 @@ from axon.store.formats.rows import MAX_SEQ, entry_hash
 from axon.store.formats.schema import TABLES
 from axon.store.log import Log
 
+# No entry says that a wait has come due or has an event reserved for it, until its run acts on that.
+_WAIT_STATUS = (
+    "CASE WHEN kind = 'approval' OR status NOT IN ('due', 'ready') THEN status"
+    " WHEN open = 1 THEN 'pending' ELSE 'void' END"
+)
+_WAIT_NAME = "CASE kind WHEN 'approval' THEN '' ELSE name END"  # An approval from format 1 has none in the table.
 # Each query gives a thread's id, and then a whole row of the table.
 _PROJECTED_ROWS = {
     "runs": "SELECT thread_id, * FROM runs",
-    "waits": "SELECT (SELECT thread_id FROM runs WHERE runs.id = run_id), * FROM waits",
+    "waits": (
+        "SELECT (SELECT thread_id FROM runs WHERE runs.id = run_id), id, kind, position, run_id, root_id, call_id,"
+        f" due_ms, {_WAIT_STATUS}, open, resolution, durable, {_WAIT_NAME} FROM waits"
+    ),
 }
 
 

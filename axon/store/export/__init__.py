@@ -1,4 +1,4 @@
-"""Threads as JSON Lines, to move them between stores with their hash chains intact."""
+"""Threads and events as JSON Lines, to move them between stores with their hash chains intact."""
 
 from axon.store.export.dumping import export
 from axon.store.export.loading import load

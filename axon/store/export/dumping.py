@@ -1,4 +1,4 @@
-"""Writes threads out as the lines of an export."""
+"""Writes threads and events out as the lines of an export."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import msgspec
 from axon.core.entries import Time
 from axon.core.errors import NotFound, clip
 from axon.store import queries
+from axon.store.export import event_lines
 from axon.store.export.lines import EntryLine, HeaderLine, ThreadLine
 from axon.store.log import SELECT_THREADS, Log
 
@@ -15,17 +16,19 @@ _SELECT_ENTRIES = "SELECT position, seq, id, type, thread_id, run_id, ms, payloa
 
 
 def export(log: Log, thread_ids: Sequence[str]) -> Iterator[bytes]:
-    """The lines for those threads and all that share a run with them. With no ids, the lines for every thread."""
+    """The lines for those threads and all that share a run with them. With no ids, the lines for everything."""
     encode = msgspec.json.Encoder().encode
     with log.snapshot():
         groups = queries.thread_groups(log) if thread_ids else {}
         wanted = sorted({member for id in thread_ids for member in groups.get(id, [id])})
         threads = _thread_rows(log, wanted)
-        yield encode(HeaderLine(format=log.database.format, threads=len(threads)))
+        event_count, events = event_lines.select(log, wanted)
+        yield encode(HeaderLine(format=log.database.format, threads=len(threads), events=event_count))
         for row in threads:
             yield encode(_thread_line(row))
         for row in _entry_rows(log, wanted):
             yield encode(_entry_line(row))
+        yield from map(encode, events)
 
 
 def _thread_rows(log: Log, wanted: list[str]) -> list[Any]:

@@ -1,6 +1,8 @@
-"""The lines of an export: one header, then a line for each thread, then a line for each entry."""
+"""The lines of an export: one header, then a line for each thread, for each entry and for each event."""
 
-from msgspec import Raw, Struct
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
 
 from axon.core.entries import Time
 
@@ -10,10 +12,11 @@ class Line(Struct, tag_field="line"):
 
 
 class HeaderLine(Line, tag="export"):
-    """The first line: the log's format, and how many threads follow."""
+    """The first line: the log's format, and how many threads and events follow."""
 
     format: int
     threads: int
+    events: int = 0
 
 
 class ThreadLine(Line, tag="thread"):
@@ -40,3 +43,19 @@ class EntryLine(Line, tag="entry"):
     hidden: str
     hash: str
     format: int = 1
+
+
+class EventLine(Line, tag="event"):
+    """An event. One that is taken or pruned has no `payload`: it is there for its id and its key."""
+
+    id: str
+    name: str
+    key: str | None
+    sender: str
+    ms: Annotated[int, Meta(ge=0, le=1 << 62)]
+    status: Literal["stored", "reserved", "taken", "set_aside", "pruned"]
+    run_id: str | None
+    wait_id: str | None
+    reason: str | None
+    payload: Raw
+    hidden: str

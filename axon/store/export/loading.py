@@ -9,19 +9,28 @@ from axon.core.entries import Entry
 from axon.core.errors import InputError
 from axon.core.ids import root_of
 from axon.store import projections
-from axon.store.export.lines import EntryLine, HeaderLine, ThreadLine
+from axon.store.export import event_lines
+from axon.store.export.lines import EntryLine, EventLine, HeaderLine, ThreadLine
 from axon.store.formats.rows import EMPTY_HEAD, Head, entry_hash, read_entry
 from axon.store.formats.schema import check_format
 from axon.store.log import UPSERT_THREAD, Log
 
 BATCH_SIZE = 500
 
-_decode = msgspec.json.Decoder(HeaderLine | ThreadLine | EntryLine).decode
+_decode = msgspec.json.Decoder(HeaderLine | ThreadLine | EntryLine | EventLine).decode
 _BAD_INPUT = (msgspec.DecodeError, ValueError, RecursionError)
 
 
-def load(log: Log, lines: Iterable[bytes], source: str) -> tuple[int, int]:
-    """Imports all of an export or nothing. Returns how many threads grew, and how many entries were new."""
+class Imported(msgspec.Struct, frozen=True):
+    """How many threads grew, how many entries were new, and how many new events wait to be taken."""
+
+    threads: int
+    entries: int
+    events: int
+
+
+def load(log: Log, lines: Iterable[bytes], source: str) -> Imported:
+    """Imports all of an export or nothing."""
     loader = _Loader(log)
     number = 0
     with log.transaction("import"):
@@ -54,8 +63,10 @@ class _Loader:
         self._stored_heads: dict[str, Head] = {}  # The last entry that the log and the file must both have.
         self._batch: list[tuple[Entry, Sequence[object]]] = []
         self._entries_added = 0
+        self._events_read = 0
+        self._events_added = 0
 
-    def add(self, line: HeaderLine | ThreadLine | EntryLine) -> None:
+    def add(self, line: HeaderLine | ThreadLine | EntryLine | EventLine) -> None:
         is_first = self._header is None
         if isinstance(line, HeaderLine) != is_first:
             raise ValueError("give one whole file that `axon export` wrote")
@@ -64,11 +75,13 @@ class _Loader:
             self._header = line
         elif isinstance(line, ThreadLine):
             self._add_thread(line)
-        else:
+        elif isinstance(line, EntryLine):
             self._add_entry(line)
+        else:
+            self._add_event(line)
 
-    def finish(self) -> tuple[int, int]:
-        """Stores the rest. Returns how many threads grew, and how many entries were new."""
+    def finish(self) -> Imported:
+        """Stores the rest."""
         self._store_batch()
         if not self._is_complete():
             raise ValueError("its end is missing. Export it again")
@@ -80,10 +93,12 @@ class _Loader:
                 row = (id, thread.name, thread.principal, thread.created_ms, thread.updated_ms, seq, hash)
                 self._log.database.execute(UPSERT_THREAD, row)
                 grown += 1
-        return grown, self._entries_added
+        event_lines.reopen_waits(self._log)
+        return Imported(threads=grown, entries=self._entries_added, events=self._events_added)
 
     def _is_complete(self) -> bool:
-        if self._header is None or len(self._threads) != self._header.threads:
+        header = self._header
+        if header is None or len(self._threads) != header.threads or self._events_read != header.events:
             return False
         return all(self._file_heads[id] == (line.seq, bytes.fromhex(line.hash)) for id, line in self._threads.items())
 
@@ -111,6 +126,11 @@ class _Loader:
         self._batch.append((entry, row))
         if len(self._batch) >= BATCH_SIZE:
             self._store_batch()
+
+    def _add_event(self, line: EventLine) -> None:
+        self._store_batch()  # It may be reserved for a wait that one of those entries opens.
+        self._events_read += 1
+        self._events_added += event_lines.merge(self._log, line)
 
     def _extend_chain(self, line: EntryLine, json: bytes) -> bytes:
         """Checks that the entry follows the last one of its thread, and returns its hash."""
@@ -142,5 +162,6 @@ class _Loader:
         for (entry, _), position in zip(self._batch, positions, strict=True):
             if entry.type != "event:sent":  # Its event may have been taken since, by a run that is not in the file.
                 projections.update(database.execute, entry, position)
+            event_lines.note_taken(self._log, entry)
         self._entries_added += len(self._batch)
         self._batch = []

@@ -1,6 +1,6 @@
 """Resolves the waits that need nobody to act: those that an event has come for, and those whose time has come."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from axon.core.errors import Conflict
 from axon.core.ids import now_ms, root_of
@@ -28,11 +28,13 @@ def resolve_due(log: Log) -> None:
                 events.offer(log, name)
             messages.append(inbox.Message(id, run_id, "due", "", due_ms))
         if messages:
-            _mark_due(log, messages)
+            _mark_due(log, messages, has_question=any(kind == "question" for _, _, kind, _, _ in overdue))
 
 
-def _mark_due(log: Log, messages: list[inbox.Message]) -> None:
-    with log.transaction(*(root_of(message.run_id) for message in messages)):
+def _mark_due(log: Log, messages: list[inbox.Message], *, has_question: bool) -> None:
+    roots = [root_of(message.run_id) for message in messages]
+    # With the lock, no answer is accepted for a question that times out before that answer is stored.
+    with log.locks.blocking("decisions") if has_question else nullcontext(), log.transaction(*roots):
         marks = ",".join("?" * len(messages))
         sql = f"UPDATE waits SET status = 'due' WHERE id IN ({marks}) AND status = 'pending' RETURNING id"
         marked = {id for (id,) in log.query(sql, *(message.id for message in messages))}

@@ -10,20 +10,19 @@ from axon.core.entries import Sent
 from axon.core.errors import Busy, InputError, NotFound, StoreError, TooLarge, clip
 from axon.core.ids import new_id, now_ms, root_of
 from axon.core.json import to_json, to_jsonable
-from axon.store import event_rows, inbox
-from axon.store.event_rows import KEPT_MS
+from axon.store import event_rows
+from axon.store.event_rows import IS_KEPT, KEPT_MS, LOCK
 from axon.store.log import MAX_POSITION, Log
 from axon.store.queries import Page
 
 LONGEST_NAME = 256  # In characters. It holds for a key too.
 LARGEST_DATA = 256 << 10  # In bytes of JSON.
 MAX_STORED = 100_000  # Events that no run waits for.
-_LOCK = "events"
 _SELECT = "SELECT position, id, name, key, sender, ms, status, run_id, reason, payload FROM events"
 
 
 class StoredEvent(Struct, frozen=True):
-    """An event. `status` is stored, reserved, taken or set_aside, and `reason` says why it was set aside.
+    """An event. `status` is stored, reserved, taken, set_aside or pruned, and `reason` says why it was set aside.
 
     `run_id` is the run that it went to. One that has been taken has its `data` only in that run's entries.
     """
@@ -86,7 +85,7 @@ def send(log: Log, sent: Sent) -> tuple[StoredEvent, bool]:
     hidden = ""
     if log.secrets.occur_in(to_json(sent)):
         sent, hidden = log.secrets.redact_payload(sent)
-    with log.transaction(_LOCK):
+    with log.transaction(LOCK):
         event_rows.add(log.database.execute, sent, now_ms(), to_json(sent).decode(), hidden)
         sql = "SELECT id FROM events WHERE id = ? UNION ALL SELECT id FROM events WHERE name = ? AND key = ?"
         (id,), *_ = log.query(sql, sent.event_id, sent.name, sent.key)
@@ -102,7 +101,7 @@ def offer_new(log: Log) -> None:
 
 
 def offer_released(log: Log) -> None:
-    """Offers the events that a cancelled wait has given up. If that fails, the next look at what is due does it."""
+    """Offers what a cancelled wait or a dead process has left. If that fails, the next look at what is due does it."""
     with suppress(StoreError):
         offer_new(log)
 
@@ -142,22 +141,20 @@ def _reserve(log: Log, name: str, event: tuple[str, int], wait: tuple[str, str])
     """False means that another process has changed the event or the wait meanwhile."""
     event_id, sent_ms = event
     wait_id, run_id = wait
-    with log.transaction(_LOCK, root_of(run_id)):  # The second key keeps the wait's run from closing it meanwhile.
+    with log.transaction(LOCK, root_of(run_id)):  # The second key keeps the wait's run from closing it meanwhile.
         if (_oldest_free(log, name), _longest_waiting(log, name, sent_ms)) != (event, wait):
             return False
-        log.write("UPDATE waits SET status = 'ready' WHERE id = ?", wait_id)
-        sql = "UPDATE events SET status = 'reserved', run_id = ?, wait_id = ? WHERE id = ?"
-        log.write(sql, run_id, wait_id, event_id)
-        inbox.add(log.database.execute, inbox.Message(wait_id, run_id, "event", event_id, sent_ms))
+        event_rows.reserve(log.database.execute, event_id, sent_ms, run_id, wait_id)
     return True
 
 
 def _mark_offered(log: Log, name: str) -> bool:
     """Notes that no wait wants the new events of that name. False means that one does after all."""
-    new_ids = log.query("SELECT id FROM events WHERE status = 'new' AND name || '' = ?", name)  # By status, not name.
-    if not new_ids:
+    select_new = "SELECT id FROM events WHERE status = 'new' AND name || '' = ?"  # By status, not name.
+    if not log.query(f"{select_new} LIMIT 1", name):
         return True
-    with log.transaction(_LOCK):
+    with log.transaction(LOCK):
+        new_ids = log.query(select_new, name)  # A release takes no lock. One from here on is left for the next offer.
         event = _oldest_free(log, name)
         if event and _longest_waiting(log, name, sent_ms=event[1]):
             return False
@@ -183,7 +180,7 @@ def page(log: Log, limit: int, cursor: str | None = None, *, with_taken: bool = 
     """A page of the events that have not expired, the newest first."""
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 18):
         raise InputError(f"{clip(cursor, 60)!r} is not a cursor. Pass the next_cursor of an earlier page.")
-    condition = "(ms > ? OR status = 'reserved')" + ("" if with_taken else " AND status != 'taken'")
+    condition = f"{IS_KEPT} AND status != 'pruned'" + ("" if with_taken else " AND status != 'taken'")
     sql = f"{_SELECT} WHERE {condition} AND position < ? ORDER BY position DESC LIMIT ?"
     rows = log.query(sql, now_ms() - KEPT_MS, int(cursor or MAX_POSITION), limit + 1)
     return Page([_read_row(row) for row in rows[:limit]], str(rows[limit - 1][0]) if len(rows) > limit else None)
@@ -191,10 +188,10 @@ def page(log: Log, limit: int, cursor: str | None = None, *, with_taken: bool = 
 
 def remove_expired(log: Log) -> None:
     """Removes the events that are too old to be taken, or for their key to count. One that is reserved stays."""
-    expired = "FROM events WHERE status IN ('stored', 'taken', 'set_aside') AND ms <= ?"
+    expired = "FROM events WHERE status IN ('stored', 'taken', 'set_aside', 'pruned') AND ms <= ?"
     before_ms = now_ms() - KEPT_MS
     if log.query(f"SELECT 1 {expired} LIMIT 1", before_ms):
-        with log.transaction(_LOCK):
+        with log.transaction(LOCK):
             log.write(f"DELETE {expired}", before_ms)
 
 

@@ -9,10 +9,13 @@ import re
 from itertools import count
 from textwrap import dedent, indent
 
+from tests.support.differential.driver import DAY
 from tests.support.differential.values import FAILURES, random_value
 
-IMPORTS = "from src.lib.shapes import *\nfrom src.lib.world import describe, note, tick, witness\n"
-NEVER = 3600  # Seconds.
+IMPORTS = "from src.lib.shapes import *\nfrom src.lib.world import describe, note, now_ms, tick, witness\n"
+NEVER = 36_000  # Seconds.
+LONG = 30  # Long enough to park for. The driver moves the clock past it.
+JITTERS = [0.5, 1, 1.5]
 
 
 class Program:
@@ -53,6 +56,7 @@ class Program:
         """Defines a random part, and returns its function's name."""
         if depth and self._chance.random() < 0.5:
             branches = [self._in_turn, self._gather, self._task_group, self._bounded, self._pool, self._in_time]
+            branches.append(self._map)
             branch = self._chance.choice(branches)
             parts = ", ".join(self._part(depth - 1) for _ in range(self._chance.randint(2, 3)))
             return self._define(branch, f"[{parts}]")
@@ -73,6 +77,14 @@ class Program:
             self._poll,
             self._failures_gathered,
             self._failure_ends_a_fan_out,
+            self._sleep,
+            self._own_events,
+            self._outside_event,
+            self._deadline,
+            self._event_loses_a_race,
+            self._event_wins_a_race,
+            self._question,
+            self._map_with_failures,
         ]
         return self._define(self._chance.choice(leaves))
 
@@ -243,7 +255,101 @@ class Program:
             return the_task.result()
         """
 
+    # Waits. The driver sends the events and answers the questions whose names start with "outside".
+
+    def _duration(self):
+        return self._chance.choice([self._moment(), LONG])
+
+    def _sleep(self, label):
+        seconds = self._duration()
+        return f"""
+            the_start = await axon.step("start", now_ms)
+            await axon.sleep({seconds} * JITTER)
+            return await axon.step("end", now_ms) - the_start >= {seconds * 1000} * {min(JITTERS)}
+        """
+
+    def _nothing_is_left(self, label):
+        return f"""
+            try:
+                return "one too many", await axon.receive("{label}", deadline={self._moment()})
+            except axon.DeadlinePassed:
+                return the_taken
+        """
+
+    def _own_events(self, label):
+        return f"""
+            async def produce():
+                for number in (1, "no number", 2, 2):
+                    await axon.send("{label}", number, key=str(number))
+                    await axon.sleep({self._moment()})
+            async def consume():
+                return [await axon.receive("{label}", int), await axon.receive("{label}", Decimal, {NEVER})]
+            _, the_taken = await asyncio.gather(produce(), consume())
+            {self._nothing_is_left(label)}
+        """
+
+    def _outside_event(self, label):
+        return f'return await axon.receive("outside {label}", date, {self._chance.choice([None, NEVER])})'
+
+    def _deadline(self, label):
+        return f"""
+            try:
+                return await axon.receive("{label}", deadline={self._duration()})
+            except axon.DeadlinePassed:
+                return "too late"
+        """
+
+    def _event_loses_a_race(self, label):
+        return f"""
+            the_loser = asyncio.create_task(axon.receive("{label}"))
+            the_winner = asyncio.create_task(axon.sleep({self._duration()}))
+            await asyncio.wait([the_loser, the_winner], return_when=asyncio.FIRST_COMPLETED)
+            the_loser.cancel()
+            await axon.send("{label}", "for the next")
+            the_taken = await axon.receive("{label}")
+            {self._nothing_is_left(label)}
+        """
+
+    def _event_wins_a_race(self, label):
+        loser = self._chance.choice([f"axon.sleep({NEVER})", f'axon.receive("{label}")'])
+        return f"""
+            async with asyncio.TaskGroup() as the_group:
+                the_loser = the_group.create_task({loser})
+                the_taken = await axon.receive("outside {label}", date)
+                the_loser.cancel()
+            return the_taken, the_loser.cancelled()
+        """
+
+    def _question(self, label):
+        """A plain script has nobody to ask, so it is given what a durable one must get."""
+        arguments, expected = self._chance.choice(
+            [
+                (f'"outside {label}", output=date', f'date.fromisoformat("{DAY}")'),
+                (f'"outside {label}", ["soon", "{DAY}"]', f'"{DAY}"'),
+                (f'"{label}", ["yes"], {self._duration()}', "None"),
+            ]
+        )
+        return f"""
+            the_answer = await axon.ui.ask({arguments}, park=True)
+            return the_answer.selected if "DURABLE" in globals() else {expected}
+        """
+
     # Failures in bounded fan-outs.
+
+    def _map_with_failures(self, label):
+        bad = self._chance.sample(range(5), 2)
+        errors = self._chance.choice(["keep", "raise"])
+        return f"""
+            async def work(number):
+                await axon.sleep({self._moment()} * (number % 2))
+                return await check(f"{label} {{number}}", number not in {bad}, {self._moment() / 2})
+            try:
+                the_outcomes = await axon.map(work, range(5), {self._chance.randint(1, 3)}, errors="{errors}")
+            except axon.ToolError as the_failure:
+                await witness("{label}", the_failure.__cause__)
+                return "failed"
+            return [repr(getattr(the_outcome, "__cause__", the_outcome)) for the_outcome in the_outcomes]
+        """
 
     def _checks(self, label, bad):
         """Defines `the_checks`: six calls behind a semaphore, of which those numbered in `bad` fail."""
@@ -313,6 +419,14 @@ class Program:
             return [the_job[2] for the_job in sorted(the_done)]
         """
 
+    def _map(self, label, parts):
+        return f"""
+            the_parts = {parts}
+            async def work(number):
+                return await the_parts[number]()
+            return await axon.map(work, range(len(the_parts)), concurrency=2)
+        """
+
     def _in_time(self, label, parts):
         return f"""
             async with asyncio.timeout({NEVER} * JITTER):
@@ -326,4 +440,4 @@ def _edit(functions, edition):
     chance.shuffle(functions)
     source = "".join(f"\n# Edition {edition}." * chance.randrange(3) + function for function in functions)
     source = re.sub(r"\bthe_", chance.choice(["the_", "my_", "our_"]), source)
-    return f"JITTER = {chance.choice([0.5, 1, 1.5])}\n{source}"
+    return f"JITTER = {chance.choice(JITTERS)}\n{source}"

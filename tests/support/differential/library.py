@@ -5,6 +5,7 @@ WORLD = '''
     import dataclasses, json, os, signal
     import msgspec, pydantic
     import axon
+    from axon.core.ids import now_ms
 
     ticks = 0
 
