@@ -255,7 +255,7 @@ class Compacted(Payload, frozen=True):
 
 
 class Withheld(Payload, frozen=True):
-    """A model took a request only without this content, so a note stands for it from now on.
+    """A model took a request only without this content, so for that model a note stands for it from now on.
 
     Content is named by the `seq` of the message or reply that it belongs to.
     """

@@ -30,6 +30,9 @@ ProviderProblem = Literal[
     "refused_content",
     "refused_file",
     "refused_field",
+    "over_rate_limit",  # This request alone is larger than the rate limit.
+    "too_many_bytes",
+    "blocked",  # By a gateway or a firewall, and not by the provider's API.
 ]
 
 
@@ -53,6 +56,7 @@ class ConfigError(AxonError):
     exit_code = 2
     code: ErrorCode = "config"
     resumable = True
+    has_place = False  # Its message starts with the exact place, so a caller is not to add one.
 
 
 class InputError(ConfigError):

@@ -49,6 +49,7 @@ async def examine(project: OpenProject, *extra: Finding) -> Diagnosis:
         findings += _check_agent(project, agent)
         findings += [Finding("warning", "policy", message) for message in useless_rules.find(project, agent, tools)]
 
+    findings += _check_provider_tables(project, agents)
     findings += _check_guide(await search.guide(project))
     findings += _check_mcp_offers(project, items)
     findings.append(_check_sandbox(agents))
@@ -130,6 +131,16 @@ def _check_agent(project: OpenProject, agent: LoadedAgent) -> Iterator[Finding]:
     boot = project.agents.boot
     if not agent.path and boot and boot.exists():
         yield from attempt(subject, lambda: project.prompts.schema(project.prompts.at(boot)))
+
+
+def _check_provider_tables(project: OpenProject, agents: list[LoadedAgent]) -> Iterator[Finding]:
+    """Names the tables that no agent's model uses. That is no mistake, since a request may name any model."""
+    models = [name for agent in agents for name in (agent.settings.model or "", *agent.settings.fallback_models)]
+    used = {name.partition("/")[0] for name in models}
+    for name in project.settings.providers:
+        if name not in used:
+            message = f"no agent's model uses [providers.{name}]. It applies only to --model or model= {name}/MODEL."
+            yield Finding("ok", "providers", f"{project.where(('providers', name))}: {message}")
 
 
 def _check_guide(guide: dict[str, list[Item]]) -> Iterator[Finding]:

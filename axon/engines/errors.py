@@ -17,6 +17,8 @@ _OVERFLOW = (
     r"|exceed.{0,40}context (length|window|size|limit)|context (length|window|size).{0,40}exceed"
     r"|maximum prompt length|input token count.{0,40}exceeds|reduce the length of the messages"
 )
+# OpenAI and Groq word it so when one request has more tokens than a whole minute allows.
+_OVER_RATE_LIMIT = r"request too large for .{0,300}tokens per"
 # Providers tell these apart only in words. They are read here, once, and all else goes by the field.
 _PROBLEMS: dict[ProviderProblem, str] = {
     "quota_spent": (
@@ -55,7 +57,9 @@ _STATUS_OF_TYPE = {
 }
 
 
-def failure(body: bytes | str, status: int | None = None, headers: Mapping[str, str] | None = None) -> ProviderError:
+def failure(
+    body: bytes | str, status: int | None = None, headers: Mapping[str, str] | None = None, url: str = ""
+) -> ProviderError:
     """The error for a provider's error response, or for an error event in its stream, which has no `status`."""
     text = body.decode(errors="replace") if isinstance(body, bytes) else body
     text = text[:20_000]
@@ -64,9 +68,13 @@ def failure(body: bytes | str, status: int | None = None, headers: Mapping[str, 
         status = _implied_status(detail)
     message = clip(" ".join(_explanation(detail, text).split()), 1000) or "(no message)"
     if status:
-        message = f"HTTP {status}: {message}"
-    if _is_overflow(text, status):
-        return ContextOverflow(f"{message}\nThe thread is too long for it. Send less, or start a new thread.", status)
+        message = f"HTTP {status}: {message}{_address_note(status, url, headers or {})}"
+    if re.search(_OVER_RATE_LIMIT, text, re.IGNORECASE):
+        return ContextOverflow(message, status, problem="over_rate_limit")
+    if status not in (401, 403, 429) and re.search(_OVERFLOW, text, re.IGNORECASE):
+        return ContextOverflow(message, status)
+    if status == 413:
+        return ContextOverflow(message, status, problem="too_many_bytes")
     problem = _find_problem(text, status)
     transient = _is_transient(status) and problem != "quota_spent"
     retry_after = _retry_after(text, headers or {})
@@ -77,6 +85,20 @@ def failure(body: bytes | str, status: int | None = None, headers: Mapping[str, 
 def incomplete_stream() -> ProviderError:
     """The error for a stream that ended with no finish signal."""
     return ProviderError("the stream ended before the reply did", transient=True)
+
+
+def shown_url(url: str) -> str:
+    """A URL for a message, without its password and its query, which may hold a key."""
+    return clip(re.sub(r"//[^/]*@", "//", url.partition("?")[0]), 300)
+
+
+def _address_note(status: int, url: str, headers: Mapping[str, str]) -> str:
+    """Where a request went, if its status suggests a wrong address."""
+    if url and 300 <= status < 400 and "location" in headers:
+        return f" ({shown_url(url)} redirects to {shown_url(headers['location'])})"
+    if url and status in (404, 405):
+        return f" (from {shown_url(url)})"
+    return ""
 
 
 def _explanation(detail: dict[str, Any], text: str) -> str:
@@ -97,17 +119,13 @@ def _implied_status(detail: dict[str, Any]) -> int | None:
     return _STATUS_OF_TYPE.get(str(detail.get("type")))
 
 
-def _is_overflow(text: str, status: int | None) -> bool:
-    if status in (401, 403, 429):
-        return False
-    return status == 413 or re.search(_OVERFLOW, text, re.IGNORECASE) is not None
-
-
 def _is_transient(status: int | None) -> bool:
     return status is None or status in (408, 409, 429) or status >= 500
 
 
 def _find_problem(text: str, status: int | None) -> ProviderProblem | None:
+    if status == 403 and text.lstrip().startswith("<"):
+        return "blocked"
     for problem, pattern in _PROBLEMS.items():
         if problem in ("refused_content", "refused_file") and status not in _CONTENT_STATUSES:
             continue

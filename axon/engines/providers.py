@@ -229,6 +229,11 @@ class Endpoint(Struct, frozen=True):
     longest_reply: int | None = None  # In tokens, if the price table says.
     reasons: bool = False  # Whether the price table says that it is a reasoning model.
 
+    def url(self, path: str, in_place_of: str = "") -> str:
+        """The base URL with `path` added before its query. `in_place_of` is an ending to take off first."""
+        base, mark, query = self.base_url.partition("?")
+        return f"{base.removesuffix(in_place_of)}{path}{mark}{query}"
+
 
 def split_name(name: str) -> tuple[str, str]:
     """Splits a model's name into the provider and the model, which may hold more slashes."""

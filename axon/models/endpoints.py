@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,6 +20,11 @@ _HEADER_NAME = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 # These say where a request goes and where it ends, which is for the HTTP client alone.
 _RESERVED_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
 _RESPONSES_PREFIX = "responses/"
+# A word that is a variable as a shell writes it. Any other dollar sign may be part of a key.
+_BARE_VARIABLE = r"(?<!\S)\$([A-Z_][A-Z0-9_]*)(?![^\s/])"
+_MISSPELLING = 0.8  # How like a provider's name another must be, by difflib's ratio.
+
+Locate = Callable[[tuple[str, ...]], str]  # Gives the place of a key in a settings file.
 
 
 class _Setting(NamedTuple):
@@ -26,16 +32,18 @@ class _Setting(NamedTuple):
 
     value: str | None = None
     source: str | None = None
+    keys: tuple[str, ...] = ()  # Its place in the provider's table, if it is written there.
 
 
 class ProviderConfig:
     """One provider as it is configured: its built-in defaults, its table in a settings file, and the environment."""
 
-    def __init__(self, name: str, settings: ProviderSettings, *, in_project: bool) -> None:
+    def __init__(self, name: str, settings: ProviderSettings, *, in_project: bool, where: Locate | None = None) -> None:
         self._name = name
         self._settings = settings
         self._in_project = in_project
         self._file = "axon.toml" if in_project else "config.toml"
+        self._where = where
         self._is_own = bool(settings.base_url or settings.engine)  # Whether it is the user's own server or engine.
         self._provider = self._find_provider()
 
@@ -51,6 +59,16 @@ class ProviderConfig:
     def place_of(self, field: str) -> str:
         """Where a setting is written, for error messages."""
         return f"providers.{self._name}.{field} of {self._file}"
+
+    def _subject(self, *keys: str) -> str:
+        """A setting's file, line and name, to start an error with."""
+        keys = ("providers", self._name, *keys)
+        return f"{self._where(keys) if self._where else self._file}: {'.'.join(keys)}"
+
+    def _error(self, setting: _Setting, complaint: str) -> ConfigError:
+        if setting.keys:
+            return placed_error(f"{self._subject(*setting.keys)} {complaint}")
+        return ConfigError(f"{setting.source} {complaint}")
 
     def endpoint(self, model: str) -> Endpoint:
         """The endpoint of one of the provider's models. Raises `ConfigError` for a missing or malformed setting."""
@@ -102,9 +120,7 @@ class ProviderConfig:
         if not key.value and variables and not self._is_own:
             raise ConfigError(f"{model_name} needs a key. Set {variables[0]} in .env or the environment.")
         if key.value and not (key.value.isascii() and key.value.isprintable()):
-            raise ConfigError(
-                f"The key in {key.source} holds a line break or a character outside ASCII. Paste it again."
-            )
+            raise self._error(key, "holds a line break or a character outside ASCII. Paste it again.")
         return key
 
     def _base_url(self, model_name: str, url: _Setting) -> str:
@@ -119,34 +135,42 @@ class ProviderConfig:
 
             address = url_of_host(address)
         if address and not _is_url(address):
-            raise ConfigError(
-                f"{url.source} is {url.value!r}, which is not an address. Write http(s)://HOST[:PORT]/PATH."
-            )
-        base_url = (address or provider.base_url).rstrip("/")
-        if provider.url_tail:
-            base_url = re.sub(provider.url_tail, "", base_url)
-        return base_url.removesuffix(provider.url_suffix) + provider.url_suffix
+            raise self._error(url, f"is {url.value!r}, which is not an address. Write http(s)://HOST[:PORT]/PATH.")
+        base_url, _, query = (address or provider.base_url).partition("?")
+        base_url = base_url.rstrip("/")
+        if provider.url_tail and (tail := re.search(provider.url_tail, base_url)):
+            base_url = base_url[: tail.start()]
+            query = ""  # It belongs to the route that is replaced.
+        base_url = base_url.removesuffix(provider.url_suffix) + provider.url_suffix
+        return f"{base_url}?{query}" if query else base_url
 
     def _headers(self) -> dict[str, str]:
         """The headers that variables and other settings stand for, and over them the table `headers`."""
         implied = {header: self._read(field) for field, header in _HEADERS.items()}
         for header, variable in self._provider.header_variables.items():
             implied[header] = _Setting(os.environ.get(variable, "").strip(), variable)
-        headers = {header: _header_value(setting) for header, setting in implied.items() if setting.value}
+        headers = {header: self._header_value(setting) for header, setting in implied.items() if setting.value}
         return with_headers(headers, self._written_headers())
 
     def _written_headers(self) -> dict[str, str]:
         headers = {}
         for header, written in self._settings.headers.items():
             if not re.fullmatch(_HEADER_NAME, header):
-                raise ConfigError(
-                    f"{self.place_of('headers')} has {header!r}, which is not a header's name. "
+                raise placed_error(
+                    f"{self._subject('headers')} has {header!r}, which is not a header's name. "
                     "Write one such as X-Team, with no space or colon."
                 )
             if header.lower() in _RESERVED_HEADERS:
-                raise ConfigError(f"{self.place_of('headers')} has {header!r}, which Axon sets itself. Remove it.")
-            headers[header] = _header_value(self._expand(f"headers.{header}", written))
+                raise placed_error(f"{self._subject('headers')} has {header!r}, which Axon sets itself. Remove it.")
+            headers[header] = self._header_value(self._expand(written, "headers", header))
         return headers
+
+    def _header_value(self, setting: _Setting) -> str:
+        """A value that cannot end its header and start another. The error does not show it, since it may be secret."""
+        value = setting.value or ""
+        if not value.isprintable():
+            raise self._error(setting, "holds a line break or another control character. Remove it.")
+        return value
 
     def _read(self, field: str, *variables: str) -> _Setting:
         """A setting from axon.toml, else from the first of `variables` that is set, else from config.toml."""
@@ -157,23 +181,48 @@ class ProviderConfig:
                     return _Setting(value, variable)
         if not written:
             return _Setting()
-        return self._expand(field, written)
+        return self._expand(written, field)
 
-    def _expand(self, field: str, written: str) -> _Setting:
-        value = expand(written, f"{self._file}: providers.{self._name}.{field}")
-        return _Setting(value.strip(), self.place_of(field))
+    def _expand(self, written: str, *keys: str) -> _Setting:
+        try:
+            value = expand(_with_braces(written), "")
+        except ConfigError as error:  # Finding the line takes time, so it is done only now.
+            raise placed_error(f"{self._subject(*keys)}{error}") from None
+        return _Setting(value.strip(), self.place_of(".".join(keys)), keys)
+
+
+def placed_error(message: str) -> ConfigError:
+    """The error for a fault in a `[providers.NAME]` table, whose message starts with the place."""
+    error = ConfigError(message)
+    error.has_place = True
+    return error
+
+
+def find_misspelling(provider: str, names: Iterable[str]) -> str | None:
+    """The first of `names` that looks like a slip for `provider`. A longer form, such as `openai-eu`, does not."""
+    for name in names:
+        written = name.lower()
+        if written == provider:
+            return name
+        if written[:1] != provider[:1] or written.startswith(provider):
+            continue
+        from difflib import SequenceMatcher
+
+        if sorted(written) == sorted(provider) or SequenceMatcher(None, written, provider).ratio() >= _MISSPELLING:
+            return name
+    return None
 
 
 def register_secrets(name: str, settings: ProviderSettings, secrets: Secrets) -> None:
     """Marks a provider's key, any password in its address and its secret headers to be redacted."""
-    variables = VARIABLE.findall(settings.api_key or "")
+    variables = VARIABLE.findall(_with_braces(settings.api_key or ""))
     for variable in variables:
         secrets.add(variable, os.environ.get(variable, "").strip())
     if settings.api_key and not variables:
         secrets.add(f"providers.{name}.api_key", settings.api_key)
     secrets.scan({f"providers.{name}.base_url": settings.base_url or ""})
     for header, value in settings.headers.items():
-        variables = VARIABLE.findall(value)
+        variables = VARIABLE.findall(_with_braces(value))
         if not variables:
             secrets.scan({f"providers.{name}.headers.{header}": value})
         elif kind_of(header) is not NameKind.ORDINARY:  # Otherwise each variable is judged as any other is.
@@ -181,12 +230,8 @@ def register_secrets(name: str, settings: ProviderSettings, secrets: Secrets) ->
                 secrets.add(variable, os.environ.get(variable, "").strip())
 
 
-def _header_value(setting: _Setting) -> str:
-    """A value that cannot end its header and start another. The error does not show it, since it may be secret."""
-    value = setting.value or ""
-    if not value.isprintable():
-        raise ConfigError(f"{setting.source} holds a line break or another control character. Remove it.")
-    return value
+def _with_braces(text: str) -> str:
+    return re.sub(_BARE_VARIABLE, r"${\1}", text) if "$" in text else text
 
 
 def _is_url(url: str) -> bool:

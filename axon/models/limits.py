@@ -13,6 +13,7 @@ HEADROOM = 1.2  # Starts are spread a little closer than the limit needs, as rep
 PATIENCE = 90  # Seconds for which a reply shows that requests get through. It outlasts a minute's spent quota.
 SHORTEST_HOLD = 0.01  # Seconds.
 LONGEST_HOLD = 15
+SINGLED_OUT = 2  # A request that is refused again after being overtaken this often is refused for its own sake.
 TIMER_SLACK = 0.005  # Seconds. A start that is this late does not put back the next.
 
 
@@ -53,6 +54,20 @@ class Ticket(Struct, frozen=True):
     used_limit: bool  # Whether much of the limit was in use, so that a reply is a reason to raise it.
 
 
+class Refusals(Struct):
+    """What a `LearnedLimit` notes of one request's refusals, over all its attempts."""
+
+    last_at: float = inf
+    overtaken: int = 0  # How often later requests had replies between two of them.
+    generation: int = -1  # Of the limit that they count towards.
+    share_left: float = 1  # What they have left of that limit.
+
+    @property
+    def is_singled_out(self) -> bool:
+        """Whether they seem to be about the request itself, and so say nothing of the pace."""
+        return self.overtaken >= SINGLED_OUT
+
+
 class LearnedLimit:
     """How many requests one model takes at once, as learned from its refusals (HTTP 429).
 
@@ -74,6 +89,10 @@ class LearnedLimit:
         self._taken = inf  # How many of the requests that the last burst met have not been refused.
         self._held_until = -inf
         self._longest_retry_after = 0.0
+        self._newest_served_start = -inf
+        self._recovered_at = -inf  # When a request that had been refused last had a reply.
+        self._generation = 0  # How often the limit has been lifted.
+        self._refused_requests = 0  # Those whose refusals the limit rests on.
 
     def next_start(self) -> float:
         """The earliest time for another request. It is infinite if one must end first."""
@@ -87,7 +106,10 @@ class LearnedLimit:
 
     def is_getting_through(self, now: float) -> bool:
         """Whether requests are being paced, and one has lately had a reply."""
-        return self.limit < inf and now - self._served_at < PATIENCE
+        return self.limit < inf and self.has_recent_reply(now)
+
+    def has_recent_reply(self, now: float) -> bool:
+        return now - self._served_at < PATIENCE
 
     def forget_if_stale(self, now: float) -> None:
         """Lifts a limit that has met no refusal for a while. It is for when no request is waiting."""
@@ -100,10 +122,13 @@ class LearnedLimit:
         self._last_start = due if 0 <= now - due < TIMER_SLACK else now
         return Ticket(now, self._burst, used_limit=self.in_flight >= self.limit / 2)
 
-    def served(self, ticket: Ticket, now: float) -> None:
+    def served(self, ticket: Ticket, refusals: Refusals, now: float) -> None:
         """Ends a request that had a reply."""
         self.in_flight -= 1
         self._served_at = now
+        self._newest_served_start = max(self._newest_served_start, ticket.started_at)
+        if refusals.last_at < inf:
+            self._recovered_at = now
         seconds = now - ticket.started_at
         self._reply_seconds += (seconds - self._reply_seconds) * (0.1 if self._reply_seconds else 1)
         if ticket.burst > self._burst - self._bursts_in_a_row:  # It started after the row began, and so ends it.
@@ -115,8 +140,19 @@ class LearnedLimit:
         """Ends a request in a way that says nothing of the limit, such as a 5xx or a cancellation."""
         self.in_flight -= 1
 
-    def refused(self, ticket: Ticket, now: float, *, retry_after: float | None, others_wait: bool) -> None:
-        """Ends a request that was refused."""
+    def refused(
+        self, ticket: Ticket, refusals: Refusals, now: float, *, retry_after: float | None, others_wait: bool
+    ) -> None:
+        """Ends a request that was refused, and adds that to its `refusals`."""
+        if self._recovered_at >= refusals.last_at:  # Waiting has helped another, so the limit is real.
+            refusals.overtaken = 0
+        elif self._newest_served_start >= refusals.last_at:
+            refusals.overtaken += 1
+        refusals.last_at = now
+        if refusals.is_singled_out:
+            self.in_flight -= 1
+            self._take_back(refusals)
+            return
         self._refused_at = now
         if self.limit == inf and (others_wait or self.in_flight > 1):
             self.limit = self.in_flight
@@ -124,10 +160,31 @@ class LearnedLimit:
         self.in_flight -= 1
         if not self.in_flight and not self.is_getting_through(now):
             self._lift()  # No pace would help. Let each request use up its retries, and not wait in line to do so.
-        elif ticket.burst == self._burst:
+            return
+        limit_before = self.limit
+        if ticket.burst == self._burst:
             self._begin_burst(now, retry_after)
         else:
             self._lower_to_those_taken()
+        self._attribute(refusals, share_left=self.limit / limit_before)
+
+    def _attribute(self, refusals: Refusals, share_left: float) -> None:
+        """Notes what a request's refusal has done to the limit, in case it must be taken back."""
+        if refusals.generation != self._generation:
+            refusals.generation = self._generation
+            refusals.share_left = 1
+            self._refused_requests += 1
+        refusals.share_left *= share_left
+
+    def _take_back(self, refusals: Refusals) -> None:
+        """Undoes what a request's refusals did to the limit, and lifts it if it rests on no others."""
+        if refusals.generation != self._generation:
+            return
+        refusals.generation = -1
+        self.limit /= refusals.share_left
+        self._refused_requests -= 1
+        if not self._refused_requests:
+            self._lift()
 
     @property
     def _spacing(self) -> float:
@@ -171,3 +228,5 @@ class LearnedLimit:
     def _lift(self) -> None:
         self.limit = inf
         self._bursts_in_a_row = 0
+        self._generation += 1
+        self._refused_requests = 0

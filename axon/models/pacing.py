@@ -5,7 +5,7 @@ from collections import deque
 from math import inf
 from time import monotonic
 
-from axon.models.limits import LearnedLimit, ProviderLimit, Ticket
+from axon.models.limits import LearnedLimit, ProviderLimit, Refusals, Ticket
 
 
 class ProviderPacer:
@@ -66,20 +66,23 @@ class Pacer:
                 self.failed()
             raise
 
-    def served(self, ticket: Ticket) -> None:
-        self._limit.served(ticket, monotonic())
+    def served(self, ticket: Ticket, refusals: Refusals) -> None:
+        self._limit.served(ticket, refusals, monotonic())
         self._release()
 
-    def refused(self, ticket: Ticket, retry_after: float | None) -> None:
+    def refused(self, ticket: Ticket, refusals: Refusals, retry_after: float | None) -> None:
         now = monotonic()
-        self._limit.refused(ticket, now, retry_after=retry_after, others_wait=bool(self._queue))
-        if retry_after:
+        self._limit.refused(ticket, refusals, now, retry_after=retry_after, others_wait=bool(self._queue))
+        if retry_after and not refusals.is_singled_out:
             self._provider.limit.hold(now + retry_after)
         self._release()
 
     def failed(self) -> None:
         self._limit.failed()
         self._release()
+
+    def has_recent_reply(self) -> bool:
+        return self._limit.has_recent_reply(monotonic())
 
     def is_getting_through(self) -> bool:
         """Whether a refusal only means that there were too many requests, since others have replies."""

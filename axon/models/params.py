@@ -22,8 +22,6 @@ def without_unsupported_params(request: ModelRequest, info: ModelInfo) -> ModelR
 def _takes_effort(info: ModelInfo, effort: str) -> bool:
     if info.get(f"supports_{effort}_reasoning_effort") is False:
         return False
-    if info["litellm_provider"] == "anthropic":  # The older Claude models reason, but have no setting for effort.
-        return bool(info.get("supports_output_config"))
     return bool(info.get("supports_reasoning"))
 
 

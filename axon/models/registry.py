@@ -15,7 +15,7 @@ from axon.engines.base import Engine, ModelRequest, recover
 from axon.engines.protocols.table import PROTOCOLS
 from axon.engines.providers import PROVIDERS, Endpoint, split_name
 from axon.models import prices
-from axon.models.endpoints import ProviderConfig, register_secrets
+from axon.models.endpoints import Locate, ProviderConfig, find_misspelling, placed_error, register_secrets
 from axon.models.pacing import Pacer, ProviderPacer
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ class Models:
     Args:
         user: The user's own settings, or the error in them, which is raised only for a model that depends on them.
         wrap_engine: Is applied to each engine as it starts. The test kit records replies with it.
+        where: Gives the place of a key in axon.toml.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Models:
         secrets: Secrets,
         cleanup: AsyncExitStack,
         wrap_engine: Callable[[Engine], Engine],
+        where: Locate,
     ) -> None:
         self._user_error: ConfigError | None = None
         if isinstance(user, ConfigError):
@@ -101,6 +103,8 @@ class Models:
         # A project's table for a provider replaces the user's whole, so that a key stays with its address.
         self._providers = user.providers | settings.providers
         self._project_providers = settings.providers
+        self._named_models = (settings.model or "", *settings.fallback_models)
+        self._where = where
         self._prices = user.prices | settings.prices
         self._cleanup = cleanup
         self._wrap_engine = wrap_engine
@@ -138,8 +142,10 @@ class Models:
         in_project = provider in self._project_providers
         if self._user_error and not in_project:
             raise ConfigError(str(self._user_error))
+        if provider not in self._providers:
+            self._check_no_misspelt_table(provider)
         settings = self._providers.get(provider, ProviderSettings())
-        config = ProviderConfig(provider, settings, in_project=in_project)
+        config = ProviderConfig(provider, settings, in_project=in_project, where=self._where if in_project else None)
         endpoint = config.endpoint(model)
         info = _look_up(provider, endpoint)
         endpoint = replace(
@@ -164,6 +170,16 @@ class Models:
             zero_cost_is_unknown=bool(settings.engine),
             reports_cost=endpoint.provider.reports_cost,
         )
+
+    def _check_no_misspelt_table(self, provider: str) -> None:
+        """Raises if a table seems meant for a provider that has none, whose prompts would then go past a gateway."""
+        known = {*PROVIDERS, *(name.partition("/")[0] for name in self._named_models)}
+        if table := find_misspelling(provider, [name for name in self._providers if name not in known]):
+            place = self._where(("providers", table)) if table in self._project_providers else "config.toml"
+            raise placed_error(
+                f"{place}: [providers.{table}] does not apply to {provider}/ models. Did you mean "
+                f"[providers.{provider}]? If it is another provider, add an empty [providers.{provider}] beside it."
+            )
 
     def _provider_pacer(self, provider: str) -> ProviderPacer:
         if provider not in self._pacers:

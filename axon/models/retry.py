@@ -11,8 +11,10 @@ from axon.core.messages import Assistant, ToolResults, User
 from axon.core.settings import Retry
 from axon.engines.base import Engine, Listener, ModelRequest, ModelResponse
 from axon.models.attempt import Attempt, BudgetCheck
+from axon.models.limits import LONGEST_HOLD, Refusals
 from axon.models.params import without_unsupported_params
 from axon.models.registry import Model
+from axon.models.remedies import files_are_to_blame, remedy
 
 LONGEST_RETRY_AFTER = 60  # Seconds. A provider that asks for more, and more than max_delay_ms, is given up on.
 MAX_FREE_REFUSALS = 30  # A request that is refused this often, while others get through, is itself the trouble.
@@ -52,6 +54,7 @@ class RetryLoop:
         self._failures = 0
         self._retries = 0  # Of the current model only.
         self._free_refusals = 0  # Likewise. They use up no retry.
+        self._refusals = Refusals()  # Likewise.
         self._recoveries = 0
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
@@ -62,6 +65,8 @@ class RetryLoop:
                 return await self._paced_attempt(model, request)
             except ProviderError as error:
                 self._failures += 1
+                if error.problem == "too_many_bytes" and files_are_to_blame(request):
+                    error.problem = "refused_file"
                 delay = await self._plan_next_attempt(model, request, error)
                 if delay is None:
                     error.model = model.name
@@ -81,11 +86,11 @@ class RetryLoop:
             response = await self._attempt(model, engine, request)
         except BaseException as error:
             if isinstance(error, ProviderError) and self._is_rate_limit(error):
-                model.pacer.refused(ticket, error.retry_after)
+                model.pacer.refused(ticket, self._refusals, error.retry_after)
             else:
                 model.pacer.failed()
             raise
-        model.pacer.served(ticket)
+        model.pacer.served(ticket, self._refusals)
         return response
 
     def _is_rate_limit(self, error: ProviderError) -> bool:
@@ -114,6 +119,8 @@ class RetryLoop:
         """Retries, recovers or falls back, in that order. Returns the seconds to wait, or None to give up."""
         if await self._is_free_refusal(model, error):
             self._free_refusals += 1
+            if self._refusals.is_singled_out and not error.retry_after:
+                return min(self._retry.delay(self._free_refusals - 1), LONGEST_HOLD)
             return error.retry_after or 0  # The pacer does the rest of the waiting.
         if self._retries < self._retry.max_retries and _is_worth_waiting(self._retry, error):
             delay = self._retry.delay(self._retries) if error.retry_after is None else error.retry_after
@@ -122,10 +129,11 @@ class RetryLoop:
         if self._recoveries < MAX_RECOVERIES and await model.recover(request, error):
             self._recoveries += 1
             return 0
-        if len(self._models) > 1 and _should_fall_back(error):
+        if len(self._models) > 1 and should_fall_back(error):
             del self._models[0]
             self._retries = 0
             self._free_refusals = 0
+            self._refusals = Refusals()
             return 0
         return None
 
@@ -133,6 +141,8 @@ class RetryLoop:
         """Whether an error is a rate limit that other requests are getting through."""
         if not self._is_rate_limit(error):
             return False
+        if self._refusals.is_singled_out:
+            return model.pacer.has_recent_reply()
         if self._retries < self._retry.max_retries:
             return model.pacer.is_getting_through()
         return await model.pacer.will_get_through()
@@ -179,7 +189,8 @@ def _is_worth_waiting(retry: Retry, error: ProviderError) -> bool:
     return error.transient and (error.retry_after or 0) <= longest
 
 
-def _should_fall_back(error: ProviderError) -> bool:
+def should_fall_back(error: ProviderError) -> bool:
+    """Whether the next model takes over from one that was given up on with this error."""
     if isinstance(error, ContextOverflow) or error.problem == "quota_spent":
         return True
     # A bad key or a bad request is the author's to fix, and a switch of model would hide it.
@@ -188,9 +199,4 @@ def _should_fall_back(error: ProviderError) -> bool:
 
 def _error_message(model: Model, error: ProviderError, retries: int) -> str:
     times = f" {retries + 1} times" if retries else ""
-    message = f"{model.name} failed{times}: {error}"
-    if error.status in (401, 403) and model.key_source:
-        return f"{message}\nCheck the key in {model.key_source}."
-    if error.status == 404:
-        return f"{message}\nCheck the model's name and the provider's base URL."
-    return message
+    return f"{model.name} failed{times}: {error}\n{remedy(model, error)}".rstrip()

@@ -119,7 +119,7 @@ class Project(OpenProject):
             self._load(cleanup)
             user_settings = read_user_settings()
             self._cleanup = cleanup.pop_all()
-        self.models = Models(self.settings, user_settings, self.secrets, self._cleanup, self.around_engine)
+        self.models = Models(self.settings, user_settings, self.secrets, self._cleanup, self.around_engine, self.where)
         return self
 
     async def __aexit__(self, *_: object) -> None:

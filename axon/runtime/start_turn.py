@@ -240,6 +240,8 @@ def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> l
         try:
             models.append(project.models.get(name))
         except ConfigError as error:
+            if error.has_place:
+                raise
             setting = "fallback_models" if models else "model"
             raise ConfigError(f"{agent.where((setting,))}: {error}") from None
     return models

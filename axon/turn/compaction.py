@@ -27,6 +27,7 @@ BATCH_SHARE = 0.55  # The messages that one request for a summary reads.
 SUMMARY_SHARE = 0.125
 WORTHWHILE_SHARE = 0.1  # Less than this is not worth a request.
 
+FUTILE_SHARE = 0.98  # Of the thread.
 MAX_SUMMARY_TOKENS = 4096
 MIN_WINDOW = 500
 _SYSTEM_PROMPT = (
@@ -41,6 +42,11 @@ def is_due(history: History, window: int, overhead: int, max_reply_tokens: int) 
     if history.tokens(overhead) + min(max_reply_tokens, window // 4) <= FULL_SHARE * window:
         return False
     return bool(_result_limit(history, window)) or _is_worthwhile(history, window)
+
+
+def is_futile(history: History) -> bool:
+    """Whether the thread is nearly all the turn's own message, which a compaction keeps."""
+    return history.seqs[-1:] == [history.request_seq] and history.sizes[-1] > FUTILE_SHARE * history.size
 
 
 async def compact(run: Run, history: History, models: list[Model], settings: Agent, window: int) -> bool:

@@ -165,6 +165,11 @@ def test_doctor_finds_every_fault_at_once(project):
         assert said in faults
 
 
+def test_doctor_finds_a_misspelt_provider(project):
+    project.settings("[providers.opnai]", "openai/m")
+    assert "Did you mean [providers.openai]?" in findings(project, "fault", 1)
+
+
 def test_doctor_reports_settings_that_do_not_load(project):
     project.write("axon.toml", "model = ")
     assert "axon.toml:1" in findings(project, "fault", 1)

@@ -217,3 +217,24 @@ async def test_the_check_against_the_sdk_finds_an_unknown_key_at_any_depth(proje
 def test_the_command_line_reports_reasoning_tokens(project, model):
     model.replies(message(OK, output_tokens_details={"thinking_tokens": 3}))
     assert project.json("run", "-p", "Go", "--model", NEWEST)["reasoning_tokens"] == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "effort", "max_tokens", "budget"),
+    [
+        ("claude-sonnet-4-5", "high", 0, 16_000),
+        ("claude-haiku-4-5", "high", 4096, 2048),
+        ("claude-haiku-4-5", "high", 1000, None),
+        ("claude-haiku-4-5", "none", 0, None),
+    ],
+)
+async def test_an_effort_is_a_budget_for_a_model_with_no_setting_for_it(
+    project, model, name, effort, max_tokens, budget
+):
+    params = f'params = {{ reasoning_effort = "{effort}", max_tokens = {max_tokens}, temperature = 0.2 }}'
+    project.settings(params, model=f"claude/{name}")
+    model.replies("ok")
+    await project.request()
+    (body,) = model.requests
+    assert body.get("thinking", {}).get("budget_tokens") == budget
+    assert body.keys() & {"temperature", "output_config"} == (set() if budget else {"temperature"})

@@ -132,7 +132,7 @@ async def test_call_ids_suit_the_next_model_behind_one_gateway(project, model, w
     [
         ("openai/gpt-4o", {"temperature"}),
         ("openai/gpt-5", {"reasoning_effort"}),
-        ("anthropic/claude-haiku-4-5", {"temperature"}),
+        ("anthropic/claude-haiku-4-5", {"thinking"}),
         ("anthropic/claude-opus-4-7", {"output_config"}),
         ("openai/unlisted", {"temperature", "reasoning_effort"}),
     ],
@@ -144,4 +144,4 @@ async def test_a_fallback_gets_only_the_params_that_it_takes(project, model, fal
     """)
     model.replies(error(404), "ok")
     await project.request()
-    assert model.requests[-1].keys() & {"temperature", "reasoning_effort", "output_config"} == expected
+    assert model.requests[-1].keys() & {"temperature", "reasoning_effort", "output_config", "thinking"} == expected

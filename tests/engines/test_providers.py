@@ -142,7 +142,7 @@ async def test_only_secret_headers_are_masked(project, model, monkeypatch):
 @pytest.mark.parametrize(
     ("headers", "complaint"),
     [
-        ('X-A = "a\\r\\nX-B: b"', r"headers\.X-A of axon\.toml holds a line break"),
+        ('X-A = "a\\r\\nX-B: b"', r"headers\.X-A holds a line break"),
         ('X-A = "${TWO_LINES}"', "holds a line break"),
         ('"X-A: a\\nX-B" = "b"', "not a header's name"),
         ('Content-Length = "1"', "Axon sets itself"),
@@ -178,3 +178,65 @@ def test_a_sign_in_that_only_litellm_knows_goes_through_it(monkeypatch):
     monkeypatch.setenv("AZURE_CLIENT_SECRET", "client-secret")
     config = ProviderConfig("azure", ProviderSettings(), in_project=False)
     assert config.protocol(config.endpoint("mine"), None) == "litellm"
+
+
+@pytest.mark.parametrize(
+    ("api", "path"), [("chat", "chat/completions"), ("messages", "messages"), ("responses", "responses")]
+)
+async def test_a_base_urls_query_follows_the_path(project, model, api, path):
+    project.settings(f'[providers.mine]\nbase_url = "{model.url}/v1/?api-version=1"\napi = "{api}"', model="mine/m")
+    model.replies("ok")
+    await project.request()
+    assert model.paths == [f"/v1/{path}?api-version=1"]
+
+
+@pytest.mark.parametrize(("status", "ending"), [(404, ")"), (308, " redirects to /v2)")])
+async def test_a_wrong_address_is_shown_without_its_password_or_query(project, model, status, ending):
+    address = model.url.replace("//", "//ann:pw@")
+    project.settings(f'[providers.mine]\nbase_url = "{address}/v1?key=k"', model="mine/m")
+    model.replies(error(status, headers={"Location": "/v2?key=k"}))
+    with pytest.raises(axon.ProviderError) as raised:
+        await project.request()
+    assert f"{model.url}/v1/chat/completions{ending}" in str(raised.value)
+
+
+@pytest.mark.parametrize(("written", "sent"), [("$MINE", "from-the-environment"), ("$2b$MINE", "$2b$MINE")])
+async def test_a_key_may_be_a_variable_with_no_braces(project, model, monkeypatch, written, sent):
+    monkeypatch.setenv("MINE", "from-the-environment")
+    project.settings(f'[providers.mine]\nbase_url = "{model.url}"\napi_key = "{written}"', model="mine/m")
+    model.replies(f"It is {sent}")
+    result = await project.request()
+    assert model.headers[0]["Authorization"] == f"Bearer {sent}"
+    assert sent not in str(result.entries)
+
+
+async def test_an_unset_variable_is_reported_at_its_own_line(project, model):
+    project.settings(f'[providers.mine]\napi_key = "${{NOPE}}"\nbase_url = "{model.url}"', model="mine/m")
+    with pytest.raises(axon.ConfigError, match=r"^\S*axon\.toml:3: providers\.mine\.api_key uses \$\{NOPE\}"):
+        await project.request()
+
+
+@pytest.fixture
+def openai_on_loopback(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "openai-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+
+
+@pytest.mark.usefixtures("openai_on_loopback")
+@pytest.mark.parametrize("table", ["opnai", "OpenAI", "opeani"])
+async def test_a_misspelt_table_lets_no_prompt_past_its_gateway(project, model, table):
+    project.settings(f'[providers.{table}]\nbase_url = "{model.url}/gateway"', model="openai/m")
+    with pytest.raises(axon.ConfigError, match=r"axon\.toml:2: .* Did you mean \[providers\.openai\]"):
+        await project.request()
+    model.replies("ok")
+    await project.request(model=f"{table}/m")
+    assert model.paths == ["/gateway/chat/completions"]
+
+
+@pytest.mark.usefixtures("openai_on_loopback")
+@pytest.mark.parametrize("tables", ["[providers.openai2]", "[providers.openai]\n[providers.opnai]"])
+async def test_a_like_name_that_is_meant_is_no_error(project, model, tables):
+    project.settings(f'{tables}\nbase_url = "{model.url}/other"', model="openai/m")
+    model.replies("ok")
+    await project.request()
+    assert model.paths == ["/chat/completions"]

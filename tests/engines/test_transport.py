@@ -182,6 +182,12 @@ async def test_a_durable_script_records_none_of_the_clients_timers(project, mode
 # Certificates
 
 
+async def test_a_missing_file_of_certificates_is_named(project, nginx, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(project.root / "gone.pem"))
+    with pytest.raises(axon.ProviderError, match=r"gone\.pem', which is not a file"):
+        await project.request()
+
+
 async def test_an_unknown_certificate_is_explained_and_not_retried(project, nginx, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     with pytest.raises(axon.ProviderError, match=rf"(?s)failed: the certificate of {nginx.url} .*SSL_CERT_FILE"):

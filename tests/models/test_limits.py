@@ -2,13 +2,15 @@
 
 import heapq
 import random
+from collections import deque
 from dataclasses import dataclass
 from itertools import count
 from math import ceil, inf
 
 import pytest
 
-from axon.models.limits import LONGEST_HOLD, PATIENCE, LearnedLimit, ProviderLimit
+from axon.models.limits import LONGEST_HOLD, PATIENCE, LearnedLimit, ProviderLimit, Refusals
+from axon.models.retry import MAX_FREE_REFUSALS
 
 REQUESTS = 2000
 REFUSAL_SECONDS = 0.03
@@ -92,41 +94,63 @@ class Outcome:
     work: float = 0  # The sum of the replies' times.
     refusals: int = 0  # Of requests that were paced. Those of the first rush cannot be helped.
     retries_used: int = 0  # Refusals that came when nothing had got through for too long.
+    most_refusals: int = 0  # Of one request that had a reply in the end.
 
 
-def simulate(provider, reply_seconds, *, retry_after=False, seed=0):
-    """Sends all the requests at once, and each again until it has a reply."""
+@dataclass
+class Request:
+    is_doomed: bool
+    refusals: Refusals
+    times_refused: int = 0
+
+
+def simulate(provider, reply_seconds, *, retry_after=False, seed=0, workers=REQUESTS, doomed_every=None):
+    """Sends the requests, `workers` at once, and each again until it has a reply or is doomed and singled out."""
     dice = random.Random(seed)
     learned = LearnedLimit()
     shared = ProviderLimit()
     outcome = Outcome()
-    waiting = REQUESTS
+    unsent = deque(Request(bool(doomed_every) and n % doomed_every == 0, Refusals()) for n in range(REQUESTS))
+    waiting = deque()
     endings = []
     order = count()
     now = 0
-    while waiting or endings:
+    while unsent or waiting or endings:
+        while unsent and len(waiting) + len(endings) < workers:
+            waiting.append(unsent.popleft())
         due = max(now, learned.next_start(), shared.next_start()) if waiting else inf
         if not endings or due < endings[0][0]:
             now = due
-            waiting -= 1
+            request = waiting.popleft()
             seconds = reply_seconds * dice.uniform(0.5, 1.5)
-            wait = provider.take(now, seconds)
+            wait = 1 if request.is_doomed else provider.take(now, seconds)
             end = now + (REFUSAL_SECONDS if wait else seconds)
-            heapq.heappush(endings, (end, next(order), learned.start(now), wait))
+            heapq.heappush(endings, (end, next(order), learned.start(now), wait, request))
             continue
-        now, _, ticket, wait = heapq.heappop(endings)
+        now, _, ticket, wait, request = heapq.heappop(endings)
+        if ticket is None:  # It has waited alone.
+            waiting.append(request)
+            continue
         if not wait:
-            learned.served(ticket, now)
+            learned.served(ticket, request.refusals, now)
             outcome.work += now - ticket.started_at
+            outcome.seconds = now
+            outcome.most_refusals = max(outcome.most_refusals, request.times_refused)
             continue
         asked = ceil(wait) if retry_after else None
-        learned.refused(ticket, now, retry_after=asked, others_wait=waiting > 0)
-        shared.hold(now + (asked or 0))
-        waiting += 1
+        learned.refused(ticket, request.refusals, now, retry_after=asked, others_wait=bool(waiting))
+        request.times_refused += 1
+        if request.is_doomed and request.times_refused > MAX_FREE_REFUSALS:
+            continue
+        if not request.refusals.is_singled_out:
+            shared.hold(now + (asked or 0))
+            waiting.append(request)
+        elif not request.is_doomed:
+            delay = asked or min(0.25 * 2**request.times_refused, LONGEST_HOLD)
+            heapq.heappush(endings, (now + delay, next(order), None, 0, request))
         if ticket.started_at:
             outcome.refusals += 1
-            outcome.retries_used += not learned.in_flight and not learned.is_getting_through(now)
-    outcome.seconds = now
+            outcome.retries_used += not learned.in_flight and not learned.has_recent_reply(now)
     return outcome
 
 
@@ -153,8 +177,15 @@ def test_a_batch_goes_near_the_allowed_pace_with_few_refusals(name, retry_after)
     provider = make_provider()
     outcome = simulate(provider, reply_seconds, retry_after=retry_after)
     assert outcome.retries_used == 0
+    assert outcome.most_refusals < MAX_FREE_REFUSALS
     assert outcome.refusals < max(REQUESTS * 0.15, outcome.seconds / 6)  # A spent quota has to be probed now and then.
     assert provider.least_seconds(outcome.work) / outcome.seconds > 0.6
+
+
+@pytest.mark.parametrize(("doomed_every", "slowdown"), [(REQUESTS, 1.1), (40, 2)])
+def test_requests_that_are_always_refused_do_not_drag_down_a_pool_of_others(doomed_every, slowdown):
+    outcome = simulate(AtOnce(REQUESTS), 2, workers=10, doomed_every=doomed_every)
+    assert outcome.seconds < slowdown * outcome.work / 10
 
 
 def test_a_provider_that_never_refuses_gets_every_request_at_once():
@@ -170,8 +201,8 @@ def test_refusals_at_random_do_not_bring_a_batch_to_a_halt(retry_after):
 def limited_at_time_zero():
     learned = LearnedLimit()
     first, second = learned.start(0), learned.start(0)
-    learned.refused(second, 0, retry_after=None, others_wait=False)
-    learned.served(first, 1)
+    learned.refused(second, Refusals(), 0, retry_after=None, others_wait=False)
+    learned.served(first, Refusals(), 1)
     return learned
 
 
@@ -181,7 +212,7 @@ def test_a_provider_that_stops_answering_is_not_waited_for_without_end():
     probes = 0
     while learned.is_getting_through(now):
         now = max(now, learned.next_start())
-        learned.refused(learned.start(now), now, retry_after=None, others_wait=True)
+        learned.refused(learned.start(now), Refusals(), now, retry_after=None, others_wait=True)
         probes += 1
     assert probes < 20
     assert learned.next_start() <= now < PATIENCE + LONGEST_HOLD

@@ -270,10 +270,11 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append(body)
         server.headers.append(self.headers)
         server.paths.append(self.path)
+        path = self.path.partition("?")[0]
         server.peers.add(self.client_address)
-        if server.strict and self.path.endswith("/messages"):
+        if server.strict and path.endswith("/messages"):
             server.messages_requests.append(body)
-        check, build = PROTOCOLS.get(self.path.rpartition("/")[2], PROTOCOLS["completions"])
+        check, build = PROTOCOLS.get(path.rpartition("/")[2], PROTOCOLS["completions"])
         try:
             if server.strict:
                 check(body)

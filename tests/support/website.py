@@ -10,6 +10,7 @@ import pytest
 
 PAGE = f"<script>{'x' * 100_000}</script><style>p{{}}</style><h1>Blå</h1><p>See <a href='/more'>more</a>.</p>"
 FORM = '<meta charset="windows-1251"><body><form><h1>Привет</h1></form>'
+POWERS = '<p>$19<sup class="cents">99</sup> H<sub>2</sub>O <code>10<sup>4</sup></code></p>'
 BOMB = gzip.compress(b"a" * (6 << 20), 1)
 
 
@@ -24,6 +25,10 @@ class Site(BaseHTTPRequestHandler):
             "/page": (200, {"Content-Type": "text/html; charset=latin-1"}, PAGE.encode("latin-1")),
             "/long": (200, {"Content-Type": "text/plain"}, b"a" * 40_000 + b"end"),
             "/form": (200, {"Content-Type": "text/html"}, FORM.encode("cp1251")),
+            "/powers": (200, {"Content-Type": "text/html"}, POWERS.encode()),
+            "/quotes": (200, {"Content-Type": "text/plain; charset=iso-8859-1"}, "“café” €5".encode("cp1252")),
+            "/export": (200, {"Content-Type": "text/csv; charset=utf-8"}, "å,b\n1,2".encode("utf-16")),
+            "/binary": (200, {}, b"PK\x03\x04\x00\x00"),
             "/png": (200, {"Content-Type": "image/png"}, b"\x89PNG"),
             "/bomb": (200, {"Content-Type": "text/plain", "Content-Encoding": "gzip"}, BOMB),
             "/file": (302, {"Location": Path(__file__).as_uri()}, b""),

@@ -27,6 +27,20 @@ async def test_a_page_becomes_markdown(project, site):
         assert await fetch(f"{site.url}/form") == "# Привет\n"
 
 
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("powers", "$19<sup>99</sup> H<sub>2</sub>O `10<sup>4</sup>`\n"),
+        ("quotes", "“café” €5"),
+        ("export", "å,b\n1,2"),
+    ],
+)
+async def test_a_page_says_what_it_says_in_a_browser(project, site, path, text):
+    project.settings(OPEN_LOOPBACK)
+    async with project.open():
+        assert await axon.tools.builtin.url_fetch(f"{site.url}/{path}") == text
+
+
 async def test_only_a_model_gets_a_long_page_in_pieces(project, site, model):
     project.settings(f'tools = ["url_fetch"]\n{OPEN_LOOPBACK}')
     model.replies(call("url_fetch", url=f"{site.url}/long"), "Done.")
@@ -44,6 +58,7 @@ async def test_what_cannot_be_fetched_is_refused_clearly(project, site):
         fetch = axon.tools.builtin.url_fetch
         for path, said in (
             ("png", "not text"),
+            ("binary", "not text"),
             ("none", "HTTP 404"),
             ("loop", "more than 10"),
             ("away", "localhost is not"),

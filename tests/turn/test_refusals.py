@@ -9,7 +9,7 @@ import axon
 from axon.core.messages import Assistant, User
 from axon.engines.transcript import Transcript
 from tests.support.entries import payloads
-from tests.support.provider import block, call, delta, error, message, sse
+from tests.support.provider import Response, block, call, delta, error, message, sse
 
 BOTH = pytest.mark.parametrize("name", ["chat/m", "claude/m"])
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(40)
@@ -265,3 +265,60 @@ async def test_a_message_over_the_window_goes_to_a_fallback_with_room(project, m
     model.replies("ok")
     await project.request("word " * 10_000)
     assert [body["model"] for body in model.requests] == ["gpt-4o"]
+
+
+async def test_a_refusal_holds_only_for_the_model_that_made_it(project, model, picture):
+    blind = refusing(PNG_BASE64, "unknown variant `image_url`")
+    project.settings('fallback_models = ["chat/blind"]', model="claude/m")
+    model.replies("A cat.")
+    await project.request(thread="t", attachments=[picture])
+    model.always = lambda body: blind(body) if body["model"] == "blind" else error(404)
+    await project.request(thread="t")
+    model.requests.clear()
+    await project.request(thread="t")
+    sent = [(body["model"], PNG_BASE64 in json.dumps(body)) for body in model.requests]
+    assert sent == [("m", True), ("blind", False)]
+
+
+async def test_a_fallback_gets_what_the_main_model_refused(project, model, picture):
+    project.settings('tools = ["read_file"]\nfallback_models = ["claude/m"]')
+    model.always = refusing(PNG_BASE64, TOO_WIDE, LOOK)
+    await project.request(thread="t")
+    model.replies(error(404), "ok")
+    await project.request(thread="t")
+    assert PNG_BASE64 in last_sent(model)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [Response([b"<html>Sorry, you have been blocked</html>"], 403), error(403, "Your input was flagged for violence")],
+)
+async def test_a_403_for_one_message_blames_no_key_and_fails_one_turn(project, model, refusal):
+    project.settings(f'[providers.mine]\nbase_url = "{model.url}"\napi_key = "a-good-key"', model="mine/m")
+    model.always = lambda body: refusal if "poison" in json.dumps(body) else "ok"
+    with pytest.raises(axon.ProviderError) as raised:
+        await project.request("poison", thread="t")
+    assert "Check the key" not in str(raised.value)
+    assert (await project.request(thread="t")).text == "ok"
+
+
+async def test_an_oversized_attachment_is_blamed_and_costs_the_thread_nothing(project, model, picture):
+    picture.write_bytes(PNG + bytes(50_000))
+    model.always = lambda body: error(413) if len(json.dumps(body)) > 50_000 else "ok"
+    await project.request("I am Ann", thread="t")
+    with pytest.raises(axon.ContextOverflow, match="files are too large"):
+        await project.request("See", thread="t", attachments=[picture])
+    await project.request(thread="t")
+    assert "thread:compacted" not in project.types()
+    assert model.said("user")[0] == "I am Ann"
+
+
+@pytest.mark.parametrize("status", [429, 413])
+async def test_a_message_over_the_rate_limit_fails_at_once_and_its_thread_goes_on(project, model, status):
+    too_large = error(status, "Request too large for m in org-x on tokens per min (TPM): Limit 30000, Requested 50086.")
+    model.always = lambda body: too_large if len(json.dumps(body)) > 120_000 else "ok"
+    await project.request("Hi", thread="t")
+    with pytest.raises(axon.ContextOverflow, match="no wait would help"):
+        await project.request("word " * 40_000, thread="t")
+    assert len(model.requests) == 2
+    assert (await project.request(thread="t")).text == "ok"

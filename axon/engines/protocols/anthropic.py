@@ -28,7 +28,7 @@ class MessagesEngine:
     def __init__(self, endpoint: Endpoint, http: "Http") -> None:
         self._endpoint = endpoint
         self._http = http
-        self._url = f"{endpoint.base_url.removesuffix('/v1')}/v1/messages"
+        self._url = endpoint.url("/v1/messages", in_place_of="/v1")
         self._claude = claude.identify(endpoint.model)
         self._max_tokens = claude.default_max_tokens(endpoint.model, endpoint.longest_reply)
         self._refused_schemas: set[bytes] = set()
@@ -80,7 +80,11 @@ class MessagesEngine:
             body["temperature"] = params.temperature
         if self._claude and self._claude.thinks_by_default:
             body["thinking"] = claude.SUMMARIZED_THINKING
-        if params.reasoning_effort:
+        if params.reasoning_effort and claude.thinks_with_budget(self._endpoint.model):
+            if budget := claude.thinking_budget(params.reasoning_effort, body["max_tokens"]):
+                body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+                body.pop("temperature", None)  # The two cannot go together.
+        elif params.reasoning_effort:
             body["output_config"] = {"effort": params.reasoning_effort}
         if output_format:
             body.setdefault("output_config", {})["format"] = output_format

@@ -13,6 +13,7 @@ from axon.core.errors import ConfigError, ContextOverflow, ProviderError
 from axon.core.json import to_json
 from axon.core.messages import Assistant, Message, ToolResults, User
 from axon.engines.base import Listener, ModelRequest, ModelResponse
+from axon.engines.errors import shown_url
 from axon.engines.overrides import bearer_headers, with_extra
 from axon.engines.protocols.ollama_reply import OllamaAssembler
 from axon.engines.protocols.openai_chat import encode_tools
@@ -64,7 +65,8 @@ class OllamaEngine:
     def __init__(self, endpoint: Endpoint, http: "Http") -> None:
         self._endpoint = endpoint
         self._http = http
-        self._url = endpoint.base_url.removesuffix("/v1") + "/api"
+        self._url = endpoint.url("/api/chat", in_place_of="/v1")
+        self._card_url = endpoint.url("/api/show", in_place_of="/v1")
         self._headers = bearer_headers(endpoint)
         self._card: _Card | None = None
         self._reading_card = asyncio.Lock()
@@ -86,17 +88,17 @@ class OllamaEngine:
                 self._widen(card, window + 1)
 
     async def _post(self, body: dict[str, Any], listener: Listener) -> ModelResponse:
-        return await self._http.stream(f"{self._url}/chat", self._headers, to_json(body), OllamaAssembler(listener))
+        return await self._http.stream(self._url, self._headers, to_json(body), OllamaAssembler(listener))
 
     async def _read_card(self) -> _Card:
         async with self._reading_card:
             if self._card is None:
                 question = to_json({"model": self._endpoint.model})
-                answer = await self._http.post_json(f"{self._url}/show", self._headers, question)
+                answer = await self._http.post_json(self._card_url, self._headers, question)
                 try:
                     self._card = msgspec.json.decode(answer, type=_Card)
                 except msgspec.DecodeError as error:
-                    raise ProviderError(f"{self._url}/show did not answer as Ollama does: {error}") from None
+                    raise ProviderError(f"{shown_url(self._card_url)} did not answer as Ollama does: {error}") from None
             return self._card
 
     def _widen(self, card: _Card, tokens: int) -> None:

@@ -27,7 +27,7 @@ class ChatEngine:
     def __init__(self, endpoint: Endpoint, http: "Http") -> None:
         self._endpoint = endpoint
         self._http = http
-        self._url = f"{endpoint.base_url}/chat/completions"
+        self._url = endpoint.url("/chat/completions")
         self._headers = bearer_headers(endpoint)
         # The optional fields that the server has refused, each with its value, since another value may pass.
         self._refused: set[tuple[str, bytes]] = set()

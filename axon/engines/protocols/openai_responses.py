@@ -29,7 +29,7 @@ class ResponsesEngine:
     def __init__(self, endpoint: Endpoint, http: "Http") -> None:
         self._endpoint = endpoint
         self._http = http
-        self._url = f"{endpoint.base_url}/responses"
+        self._url = endpoint.url("/responses")
         self._headers = bearer_headers(endpoint)
         # A model may start out on Chat Completions, whose encodings are cached under its plain name.
         self._transcript_name = f"{endpoint.name} (responses)"

@@ -7,6 +7,7 @@ from functools import lru_cache
 import pycurl
 from msgspec import Struct
 
+from axon.engines.transport.environment import certificate_remedy
 from axon.engines.transport.pool import Guard, Pool
 from axon.engines.transport.transfer import Reader, Response
 
@@ -114,6 +115,5 @@ def _header_lines(headers: Mapping[str, str]) -> list[bytes]:
 def _explain(error: pycurl.error, origin: Origin) -> HttpError:
     code, reason = error.args
     if code in _CERTIFICATE_ERRORS:
-        remedy = "To trust a private certificate authority, name its file in SSL_CERT_FILE."
-        return HttpError(f"the certificate of {origin.name} cannot be verified: {reason}\n{remedy}")
+        return HttpError(f"the certificate of {origin.name} cannot be verified: {reason}\n{certificate_remedy()}")
     return HttpError(f"no reply from {origin.name}: {reason}", transient=code not in _PERMANENT_ERRORS)

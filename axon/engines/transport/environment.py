@@ -39,5 +39,18 @@ def trusted_certificates() -> tuple[str | None, str | None]:
     return certifi.where(), paths.capath
 
 
+def certificate_remedy() -> str:
+    """What to do about a certificate that cannot be verified."""
+    file = os.environ.get("SSL_CERT_FILE")
+    folder = os.environ.get("SSL_CERT_DIR")
+    if file and not os.path.isfile(file):
+        return f"SSL_CERT_FILE is {file!r}, which is not a file. Correct it, or unset it."
+    if folder and not os.path.isdir(folder):
+        return f"SSL_CERT_DIR is {folder!r}, which is not a folder. Correct it, or unset it."
+    if file:
+        return f"SSL_CERT_FILE is {file!r}. Check that it holds the server's certificate authority, in PEM form."
+    return "To trust a private certificate authority, name its file in SSL_CERT_FILE."
+
+
 def _variable(name: str) -> str:
     return (os.environ.get(name) or os.environ.get(name.upper(), "")).strip()

@@ -49,7 +49,7 @@ class Http:
         except HttpError as error:
             raise ProviderError(str(error), transient=error.transient) from None
         if response.status != 200:
-            raise failure(response.body, response.status, response.headers())
+            raise failure(response.body, response.status, response.headers(), url)
         if response.is_cut:
             largest = reader.limit if reader else limit
             raise ProviderError(f"it sent a reply of over {largest >> 20} MiB")

@@ -24,19 +24,21 @@ async def url_fetch(url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
     Args:
         offset: The character to start from, to go on after a cut.
     """
+    from axon.toolbox.builtin.charsets import decode, find_charset
     from axon.toolbox.builtin.http import LARGEST_BODY, fetch
 
     page = await fetch("builtin.url_fetch", url)
     body = page.body
     kind = page.media_type
-    if 0 in body[:8192] or kind.startswith(("image/", "audio/", "video/", "application/pdf")):
-        raise ToolError(f"{clip(url)} is {kind}, and not text.")
+    is_media = kind.startswith(("image/", "audio/", "video/", "application/pdf"))
     is_html = "html" in kind
-    charset = page.charset or (_meta_charset(body) if is_html else None) or "utf-8-sig"
+    charset = find_charset(body, page.charset, is_html=is_html)
     try:
-        text = body[:LARGEST_BODY].decode(charset, "replace")
-    except LookupError:
+        text = "" if is_media else decode(body[:LARGEST_BODY], charset)
+    except (LookupError, ValueError):
         raise ToolError(f"{clip(url)} names the unknown character set {charset!r}.") from None
+    if is_media or "\0" in text[:8192]:
+        raise ToolError(f"{clip(url)} is {kind}, and not text.")
     if is_html:
         text = await in_thread(_to_markdown, text, page.url)
     end = offset + LONGEST_TEXT
@@ -47,18 +49,18 @@ async def url_fetch(url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
     return text[offset:]
 
 
-def _meta_charset(html: bytes) -> str | None:
-    """The character set that a page's `<meta>` tag names."""
-    match = re.search(rb"(?i)<meta[^>]+charset=[\"']?([\w-]+)", html[:4096])
-    return match[1].decode() if match else None
-
-
 def _to_markdown(html: str, url: str) -> str:
     from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 
     whole = PreprocessingOptions(remove_navigation=False, remove_forms=False)  # Some pages are one large form.
     options = ConversionOptions(skip_images=True, extract_metadata=False, base_url=url, preprocessing=whole)
-    return convert(html, options).content or ""
+    return convert(_keep_sup_and_sub(html), options).content or ""
+
+
+def _keep_sup_and_sub(html: str) -> str:
+    """Repeats each such tag as text, lest 10<sup>3</sup> become 103. The converter's own option skips code."""
+    html = re.sub(r"(?i)<(su[bp])(\s[^<>]*)?>", r"\g<0>&lt;\1&gt;", html)
+    return re.sub(r"(?i)</(su[bp])\s*>", r"&lt;/\1&gt;\g<0>", html)
 
 
 @dataclass(frozen=True)

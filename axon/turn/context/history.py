@@ -1,5 +1,6 @@
 """The history: a thread as a model reads it, folded from the thread's entries."""
 
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -29,7 +30,7 @@ from axon.runs.call_state import UNKNOWN_OUTCOME, CallEvent, CallState
 from axon.store.log import Log
 from axon.turn.context.sizes import BYTES_PER_TOKEN, message_size, text_size, truncate
 from axon.turn.context.toolset import FIND_TOOLS, MAX_OFFERED
-from axon.turn.context.withholding import withhold
+from axon.turn.context.withholding import after_compaction, withhold
 
 MAX_RESULT_CHARACTERS = 50_000  # Of one tool result, as a model gets it.
 MAX_CACHED_THREADS = 32
@@ -59,6 +60,8 @@ class History:
         self.request_seq = 0
         self.is_failing = False  # A provider's error or refusal has ended a run here, and no reply has come since.
         self.accepted_seq = 0  # The group of the last reply that was no refusal. The provider took all before it.
+        self.withheld: dict[int, Withheld] = {}  # What models have refused, by the seq of the entry that says so.
+        self._reader = ""  # The model that `messages` is for.
         self._clear_messages()
 
         # The latest compaction
@@ -81,6 +84,7 @@ class History:
 
     def _clear_messages(self) -> None:
         self.messages: list[Message] = []
+        self._originals: list[Message] = []  # The same, with nothing withheld.
         self.sizes: list[int] = []  # For each message, about how many bytes it has.
         self.seqs: list[int] = []  # For each message, the entry that opens its group.
         self.size = 0
@@ -89,6 +93,12 @@ class History:
         self._counted_size = 0  # The size of the messages in that request.
 
     # Reading it
+
+    def read_as(self, model: str) -> None:
+        """Makes `messages` those for a model: notes stand for what it has refused, and for nothing else."""
+        if model != self._reader:
+            self._reader = model
+            self._apply_withheld()
 
     def tokens(self, overhead: int) -> int:
         """An estimate for the next request. `overhead` is the bytes that it has besides the messages."""
@@ -138,13 +148,15 @@ class History:
             self._apply_compaction(payload)
             self.last_run_id = entry.run_id
         elif isinstance(payload, Withheld):
-            self._apply_withheld(payload)
+            self.withheld[entry.time.seq] = payload
+            self._apply_withheld()
         elif isinstance(payload, Error) and payload.error_code in ("provider", "context_overflow"):
             self.is_failing = True
 
     def _append(self, message: Message, seq: int) -> None:
         size = message_size(message)
         self.messages.append(message)
+        self._originals.append(message)
         self.sizes.append(size)
         self.seqs.append(seq)
         self.size += size
@@ -158,6 +170,7 @@ class History:
         self._append(_as_user(message), seq)
 
     def _add_reply(self, reply: Reply, seq: int) -> None:
+        self.read_as(reply.model)  # The count is of what that model was sent.
         self._counted_tokens = reply.usage.input_tokens
         self._counted_size = self.size
         self._append(Assistant(self._reply_text, reply.calls, reply.model, reply.extra), self._reply_text_seq or seq)
@@ -174,8 +187,14 @@ class History:
         self._agents_md_seqs[file.path] = seq
         self._notes.append(User(_agents_md_note(file)))
 
-    def _apply_withheld(self, withheld: Withheld) -> None:
-        self.messages = withhold(self.messages, self.seqs, withheld)
+    def _apply_withheld(self) -> None:
+        if not self.withheld:
+            return
+        self.messages = self._originals.copy()
+        for seq, withheld in self.withheld.items():
+            if withheld.model == self._reader:
+                end = bisect_left(self.seqs, seq)
+                self.messages[:end] = withhold(self.messages[:end], self.seqs[:end], withheld)
         self.sizes = [message_size(message) for message in self.messages]
         self.size = sum(self.sizes)
 
@@ -232,7 +251,7 @@ class History:
 
     def _apply_compaction(self, compacted: Compacted) -> None:
         through_seq = compacted.through_seq
-        kept = [(message, seq) for message, seq in zip(self.messages, self.seqs, strict=True) if seq > through_seq]
+        kept = [(message, seq) for message, seq in zip(self._originals, self.seqs, strict=True) if seq > through_seq]
         self._clear_messages()
         self.compactions += 1
         self.summary = compacted.summary
@@ -250,6 +269,8 @@ class History:
                 message = _truncate_results(message, compacted.longest_result)
             self._append(message, seq)
         self._forget_agents_md(through_seq)
+        self.withheld = {seq: after_compaction(old) for seq, old in self.withheld.items() if seq > through_seq}
+        self._apply_withheld()
 
     def _forget_agents_md(self, through_seq: int) -> None:
         """Has each AGENTS.md that went into a summary shown again, when it next applies."""

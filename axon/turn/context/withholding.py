@@ -26,6 +26,13 @@ def withhold(messages: Sequence[Message], seqs: Sequence[int], withheld: Withhel
     return changed
 
 
+def after_compaction(withheld: Withheld) -> Withheld:
+    """What is still withheld once a compaction has replaced the group 0, which is the last compaction's own."""
+    files = tuple(seq for seq in withheld.files if seq)
+    messages = tuple(seq for seq in withheld.messages if seq)
+    return replace(withheld, files=files, messages=messages)
+
+
 def _note(subject: str) -> str:
     return f"[{subject} is left out: the model's provider refused it.]"
 

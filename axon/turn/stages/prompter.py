@@ -10,6 +10,7 @@ from axon.core.messages import ToolDefinition
 from axon.core.settings import Params
 from axon.engines.base import ModelRequest
 from axon.models.registry import Model
+from axon.models.retry import should_fall_back
 from axon.runs.run import Run
 from axon.turn import compaction, model_request
 from axon.turn.agent import LoadedAgent
@@ -55,10 +56,25 @@ class Prompter(Struct, frozen=True, kw_only=True):
         await self._compact_if_due(overhead)
         for _ in range(1 if self._window else MAX_WINDOW_GUESSES):
             try:
-                return await self._request(tools, schema, overhead)
-            except ContextOverflow:
-                if not await self._compact_after_overflow(overhead):
+                return await self._request_with_fallbacks(tools, schema, overhead)
+            except ContextOverflow as error:
+                if error.problem == "refused_file" or not await self._compact_after_overflow(overhead):
                     raise
+        return await self._request_with_fallbacks(tools, schema, overhead)
+
+    async def _request_with_fallbacks(
+        self, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
+    ) -> tuple[str, Reply]:
+        """The retry layer falls back by itself, unless content is withheld: each model then needs its own request."""
+        while self.history.withheld and len(self.models) > 1:
+            try:
+                return await self._request(tools, schema, overhead)
+            except ProviderError as error:
+                if not (error.model and should_fall_back(error)):
+                    raise
+                failed = self.models.pop(0).name
+                model = self.models[0].name
+                self.run.emit(Retrying(1, error.status, delay_ms=0, model=model, error=str(error), failed_model=failed))
         return await self._request(tools, schema, overhead)
 
     async def _request_without_refused(
@@ -91,8 +107,9 @@ class Prompter(Struct, frozen=True, kw_only=True):
         withheld: Withheld | None = None,
     ) -> tuple[str, Reply]:
         history = self.history
+        history.read_as(self.models[0].name)
         messages = history.messages
-        models = self.models
+        models = self.models[:1] if history.withheld else self.models
         if withheld:
             messages = withhold(messages, history.seqs, withheld)
             models = models[:1]  # A fallback's reply would not show what this model refuses.
@@ -105,12 +122,15 @@ class Prompter(Struct, frozen=True, kw_only=True):
         )
 
     async def _compact_if_due(self, overhead: int) -> None:
+        self.history.read_as(self.models[0].name)
         window = self._window
         if window and compaction.is_due(self.history, window, overhead, self.params.max_tokens):
             await self._compact(window)
 
     async def _compact_after_overflow(self, overhead: int) -> bool:
         """Whatever was said of the window, it is smaller than the request that has just failed."""
+        if compaction.is_futile(self.history):
+            return False
         guess = self.history.tokens(overhead) * 3 // 4
         return await self._compact(min(self._window or guess, guess))
 

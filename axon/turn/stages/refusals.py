@@ -10,7 +10,7 @@ from axon.core.errors import ProviderError
 from axon.core.messages import Assistant, ToolResults, User
 from axon.turn.context.history import History
 
-_BAD_REQUEST = (400, 413, 415, 422)
+_BAD_REQUEST = (400, 403, 413, 415, 422)
 _CONTENT_PROBLEMS = ("refused_content", "refused_file")
 
 
