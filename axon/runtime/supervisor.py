@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 8
 INBOX_SECONDS = 0.25
+MESSAGES_PER_PAUSE = 1000
 
 
 class Supervisor:
@@ -67,6 +68,7 @@ class Supervisor:
         self._roots_by_principal: Counter[str] = Counter()
         self._ignored_stop: set[Run] = set()
         self._inbox_timer: asyncio.TimerHandle | None = None
+        self._inbox_size = 0  # When it was last read.
         self.log.on_lost = self._lose_all
         self.log.on_message = self._read_inbox
 
@@ -215,9 +217,9 @@ class Supervisor:
     # The inbox
 
     def _watch_inbox(self) -> None:
-        self._inbox_timer = asyncio.get_running_loop().call_later(
-            INBOX_SECONDS, self._on_inbox_timer, context=Context()
-        )
+        """A message is read again until its run has acted on it, so a full inbox is read less often."""
+        seconds = INBOX_SECONDS * max(self._inbox_size / MESSAGES_PER_PAUSE, 1)
+        self._inbox_timer = asyncio.get_running_loop().call_later(seconds, self._on_inbox_timer, context=Context())
 
     def _on_inbox_timer(self) -> None:
         self._inbox_timer = None
@@ -229,7 +231,9 @@ class Supervisor:
     def _read_inbox(self) -> None:
         """Hands each message to its run, if that is one of this process's. To get one twice does no harm."""
         with suppress(StoreError):  # A run finds that out for itself, when it next writes.
-            for message in inbox.for_running_runs(self.log) if self.roots else ():
+            messages = inbox.for_running_runs(self.log) if self.roots else []
+            self._inbox_size = len(messages)
+            for message in messages:
                 run = self.live.get(message.run_id)
                 if run and message.kind == "cancel":
                     run.stop(Cancelled.requested(message.value))

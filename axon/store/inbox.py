@@ -18,7 +18,7 @@ _INSERT = (
     "INSERT INTO inbox SELECT ?1, id, root_id, ?3, ?4,"
     " coalesce((SELECT due_ms FROM waits WHERE waits.id = ?1 AND due_ms < ?5), ?5) FROM runs WHERE id = ?2"
 )
-_DUE = (
+SELECT_DUE = (
     "SELECT root_id FROM inbox WHERE kind != 'cancel' AND"
     f" (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN {(*PARKED, 'interrupted')}"
 )
@@ -74,8 +74,8 @@ def has_resolution(log: "Log", root_id: str) -> bool:
 
 def due_roots(log: "Log") -> list[str]:
     """The stopped root runs that have such a resolution. The one that has had it longest comes first."""
-    return [root_id for (root_id,) in log.query(f"{_DUE} GROUP BY root_id ORDER BY min(ms), root_id")]
+    return [root_id for (root_id,) in log.query(f"{SELECT_DUE} GROUP BY root_id ORDER BY min(ms), root_id")]
 
 
 def is_due(log: "Log", root_id: str) -> bool:
-    return any(log.query(f"{_DUE} AND root_id = ? LIMIT 1", root_id))
+    return any(log.query(f"{SELECT_DUE} AND root_id = ? LIMIT 1", root_id))

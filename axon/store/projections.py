@@ -34,8 +34,9 @@ _PAYLOADS: frozenset[type[Payload]] = frozenset(
 )
 TYPES = frozenset(entries.TYPE_NAMES[payload] for payload in _PAYLOADS)
 LONGEST_WAIT_NAME = 256
+_IS_OPEN = "open + 0 = 1"  # The sum keeps Postgres, before it has statistics, from reading the index of all open waits.
 _CLOSE_WAITS = (
-    "UPDATE waits SET open = 0, status = CASE status WHEN 'pending' THEN 'void' ELSE status END WHERE open = 1"
+    f"UPDATE waits SET open = 0, status = CASE status WHEN 'pending' THEN 'void' ELSE status END WHERE {_IS_OPEN}"
 )
 
 
@@ -108,7 +109,7 @@ def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
     if end.status == "cancelled" or has_failed_by_itself or not end.cut:
         execute("DELETE FROM lock_holders WHERE run_id = ?", (run_id,))
     if end.status == "cancelled":  # Consent does not outlive a cancel: a resume asks again.
-        execute("UPDATE waits SET open = 0, status = 'void' WHERE run_id = ? AND open = 1", (run_id,))
+        execute(f"UPDATE waits SET open = 0, status = 'void' WHERE run_id = ? AND {_IS_OPEN}", (run_id,))
     elif end.cut and isinstance(end, entries.Abort) and end.by:  # A cancel that was cut short: no timer may undo it.
         execute(f"{_CLOSE_WAITS} AND run_id = ? AND (durable = 0 OR kind != 'approval')", (run_id,))
     elif end.cut:

@@ -45,7 +45,7 @@ _AFTER_ALL_TIMES = 10**17
 # A root that fails in its replay never gets to the runs that are parked below it, so those keep their status.
 _PARKED_ROOTS = (
     "SELECT DISTINCT r.root_id FROM runs r JOIN runs root ON root.id = r.root_id"
-    f" WHERE r.ended_ms IS NULL AND r.status IN {PARKED} AND root.status != 'failed'"
+    f" WHERE r.status IN {PARKED} AND root.status != 'failed'"
 )
 _THREADS = (
     "(SELECT id, name, principal, created_ms, updated_ms,"
@@ -139,7 +139,8 @@ def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
 
 
 def roots_parked_in_thread(log: Log, thread_id: str) -> list[str]:
-    return [root_id for (root_id,) in log.query(f"{_PARKED_ROOTS} AND r.thread_id = ?", thread_id)]
+    sql = f"{_PARKED_ROOTS} AND r.ended_ms IS NULL AND r.thread_id = ?"
+    return [root_id for (root_id,) in log.query(sql, thread_id)]
 
 
 def thread(log: Log, id: str) -> ThreadRow | None:

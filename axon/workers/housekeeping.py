@@ -13,8 +13,9 @@ from axon.runs.host import Host
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
 from axon.runtime.unattended.due import resume_if_due
-from axon.store import inbox
-from axon.store.waiting.due import resolve_due
+from axon.store import inbox, queries
+from axon.store.waiting import events
+from axon.store.waiting.due import is_anything_due, resolve_some
 from axon.workers import schedules
 from axon.workers.queue import Queue
 from axon.workers.restarts import Restarter
@@ -22,7 +23,7 @@ from axon.workers.restarts import Restarter
 T = TypeVar("T")
 SWEEP_SECONDS = 1
 WAKE_SECONDS = 0.25
-ROOM_CHECK_SECONDS = 0.01
+PAUSE_SECONDS = 0.01
 RETRY_SECONDS = 30
 WORKERS_FIRST_MS = 2000  # A server leaves a tick to the workers for this long, since they can take a run over.
 
@@ -30,7 +31,8 @@ WORKERS_FIRST_MS = 2000  # A server leaves a tick to the workers for this long, 
 class Housekeeper:
     """Fires schedules, recovers abandoned runs, and resumes those that can go on.
 
-    `room` is how many runs the process takes at once. Only a worker's has a `queue`.
+    `room` is how many runs the process takes at once. Only a worker's has a `queue`. Each woken run holds one of the
+    `slots`, as does each run that a worker takes from the queue.
     """
 
     def __init__(
@@ -47,8 +49,8 @@ class Housekeeper:
         self._restarter = Restarter(project, host)
         jobs = schedules.read(project)  # They are checked even if none is to fire.
         self._jobs = jobs if on_schedule else []
-        self._most_woken = max(room // 2, 1)
-        self._woken: set[asyncio.Future[None]] = set()
+        self.slots = asyncio.Semaphore(room)
+        self._woken_share = asyncio.Semaphore(max(room // 2, 1))  # So that a backlog does not shut out new runs.
         self._retry_at: dict[str, float] = {}  # When each step that has failed is next tried.
 
     async def run_forever(self) -> None:
@@ -64,6 +66,7 @@ class Housekeeper:
                 self._try(f"The schedule {job.name}", partial(job.fire, submit, lag_ms))
             self._try("Looking for abandoned runs", self._recover_abandoned)
             self._try("Looking for interrupted runs", self._resume_interrupted)
+            self._try("Removing old events", partial(events.remove_expired, self._project.log))
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _try(self, subject: str, step: Callable[[], T]) -> T | None:
@@ -86,6 +89,8 @@ class Housekeeper:
     def _recover_abandoned(self) -> None:
         """Closes the runs of processes that have died, which puts the queue's own back in it."""
         log = self._project.log
+        if not (self._queue or queries.unfinished(log, "running", None)):
+            return
         release = log.locks.attempt("sweep")
         if release is None:
             return
@@ -103,20 +108,34 @@ class Housekeeper:
     async def _wake_forever(self) -> None:
         """Resumes the runs that have a resolved wait and nobody to act on it. It reads nothing of the others."""
         while True:
-            for run_id in self._try("Looking at waits", self._find_due) or ():
-                await self._until_room()
+            for run_id in await self._find_due():
+                await self._take_room()
                 if run := self._try(f"Resuming {run_id}", partial(resume_if_due, self._project, run_id)):
-                    self._woken.add(run.done)
-                    run.done.add_done_callback(self._woken.discard)
+                    run.done.add_done_callback(lambda _: self._release_room())
+                else:
+                    self._release_room()
             await asyncio.sleep(WAKE_SECONDS)
 
-    def _find_due(self) -> list[str]:
-        resolve_due(self._project.log)
-        return inbox.due_roots(self._project.log)
+    async def _find_due(self) -> list[str]:
+        """The runs to wake, once every wait that is due has been resolved. Requests are served meanwhile."""
+        log = self._project.log
+        if not self._try("Looking at waits", partial(is_anything_due, log)):
+            return []
+        while has_more := self._try("Resolving waits", partial(resolve_some, log)):
+            await asyncio.sleep(PAUSE_SECONDS)
+        if has_more is None:  # It failed, and a run that woke now might miss the first of its resolutions.
+            return []
+        return self._try("Looking for due runs", partial(inbox.due_roots, log)) or []
 
-    async def _until_room(self) -> None:
-        """Woken runs take half of the process's room at most, so that a backlog of them does not shut out new runs."""
+    async def _take_room(self) -> None:
+        """Waits until the process has room for one more woken run. Requests get a turn even if it has."""
         supervisor = self._project.supervisor
         await asyncio.sleep(0)
-        while len(self._woken) >= self._most_woken or len(supervisor.roots) >= (supervisor.limit or inf):
-            await asyncio.sleep(ROOM_CHECK_SECONDS)
+        await self._woken_share.acquire()
+        await self.slots.acquire()
+        while len(supervisor.roots) >= (supervisor.limit or inf):
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _release_room(self) -> None:
+        self.slots.release()
+        self._woken_share.release()

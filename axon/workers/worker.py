@@ -39,8 +39,8 @@ class Worker:
         self._concurrency = concurrency
         project.supervisor.is_service = True
         project.log.migrate()
-        self._slots = asyncio.Semaphore(concurrency)  # Runs outlast a restart of the loop that fetches jobs.
         self._housekeeper = Housekeeper(project, self._queue, room=concurrency)
+        self._slots = self._housekeeper.slots  # Runs outlast a restart of the loop that fetches jobs.
         self._is_stopping = False
 
     async def work(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:

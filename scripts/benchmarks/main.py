@@ -20,6 +20,7 @@ import peers
 import resuming
 import serving
 import talking
+import waits
 import workers
 
 HERE = Path(__file__).parent
@@ -32,6 +33,7 @@ OTHERS = {
     "thread": talking.measure,
     "workers": workers.measure,
     "large": large.measure,
+    "waits": waits.measure,
 }
 
 

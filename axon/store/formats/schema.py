@@ -1,10 +1,11 @@
 """The log's format, and its tables. All SQL in the store is written as SQLite reads it."""
 
 from axon.core.errors import StoreError
+from axon.core.states import PARKED
 
 FORMAT = 2
 
-TABLES_ADDED_IN_2 = """
+TABLES_ADDED_IN_2 = f"""
 CREATE TABLE waits (
     id TEXT PRIMARY KEY, kind TEXT NOT NULL, position INTEGER NOT NULL, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
     call_id TEXT NOT NULL, due_ms INTEGER, status TEXT NOT NULL, open INTEGER NOT NULL, resolution INTEGER,
@@ -34,6 +35,7 @@ CREATE TABLE progress (run_id TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHO
 CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID;
 CREATE INDEX lock_holders_by_run ON lock_holders (run_id);
 CREATE INDEX runs_interrupted ON runs (kind) WHERE status = 'interrupted' AND parent_id IS NULL;
+CREATE INDEX runs_parked ON runs (name, principal) WHERE kind = 'script' AND status IN {PARKED};
 CREATE TABLE probes (padding TEXT NOT NULL);
 """
 # `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests` and `ticks` index it, in

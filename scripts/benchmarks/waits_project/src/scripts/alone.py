@@ -1,0 +1,6 @@
+DURABLE = True
+EXCLUSIVE = True
+
+
+async def main():
+    pass

@@ -1,0 +1,5 @@
+DURABLE = True
+
+
+async def main():
+    await pay()

@@ -1,0 +1,5 @@
+DURABLE = True
+
+
+async def main(name: str):
+    await axon.receive(name, deadline="3d")

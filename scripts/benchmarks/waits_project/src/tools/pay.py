@@ -1,0 +1,3 @@
+@axon.tool(effect="write-external")
+def pay() -> None:
+    """A tool that needs approval."""
