@@ -17,7 +17,7 @@ def read_text(path: Path) -> str:
         if size > LARGEST_FILE:
             limit = f"the limit of {LARGEST_FILE >> 20} MiB"
             raise ConfigError(f"{shorten(path)} has {size:,} bytes, which is over {limit}. Make it smaller.")
-        text = path.read_text("utf-8-sig")
+        text = path.read_bytes().decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{shorten(path)}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
@@ -25,7 +25,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"Cannot read {shorten(path)}: {error.strerror}.") from None
     if "\0" in text:
         raise ConfigError(f"{shorten(path)} holds NUL bytes, as UTF-16 does. Save the file as UTF-8.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 class FileIndex:

@@ -35,7 +35,7 @@ _RESERVED = (*_BUILT_IN_NAMES, "builtin", "axon")
 _DEFINITION = re.compile(
     r"^(?:[^\S\n]*(?:async[ \t]+)?def[^\S\n]+(\w+)\b(?!\(\s*(?:self|cls)\b)|(\w+)[ \t]*[:=])", re.MULTILINE
 )
-_ALL_LIST = re.compile(r"__all__[^\[(\n]*(?:\[str\][^\[(\n]*)?[\[(]([^\])]*)")
+_ALL_LIST = r"__all__[^\[(\n]*(?:\[str\][^\[(\n]*)?[\[(]([^\])]*)"
 
 
 class Tools:
@@ -273,7 +273,7 @@ def _may_export(file: str, path: str) -> set[str]:
     defined = {function or variable for function, variable in _DEFINITION.findall(text)}
     names = {name for name in defined if not name.startswith("_")}
     if "__all__" in text:
-        names.update(re.findall(r"\w+", " ".join(_ALL_LIST.findall(text))))
+        names.update(re.findall(r"\w+", " ".join(re.findall(_ALL_LIST, text))))
     return names | {file}
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from axon.contracts.tool import Tool
 from axon.core.errors import ToolError, clip
-from axon.policy import network, process
 from axon.policy.files import FilePolicy
 from axon.policy.rules import PolicyVerdict
 
@@ -41,6 +40,8 @@ def resolved(tool: Tool, args: dict[str, Any], file_policy: FilePolicy) -> dict[
 
 def verdicts(tool: Tool, args: Mapping[str, Any], run: "Run") -> Iterator[PolicyVerdict | None]:
     """The verdict on each declared value in a call's resolved arguments."""
+    from axon.policy import network, process
+
     for _, kind, values in _declared(tool, args):
         for value in map(str, values):
             if kind in PATH_KINDS:

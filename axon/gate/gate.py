@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext, suppress
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,10 +18,9 @@ from axon.core.json import to_jsonable
 from axon.core.settings import Retry
 from axon.core.to_thread import in_thread
 from axon.core.tracebacks import with_location
-from axon.gate import access, approval
+from axon.gate import access
 from axon.gate.defaults import defaults_of, signature_of
 from axon.gate.execute import Execution
-from axon.gate.file_guard import FileGuard
 from axon.gate.judge import Judge, charge
 from axon.policy.rules import PolicyVerdict
 from axon.runs import durable
@@ -30,13 +29,16 @@ from axon.runs.durable.operation import Operation
 from axon.runs.run import Run
 from axon.runs.scope import Scope
 
+if TYPE_CHECKING:
+    from axon.gate.file_guard import FileGuard
+
 
 class Gate(Struct, frozen=True):
     """The way to call a tool."""
 
     judge: Judge
     retry: Retry
-    files: FileGuard | None = None  # A turn sets it on its own copy, for its model's calls.
+    files: "FileGuard | None" = None  # A turn sets it on its own copy, for its model's calls.
 
     async def call(
         self,
@@ -142,11 +144,15 @@ class GatedCall(Operation[Any]):
         if verdict and verdict.action == "deny":
             return verdict
         if self._needs_approval_again():
-            return approval.REPEAT
+            from axon.gate.approval import REPEAT
+
+            return REPEAT
         return self._ask_if_unmatched() or verdict
 
     async def _ask(self, args: dict[str, Any], call: Call, verdict: PolicyVerdict) -> PolicyVerdict | None:
         """None means approved. An approval covers the arguments and the edit that the approver saw, and no others."""
+        from axon.gate import approval
+
         self._was_asked = True
         diff = await self._preview(args)
         parameters = self._tool.parameters
@@ -177,6 +183,8 @@ class GatedCall(Operation[Any]):
         if not contract.repeatable:
             self.scope.note_side_effect()
         if contract.writes or not contract.repeatable:
+            if self._caller == "model":
+                await self.run.log.join_commit(self.run)
             await self.run.flush(sync=call.effect == "write-external")
         return execution
 

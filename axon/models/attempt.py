@@ -118,8 +118,9 @@ class Attempt(Listener):
         if not usage.input_tokens:
             cache_read = self._prompt_tokens if assume_cached else 0
             usage = replace(usage, input_tokens=self._prompt_tokens, cache_read_tokens=cache_read)
-        uncounted = Usage(output_tokens=ceil((self._output_bytes - self._reported_bytes) / BYTES_A_TOKEN))
-        usage += replace(uncounted, cost_usd=price.of(uncounted, self._service_tier) or 0.0)
+        if uncounted_bytes := self._output_bytes - self._reported_bytes:
+            uncounted = Usage(output_tokens=ceil(uncounted_bytes / BYTES_A_TOKEN))
+            usage += replace(uncounted, cost_usd=price.of(uncounted, self._service_tier) or 0.0)
         if usage.cost_usd is None:
             usage = replace(usage, cost_usd=price.of(usage, self._service_tier))
         return usage

@@ -37,13 +37,12 @@ from axon.runs.patches.tasks import install_task_factory
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, drain
-from axon.runtime import exclusive, resume
+from axon.runtime import exclusive
 from axon.runtime.open_project import OpenProject
-from axon.runtime.parked import approvals
 from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext, current_identity
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
-from axon.runtime.unattended import due, in_place
+from axon.runtime.unattended import in_place
 from axon.store import disabled_modules, queries
 from axon.toolbox.mcp.server import close_all
 from axon.turn.agent import Agents
@@ -143,6 +142,8 @@ class Project(OpenProject):
 
         With `done`, a call that was cut off is not repeated: it took effect, and returned `result`.
         """
+        from axon.runtime.parked import approvals
+
         run = await approvals.decide(
             self, [id], approved=True, by=by, reason=reason, force=force, done=done, result=result
         )
@@ -152,6 +153,8 @@ class Project(OpenProject):
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
     ) -> Result[Any]:
         """Rejects a call, and resumes its run."""
+        from axon.runtime.parked import approvals
+
         return await drain(await approvals.decide(self, [id], approved=False, by=by, reason=reason, force=force))
 
     async def resume(
@@ -173,6 +176,8 @@ class Project(OpenProject):
             max_cost: The same, in dollars.
             timeout: The same, in seconds.
         """
+        from axon.runtime import resume
+
         given = {"max_tokens": max_tokens, "max_cost_usd": max_cost, "max_seconds": timeout}
         limits = parse(given, Budget, lambda _: "project.resume")
         options = resume.ResumeOptions(force=force, retry_failed=retry_failed, limits=limits)
@@ -209,6 +214,8 @@ class Project(OpenProject):
 
     async def resume_due(self) -> dict[str, Result[Any] | BaseException]:
         """Resumes each parked run whose wait is over. By run id, it gives the result, or the error such as `Parked`."""
+        from axon.runtime.unattended import due
+
         runs = await due.resume_all_due(self, DEFAULT_CONTEXT)
         return {run.id: run.error or await drain(run) for run in runs}
 
@@ -218,6 +225,8 @@ class Project(OpenProject):
         notify(self, run, wait)
 
     async def _take_locks(self, run: Run) -> None:
+        from axon.runtime.unattended import due
+
         await exclusive.take_locks(run, partial(due.settle, self))
 
     def _start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:

@@ -15,7 +15,6 @@ from axon.core.entries import ExactValue, Start
 from axon.core.errors import ConfigError, InputError, NotFound, ScriptExit
 from axon.core.json import to_jsonable
 from axon.core.tracebacks import shorten
-from axon.gate import approval
 from axon.runs import durable
 from axon.runs.patches import timers
 from axon.runs.patches.tasks import TaskExit, unwrap
@@ -141,6 +140,8 @@ class _ScriptBody:
         if self.script.durable:
             return await self._execute_durably(run)
         if run.is_resumed and run.scope.parent:  # It has no replay, so it would do everything again.
+            from axon.gate import approval
+
             name = f"script {run.name}"
             decision = await approval.before_repeating(run.scope.parent, run.id, name, to_jsonable(self.given))
             if decision.done:

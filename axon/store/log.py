@@ -116,6 +116,7 @@ class Log:
         self._is_flush_scheduled = False
         self._is_unchecked = False  # It has committed since it last checked that the database is still attached.
         self._solo_until = 0.0
+        self._last_joiner = ""  # The id of the run that last called `join_commit`.
         self._failure: StoreError | None = None  # Of the last write that failed, until a probe succeeds.
         self._next_probe = 0.0
         database.on_lost = self._lose_all
@@ -191,6 +192,12 @@ class Log:
         else:
             await asyncio.sleep(0)
 
+    async def join_commit(self, writer: Writer) -> None:
+        """Before a flush, gives other runs one pass of the loop to add to the commit. A run that is alone goes on."""
+        if writer.id != self._last_joiner:
+            self._last_joiner = writer.id
+            await asyncio.sleep(0)
+
     def _on_loop_pass(self) -> None:
         self._is_flush_scheduled = False
         is_solo = len(self._pending) <= 1
@@ -248,12 +255,16 @@ class Log:
         threads = {pending.writer.thread.id: pending.writer.thread for pending in batch}
         database.check_attached()  # If this process has lost its locks, another may own these runs by now.
         with database.transaction(_lock_keys(batch)):
-            chained = _chain(batch, self._read_heads(list(threads)))
+            heads = self._read_heads(list(threads))
+            changed = threads.keys() - heads.keys()  # The threads whose rows must be written.
+            chained = _chain(batch, heads)
             positions = database.add_entries(chained.rows)
             for entry, position in zip(chained.entries, positions, strict=True):
                 if projections.affects_projections(entry.payload):
                     projections.update(database.execute, entry, position)
-            for id, thread in threads.items():
+                    changed.add(entry.thread_id)
+            for id in changed:
+                thread = threads[id]
                 seq, hash = chained.heads[id]
                 row = (id, thread.name, thread.principal, batch[0].ms, batch[-1].ms, seq, hash)
                 database.execute(UPSERT_THREAD, row)

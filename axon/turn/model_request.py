@@ -5,7 +5,7 @@ ask, request_unrecorded -> MIDDLEWARE -> RetryLoop -> Attempt -> Engine
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from math import inf
 
@@ -150,11 +150,11 @@ class _RunAccount(Account):
         self._max_tokens = max_tokens
         self._meters = [meter for meter in run.budgets if meter.caps_requests]
 
+    def reserve(self, model: Model) -> AbstractAsyncContextManager[BudgetCheck | None]:
+        return self._reserve_in_each_budget(model) if self._meters else nullcontext()
+
     @asynccontextmanager
-    async def reserve(self, model: Model) -> AsyncIterator[BudgetCheck | None]:
-        if not self._meters:
-            yield None
-            return
+    async def _reserve_in_each_budget(self, model: Model) -> AsyncIterator[BudgetCheck]:
         async with AsyncExitStack() as stack:
             tokens, dollars = self._worst_case(model)
             checks = [await stack.enter_async_context(meter.reserve(tokens, dollars)) for meter in self._meters]

@@ -14,6 +14,7 @@ MAX_ARGUMENT_DEPTH = 64
 _TOO_DEEP = f"Not run: its arguments nest over {MAX_ARGUMENT_DEPTH} deep."
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _FENCE = "```"
+_ARGUMENTS = msgspec.json.Decoder(dict[str, Any] | None)
 
 
 def read_output(text: str, validator: Validator) -> Any:
@@ -53,7 +54,7 @@ def read_call(call_id: str, raw: RawCall, response: ModelResponse) -> ModelCall:
 def _decode_arguments(text: str) -> tuple[dict[str, Any], str | None]:
     """The arguments, and why they cannot be used if that is so."""
     try:
-        args = msgspec.json.decode(text, type=dict[str, Any] | None) or {}
+        args = _ARGUMENTS.decode(text) or {}
         if len(text) > MAX_ARGUMENT_DEPTH and _depth(args) > MAX_ARGUMENT_DEPTH:
             return {}, _TOO_DEEP
     except msgspec.DecodeError as error:

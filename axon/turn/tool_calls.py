@@ -13,7 +13,6 @@ from axon.contracts.tool import Tool
 from axon.core.entries import ModelCall
 from axon.core.errors import AxonError, BudgetExceeded, ConfigError, ToolError, suggest
 from axon.core.settings import Agent
-from axon.gate.file_guard import FileGuard
 from axon.gate.gate import Gate
 from axon.policy.rules import PolicyVerdict
 from axon.runs.run import Run
@@ -34,7 +33,7 @@ class ToolCallRunner:
         self, run: Run, gate: Gate, settings: Agent, toolset: Toolset, history: History, cleanup: AsyncExitStack
     ) -> None:
         self._run = run
-        self._gate = replace(gate, files=FileGuard(run, toolset.chosen)) if toolset.touches_files else gate
+        self._gate = _with_file_guard(gate, run, toolset) if toolset.touches_files else gate
         self._settings = settings
         self._toolset = toolset
         self._history = history
@@ -153,3 +152,9 @@ class ToolCallRunner:
         from axon.turn.code_mode import Interpreter
 
         return Interpreter(self._run, self._toolset.tools, self._settings.code, self._call_tool, self._cleanup)
+
+
+def _with_file_guard(gate: Gate, run: Run, toolset: Toolset) -> Gate:
+    from axon.gate.file_guard import FileGuard
+
+    return replace(gate, files=FileGuard(run, toolset.chosen))

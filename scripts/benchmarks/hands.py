@@ -6,7 +6,8 @@ import sysconfig
 import time
 from itertools import cycle
 from pathlib import Path
-from urllib.request import urlopen
+
+from https import request_sizes
 
 
 def measure(axon, project, environment):
@@ -20,13 +21,10 @@ def measure(axon, project, environment):
     print(flush=True)
     subprocess.run([axon, "run", "-C", project, "-s", "hands", "--workdir", tree], env=environment, check=True)
 
-    def sizes():
-        with urlopen(f"{environment['OPENAI_BASE_URL']}/sizes") as response:
-            return json.load(response)
-
-    sizes()
+    request_sizes(environment)
     for mode, agent in (("tools", "default"), ("code", "coder")):
         command = [axon, "run", "-C", project, agent, "-p", "calls=50 chunks=1", "--no-stdin", "--json"]
         calls = json.loads(subprocess.check_output(command, env=environment))["tool_call_details"]
         assert sum(call["name"] == "add" and not call["is_error"] for call in calls) == 50
-        print(f"50 dependent calls with mode = {mode!r}: {len(sent := sizes())} requests, {sum(sent):,} bytes sent.")
+        sent = request_sizes(environment)
+        print(f"50 dependent calls with mode = {mode!r}: {len(sent)} requests, {sum(sent):,} bytes sent.")

@@ -5,8 +5,6 @@ import os
 import platform
 import resource
 import shutil
-import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +13,7 @@ import catalog
 import console
 import durable
 import hands
+import https
 import large
 import peers
 import resuming
@@ -40,32 +39,29 @@ OTHERS = {
 @contextmanager
 def stage():
     """A copy of the project on the disk that the checkout is on, and the environment that leads to the provider."""
-    with (
-        tempfile.TemporaryDirectory(dir=peers.ENVIRONMENTS) as scratch,
-        subprocess.Popen([sys.executable, HERE / "provider.py"], stdout=subprocess.PIPE) as provider,
-    ):
-        try:
-            url = f"http://127.0.0.1:{int(provider.stdout.readline())}/v1"
-            project = shutil.copytree(HERE / "project", Path(scratch) / "project")
-            ways = dict.fromkeys(["OPENAI_BASE_URL", "MOONSHOT_API_BASE"], url)
-            yield project, os.environ | ways | dict.fromkeys(["OPENAI_API_KEY", "MOONSHOT_API_KEY"], "not-a-real-key")
-        finally:
-            provider.terminate()
+    with tempfile.TemporaryDirectory(dir=peers.ENVIRONMENTS) as scratch, https.provider(Path(scratch)) as environment:
+        yield shutil.copytree(HERE / "project", Path(scratch) / "project"), environment
 
 
 if __name__ == "__main__":
     names = [*peers.WORKLOADS, "durable", *OTHERS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", choices=[[], *names], metavar="NAME", help=", ".join(names))
-    parser.add_argument("--rounds", type=int, default=15, help="of each comparison")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the comparisons there, as SVG")
+    parser.add_argument("--rounds", type=int, default=5, help="of each comparison")
+    parser.add_argument("--protocol", action="append", choices=peers.PROTOCOLS, help="compare on this one, not on all")
+    parser.add_argument("--only", action="append", choices=peers.PEERS, help="compare with this peer, not with all")
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="draw the first protocol's comparisons there, as SVG"
+    )
     options = parser.parse_args()
     names = options.names or names
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     print(f"CPython {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores\n")
     with stage() as (project, environment):
         if compared := [name for name in names if name in peers.WORKLOADS]:
-            peers.compare(compared, options.rounds, project, environment, options.chart)
+            for number, protocol in enumerate(options.protocol or peers.PROTOCOLS):
+                contest = peers.Contest(protocol, project, environment, options.only)
+                contest.compare(compared, options.rounds, chart_file=None if number else options.chart)
         if "durable" in names:
             durable.compare(options.rounds, project, environment)
         for name in filter(OTHERS.__contains__, names):

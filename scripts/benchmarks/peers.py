@@ -16,7 +16,7 @@ ENVIRONMENTS = HERE.parents[1] / ".bench"
 AXON = ENVIRONMENTS / "axon/bin/axon"
 PEERS = ("axio", "agno", "pydantic-ai", "openai-agents")
 QUIET = {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1", "AGNO_TELEMETRY": "false"}
-ENOUGH_SECONDS = 20  # One that has used this much CPU time on a workload sits out its later rounds.
+ENOUGH_SECONDS = 5  # One that has used this much CPU time on a workload sits out its later rounds.
 
 # A process's peak memory starts at its parent's, so the parent must be small.
 LAUNCHER = """
@@ -25,6 +25,20 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(bool(status))
 """
+
+
+class Protocol(NamedTuple):
+    title: str
+    model: str  # As Axon names it.
+    peers: tuple[str, ...] = PEERS
+
+
+PROTOCOLS = {
+    "chat": Protocol("Chat Completions", "openai/gpt-4.1-mini"),
+    "responses": Protocol("Responses", "openai/responses/gpt-4.1-mini"),
+    # openai-agents has no client of its own for it.
+    "messages": Protocol("Messages", "anthropic/claude-sonnet-4-6", ("axio", "agno", "pydantic-ai")),
+}
 
 
 class Workload(NamedTuple):
@@ -49,21 +63,59 @@ WORKLOADS = {
 }
 
 
-def commands(work, project):
-    def program(name, environment):
-        return [ENVIRONMENTS / environment / "bin/python", HERE / f"with_{name.replace('-', '_')}.py"]
+class Contest:
+    """The comparisons on one protocol. `only` names the peers that take part, and leaves out Axon's variants."""
 
-    if work.pace is not None:
-        return {"Axon": [AXON, "serve", "-C", project, "--port=0"], "axio": [*program("axio", "axio"), "serve"]}
-    found = {
-        "Axon": [AXON, "run", "-C", project, "-s", "work"],
-        **{name: program(name, name) for name in PEERS},
-        'Axon, `effect="none"`': [AXON, "run", "-C", project.with_name("declared"), "-s", "work"],
-        "Axon through litellm": [AXON, "run", "-C", project, "--model=moonshot/moonshot-v1-8k", "-s", "work"],
-        "Bare aiohttp": program("nothing", "axon"),
-    }
-    flags = [f"--{name}={getattr(work, name)}" for name in ("calls", "chunks", "turns", "warm")]
-    return {name: [*command, *flags] for name, command in found.items()}
+    def __init__(self, protocol, project, environment, only=None):
+        self.protocol = PROTOCOLS[protocol]
+        self.environment = environment | QUIET | {"BENCH_PROTOCOL": protocol}
+        self.peers = [name for name in self.protocol.peers if not only or name in only]
+        self.has_variants = protocol == "chat" and not only
+        self.project = self._copy(project, protocol)
+        self.declared = self._copy(project, f"{protocol}-declared")
+        tool = self.declared / "src/tools/kit.py"
+        tool.write_text(f'@axon.tool(effect="none")\n{tool.read_text()}')
+
+    def compare(self, names, rounds, chart_file):
+        results = {work: self.medians(work, rounds) for work in map(WORKLOADS.get, names)}
+        print(f"### {self.protocol.title}\n")
+        report(results, chart_file)
+
+    def medians(self, work, rounds):
+        """Each contestant's time, in the workload's unit, and its peak megabytes."""
+        samples = defaultdict(list)
+        for _ in range(rounds):
+            for name, command in self.commands(work).items():
+                if name in ("Axon", "axio") or sum(each[2] for each in samples[name]) < ENOUGH_SECONDS:
+                    samples[name].append(measure(command, self.environment, work))
+        return {
+            name: (median(each[0] for each in taken) * work.scale, median(each[1] for each in taken))
+            for name, taken in samples.items()
+        }
+
+    def commands(self, work):
+        if work.pace is not None:
+            serve = [AXON, "serve", "-C", self.project, "--port=0"]
+            return {"Axon": serve, "axio": [*program("axio", "axio"), "serve"]}
+        run = [AXON, "run", "-C", self.project]
+        found = {"Axon": [*run, "-s", "work"], **{name: program(name, name) for name in self.peers}}
+        if self.has_variants:
+            found['Axon, `effect="none"`'] = [AXON, "run", "-C", self.declared, "-s", "work"]
+            found["Axon through litellm"] = [*run, "--model=moonshot/moonshot-v1-8k", "-s", "work"]
+            found["Bare PycURL"] = program("nothing", "axon")
+        flags = [f"--{name}={getattr(work, name)}" for name in ("calls", "chunks", "turns", "warm")]
+        return {name: [*command, *flags] for name, command in found.items()}
+
+    def _copy(self, project, name):
+        """A copy of the project, whose model speaks the protocol."""
+        copy = shutil.copytree(project, project.with_name(name))
+        settings = copy / "axon.toml"
+        settings.write_text(settings.read_text().replace(PROTOCOLS["chat"].model, self.protocol.model))
+        return copy
+
+
+def program(name, environment):
+    return [ENVIRONMENTS / environment / "bin/python", HERE / f"with_{name.replace('-', '_')}.py"]
 
 
 def measure(command, environment, work):
@@ -77,23 +129,7 @@ def measure(command, environment, work):
     return seconds if work.warm else whole, kilobytes / 1024, whole
 
 
-def medians(work, rounds, project, environment):
-    """Each contestant's time, in the workload's unit, and its peak megabytes."""
-    samples = defaultdict(list)
-    for _ in range(rounds):
-        for name, command in commands(work, project).items():
-            if name in ("Axon", "axio") or sum(each[2] for each in samples[name]) < ENOUGH_SECONDS:
-                samples[name].append(measure(command, environment, work))
-    return {
-        name: (median(each[0] for each in taken) * work.scale, median(each[1] for each in taken))
-        for name, taken in samples.items()
-    }
-
-
-def compare(names, rounds, project, environment, chart_file):
-    tool = shutil.copytree(project, project.with_name("declared")) / "src/tools/kit.py"
-    tool.write_text(f'@axon.tool(effect="none")\n{tool.read_text()}')
-    results = {work: medians(work, rounds, project, environment | QUIET) for work in map(WORKLOADS.get, names)}
+def report(results, chart_file):
     contestants = list(dict.fromkeys(name for found in results.values() for name in found))
 
     def table(title, columns, cell):
@@ -105,7 +141,8 @@ def compare(names, rounds, project, environment, chart_file):
 
     def time(work, found, name):
         if name == "Lead":
-            return f"{min(found[peer][0] for peer in PEERS if peer in found) / found['Axon'][0]:.2f}\u00d7"
+            times = [found[peer][0] for peer in PEERS if peer in found]
+            return f"{min(times) / found['Axon'][0]:.2f}\u00d7" if times else ""
         return f"{chart.rounded(found[name][0])} {work.unit}" if name in found else ""
 
     main = [name for name in contestants if name in ("Axon", *PEERS)]

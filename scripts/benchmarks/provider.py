@@ -1,4 +1,4 @@
-"""A stand-in for Chat Completions on loopback. The message "calls=N chunks=M" says what it should do.
+"""A stand-in provider on loopback, for three protocols. The message "calls=N chunks=M" says what it should do.
 
 With "pace=MS tag=WORD" after it, the chunks come that far apart, and each holds the tag.
 """
@@ -7,52 +7,45 @@ import asyncio
 import json
 import re
 import socket
-from functools import cache
+from functools import cache, partial
 
 from aiohttp import web
-
-
-def frame(delta=None, finish=None, **fields):
-    choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-    chunk = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices}
-    return f"data: {json.dumps(chunk | fields)}\n\n".encode()
-
-
-END = frame(usage={"prompt_tokens": 50, "completion_tokens": 10, "total_tokens": 60}) + b"data: [DONE]\n\n"
+from replies import Chat, Messages, Responses
 
 
 @cache
-def words(count):
-    return b"".join(frame({"content": f"w{n} "}) for n in range(count)) + frame({}, "stop") + END
+def words(protocol, count):
+    pieces = [f"w{number} " for number in range(count)]
+    return protocol.opening() + b"".join(map(protocol.text, pieces)) + protocol.closing("".join(pieces))
 
 
-async def drip(request, chunks, seconds, tag):
+async def drip(protocol, request, chunks, seconds, tag):
+    pieces = [f"{tag}.{number} " for number in range(chunks)]
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for number in range(chunks):
-        await response.write(frame({"content": f"{tag}.{number} "}))
+    await response.write(protocol.opening())
+    for piece in pieces:
+        await response.write(protocol.text(piece))
         await asyncio.sleep(seconds)
-    await response.write(frame({}, "stop") + END)
+    await response.write_eof(protocol.closing("".join(pieces)))
     return response
 
 
-async def complete(request):
+async def complete(protocol, request):
     body = await request.read()
     calls, chunks = map(int, re.search(rb"calls=(\d+) chunks=(\d+)", body).groups())
     if paced := re.search(rb"pace=(\d+) tag=(\w+)", body):
-        return await drip(request, chunks, int(paced[1]) / 1000, paced[2].decode())
-    made = body.count(b'"tool_call_id"')
+        return await drip(protocol, request, chunks, int(paced[1]) / 1000, paced[2].decode())
+    made = body.count(protocol.result_mark)
     in_code = b'"run_code"' in body
     request.app["sizes"].append(len(body))
-    if made < (1 if in_code else calls):
-        function = {"name": "add", "arguments": json.dumps({"a": made, "b": 1})}
-        if in_code:
-            code = f"total = 0\nfor _ in range({calls}):\n    total = await add(total, 1)\ntotal"
-            function = {"name": "run_code", "arguments": json.dumps({"code": code})}
-        call = {"index": 0, "id": f"call_x{made}", "type": "function", "function": function}
-        reply = frame({"role": "assistant", "tool_calls": [call]}) + frame({}, "tool_calls") + END
+    if made >= (1 if in_code else calls):
+        reply = words(protocol, chunks)
+    elif in_code:
+        code = f"total = 0\nfor _ in range({calls}):\n    total = await add(total, 1)\ntotal"
+        reply = protocol.call(made, "run_code", json.dumps({"code": code}))
     else:
-        reply = words(chunks)
+        reply = protocol.call(made, "add", json.dumps({"a": made, "b": 1}))
     return web.Response(body=reply, content_type="text/event-stream")
 
 
@@ -65,7 +58,8 @@ async def sizes(request):
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=1 << 28)
-    app.router.add_post("/v1/chat/completions", complete)
+    for protocol in (Chat(), Responses(), Messages()):
+        app.router.add_post(protocol.path, partial(complete, protocol))
     app.router.add_get("/v1/sizes", sizes)
     app["sizes"] = []
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)

@@ -4,7 +4,8 @@ import json
 import resource
 import subprocess
 from statistics import median
-from urllib.request import urlopen
+
+from https import request_sizes
 
 
 def measure(axon, project, environment):
@@ -16,14 +17,10 @@ def measure(axon, project, environment):
     def cold(thread):
         return run("narrow", "-p", "calls=0 chunks=40", "--no-stdin", "--thread", thread)[0]
 
-    def largest_request():
-        with urlopen(f"{environment['OPENAI_BASE_URL']}/sizes") as response:
-            return max(json.load(response), default=0)
-
-    largest_request()
+    request_sizes(environment)
     first, last = json.loads(run("-s", "talk", "--thread=long", "--turns=2000", "--sample=200")[1])
     start, end = map(median, zip(*[(cold(f"new-{number}"), cold("long")) for number in range(9)], strict=True))
     print("\n| CPU time of a turn | At the start | After 2,000 turns |\n|---|---|---|")
     print(f"| In a running process, the mean of 200 | {first:.2f} ms | {last:.2f} ms |")
     print(f"| As a new `axon run --thread` | {start:.0f} ms | {end:.0f} ms |")
-    print(f"\nThe largest request had {largest_request():,} bytes.", flush=True)
+    print(f"\nThe largest request had {max(request_sizes(environment)):,} bytes.", flush=True)

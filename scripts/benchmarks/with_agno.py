@@ -3,10 +3,16 @@
 import asyncio
 
 from agno.agent import Agent
-from agno.models.openai import OpenAIChat
-from workload import MODEL, SYSTEM, add, timed
+from workload import MODEL, PROTOCOL, SYSTEM, add, timed
 
-agent = Agent(model=OpenAIChat(id=MODEL), system_message=SYSTEM, tools=[add], telemetry=False)
+if PROTOCOL == "messages":
+    from agno.models.anthropic import Claude as Model
+elif PROTOCOL == "responses":
+    from agno.models.openai import OpenAIResponses as Model
+else:
+    from agno.models.openai import OpenAIChat as Model
+
+agent = Agent(model=Model(id=MODEL), system_message=SYSTEM, tools=[add], telemetry=False)
 
 
 async def turn(message):

@@ -1,6 +1,7 @@
 """The workloads on axio. With the word `serve`, it is a chat route behind the same Starlette and uvicorn as Axon's."""
 
 import asyncio
+import os
 import sys
 
 import aiohttp
@@ -8,13 +9,22 @@ from axio.agent import Agent
 from axio.context import MemoryContextStore
 from axio.events import TextDelta, ToolResult
 from axio.tool import Tool
-from axio_transport_openai import OpenAITransport
-from workload import SYSTEM, add, timed
+from workload import PROTOCOL, SYSTEM, add, timed
+
+
+def new_transport(session):
+    if PROTOCOL == "messages":
+        from axio_transport_anthropic import AnthropicTransport
+
+        return AnthropicTransport(session=session, base_url=f"{os.environ['ANTHROPIC_BASE_URL']}/v1")
+    from axio_transport_openai import OpenAITransport
+
+    return OpenAITransport(session=session, api=PROTOCOL)
 
 
 async def main(work):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        transport = OpenAITransport(session=session, api="chat")
+        transport = new_transport(session)
         await work(
             Agent(system=SYSTEM, transport=transport, tools=[Tool(name="add", handler=add)], max_iterations=9999)
         )

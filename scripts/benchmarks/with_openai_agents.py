@@ -3,10 +3,10 @@
 import asyncio
 
 from agents import Agent, Runner, function_tool, set_default_openai_api, set_tracing_disabled
-from workload import MODEL, SYSTEM, add, timed
+from workload import MODEL, PROTOCOL, SYSTEM, add, timed
 
 set_tracing_disabled(True)
-set_default_openai_api("chat_completions")
+set_default_openai_api("responses" if PROTOCOL == "responses" else "chat_completions")
 agent = Agent(name="bench", instructions=SYSTEM, model=MODEL, tools=[function_tool(add)])
 
 

@@ -1,11 +1,13 @@
 """What each peer's program shares. `turn(message)` gives the counts of results and of deltas that it saw."""
 
 import asyncio
+import os
 import sys
 import time
 
 SYSTEM = "You are a helpful assistant."
-MODEL = "gpt-4.1-mini"
+PROTOCOL = os.environ["BENCH_PROTOCOL"]
+MODEL = "claude-sonnet-4-6" if PROTOCOL == "messages" else "gpt-4.1-mini"
 
 
 async def add(a: int, b: int) -> int:

@@ -13,12 +13,12 @@ from axon.core.errors import ConfigError
 from axon.core.tracebacks import shorten
 
 LARGEST = 64 << 10
-_OPENING_RULE = re.compile(r"(?:\s*\n)?(?P<indent>[^\S\n]*)---[^\S\n]*\n")
-_ANY_KEY = re.compile(r"""^[ \t]*[\w"'-]+[ \t]*:(\s|$)""", re.MULTILINE)
-_KNOWN_KEY = re.compile(r"^[ \t]*(description|vars|name)[ \t]*:", re.MULTILINE)
-_COMMENTS = re.compile(r"(?:\s*<!--.*?-->)*+", re.DOTALL)
+_OPENING_RULE = r"(?:\s*\n)?(?P<indent>[^\S\n]*)---[^\S\n]*\n"
+_ANY_KEY = r"""(?m)^[ \t]*[\w"'-]+[ \t]*:(\s|$)"""
+_KNOWN_KEY = r"(?m)^[ \t]*(description|vars|name)[ \t]*:"
+_COMMENTS = r"(?s)(?:\s*<!--.*?-->)*+"
 # A key at the start of a line, and all that comes before the next such key.
-_FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?!["']?[\w-]+["']?[ \t]*:|#).*)*)""", re.MULTILINE)
+_FIELD = r"""(?m)^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?!["']?[\w-]+["']?[ \t]*:|#).*)*)"""
 
 
 class _Block(NamedTuple):
@@ -55,13 +55,13 @@ def read_lenient_front_matter(path: Path, source: str) -> tuple[dict[str, str], 
 
     Many such headers are not valid YAML. A value that YAML does not read as a scalar is taken as it is written.
     """
-    comments = _COMMENTS.match(source)
+    comments = re.match(_COMMENTS, source)
     skipped = comments.end() if comments else 0
     block = _find_block(path, source[skipped:])
     if not block.body_start:
         return {}, 0
     fields = {}
-    for field in _FIELD.finditer(dedent(block.text)):
+    for field in re.finditer(_FIELD, dedent(block.text)):
         key, written = field.groups()
         fields[key] = _scalars(field[0]).get(key, written.strip())
     return fields | _scalars(block.text), skipped + block.body_start
@@ -83,19 +83,19 @@ def _scalars(text: str) -> dict[str, str]:
 
 def _find_block(path: Path, source: str) -> _Block:
     """The front matter, if there is any. Prose between two rules is part of the body."""
-    opening = _OPENING_RULE.match(source)
+    opening = re.match(_OPENING_RULE, source)
     if not opening:
         return _Block()
     parts = None if opening["indent"] else _split(source)
     if parts is None:
-        if _KNOWN_KEY.match(source, opening.end()):
+        if re.match(_KNOWN_KEY, source[opening.end() :]):
             raise ConfigError(f"{shorten(path)}:1: the front matter is never closed. End it with a line of ---.")
         return _Block()
     text, body = parts
     body_start = len(source) - len(body)
     if not text.strip():
         return _Block(body_start=body_start)
-    if not _ANY_KEY.search(text) and not _KNOWN_KEY.search(text):
+    if not re.search(_ANY_KEY, text) and not re.search(_KNOWN_KEY, text):
         return _Block()
     if len(text) > LARGEST:
         raise ConfigError(f"{shorten(path)}:1: the front matter is over {LARGEST >> 10} KiB. Move text to the body.")

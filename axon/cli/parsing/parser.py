@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 
 from axon import __version__
 from axon.cli.parsing.spec import COMMANDS, ONE_REQUIRED, PROJECT, Command
@@ -24,7 +25,12 @@ class Parser(argparse.ArgumentParser):
     """A parser that raises its errors, so that they can be reported as JSON too."""
 
     def __init__(self, **options: "Any") -> None:
-        super().__init__(allow_abbrev=False, **options)
+        # argparse makes a formatter for each option. With no width, that imports `shutil` and three compressors.
+        super().__init__(allow_abbrev=False, formatter_class=partial(argparse.HelpFormatter, width=80), **options)
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter  # Help is as wide as the terminal.
+        return super().format_help()
 
     def error(self, message: str) -> "NoReturn":
         raise UsageError(f"{message}. See `{self.prog} --help`.")

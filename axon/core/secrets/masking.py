@@ -206,7 +206,7 @@ class Redactor:
         """What was held back, now that the text has ended."""
         text = self.held
         self.held = ""
-        return self._forms.redact(text)
+        return self._forms.redact(text) if text else ""
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 
 
 class NameKind(Enum):
@@ -14,32 +15,34 @@ class NameKind(Enum):
     PASSWORD = auto()  # DB_PASSWORD: secret whatever the value is.
 
 
-def _set(words: str) -> frozenset[str]:
+def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
 _PASSWORD_ENDINGS = ("password", "passwords", "passwd", "passphrase", "passcode", "dbpass", "dbpwd", "sshpass")
-_SHORT_FOR_PASSWORD = _set("pass pwd pw pword psk pin")
+_SHORT_FOR_PASSWORD = word_set("pass pwd pw pword psk pin")
 _CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
-_CREDENTIAL_WORDS = _set("creds dsn pat jwt bearer authorization")
-_AMBIGUOUS_WORDS = _set("keys tokens auth salt pepper cookie sig signature") | _SHORT_FOR_PASSWORD | _CREDENTIAL_WORDS
+_CREDENTIAL_WORDS = word_set("creds dsn pat jwt bearer authorization")
+_AMBIGUOUS_WORDS = (
+    word_set("keys tokens auth salt pepper cookie sig signature") | _SHORT_FOR_PASSWORD | _CREDENTIAL_WORDS
+)
 _AMBIGUOUS_ENDINGS = (*_PASSWORD_ENDINGS, *_CREDENTIAL_ENDINGS, "key")
 _PLURAL_ENDINGS = ("keys", "tokens", "secrets", "passwords")
-_LOGIN_WORDS = _set("auth credential credentials creds")
+_LOGIN_WORDS = word_set("auth credential credentials creds")
 # As the word before TOKENS, these tell secrets from the tokens that a model counts.
-_SECRET_TOKENS = _set("api access auth bearer refresh user admin bot client service")
+_SECRET_TOKENS = word_set("api access auth bearer refresh user admin bot client service")
 # As the word before KEY, these tell a secret key from one that only identifies data.
-_SECRET_KEYS = _set(
+_SECRET_KEYS = word_set(
     "api secret private priv access account auth signing encryption master admin license licence app client service"
 )
-_DATA_KEYS = _set(
+_DATA_KEYS = word_set(
     "sort order group partition primary foreign unique hash range shard row index id cache lookup routing object s3 "
     "project issue space idempotency lock state config field hot"
 )
-_PUBLIC = _set("public pub publishable")
-_MODEL_TOKENS = _set("bos eos pad unk sep cls mask stop")
+_PUBLIC = word_set("public pub publishable")
+_MODEL_TOKENS = word_set("bos eos pad unk sep cls mask stop")
 # As the last word, these say that the variable is about a secret, and does not hold one.
-_ABOUT = _set(
+_ABOUT = word_set(
     "file files path dir directory folder sock socket url uri endpoint host port name user username email id arn "
     "type kind method mode role provider backend store engine manager command cmd helper header field prefix format "
     "algorithm hasher policy pattern regex prompt length len size min max limit count ttl timeout expiry expires "
@@ -47,12 +50,14 @@ _ABOUT = _set(
     "subject title heading label description template placeholder"
 )
 # After PASSWORD, these say that the variable belongs to a feature that deals with passwords.
-_PASSWORD_TOPICS = _set(
+_PASSWORD_TOPICS = word_set(
     "reset change changed forgot forgotten recovery expired expiry policy rule rules requirements strength complexity "
     "validation validators history hashers hashing help error message msg mail email page form button link redirect"
 )
 # As the last word, these only say which of several it is.
-_VARIANTS = _set("prod production live dev development test staging local old new previous base64 b64 hex json value")
+_VARIANTS = word_set(
+    "prod production live dev development test staging local old new previous base64 b64 hex json value"
+)
 
 
 def is_secret_name(name: str) -> bool:
@@ -76,6 +81,7 @@ def describes_secret(name: str) -> bool:
     return bool(words) and words[-1] in _ABOUT
 
 
+@lru_cache(256)
 def kind_of(name: str) -> NameKind:
     words = _words(name)
     if not words or name == "PWD" or words[-1] in _ABOUT:

@@ -2,22 +2,24 @@
 
 import re
 
-from axon.core.secrets.names import NameKind, kind_of
+from axon.core.secrets.names import NameKind, kind_of, word_set
 
 SHORTEST = 6  # Anything shorter would match ordinary text.
 PRIVATE_KEY = "PRIVATE KEY-----"
 
+_PLACEHOLDER_WORDS = word_set(
+    "postgres postgresql mysql mariadb mongo mongodb redis rabbitmq minioadmin ollama lmstudio lm-studio "
+    "password passwd secret example default testing anything whatever placeholder redacted "
+    "undefined enabled disabled required optional admin root guest pass test user"
+)
 _PLACEHOLDER = (
-    r"postgres(ql)?|mysql|mariadb|mongo(db)?|redis|rabbitmq|minioadmin|ollama|lm-?studio|"
-    r"password|passwd|secret|example|default|testing|anything|whatever|placeholder|redacted|"
-    r"undefined|enabled|disabled|required|optional|admin|root|guest|pass|test|user|"
     r"(change|replace)[-_ ]?(me|it|this)|(sk-)?(not?|dummy)[-_ ](key|needed|required|used|set)([-_ ]\w+)?|"
     r"your[-_ ][a-z_ -]*(key|token|secret|password|here)|(sk-)?(x+|\*+|\.+)|<[a-z_ -]+>|\$\{\w+\}"
 )
 # These choose how a secret is used, as in CORS_CREDENTIALS=include or PROXY_AUTH=digest.
-_OPTION = (
-    r"include|exclude|same-origin|always|inherit|automatic|manual|enable|disable|ignore|prompt|allowed|denied|strict|"
-    r"anonymous|use-credentials|bearer|digest|negotiate|kerberos|oauth2|header|cookie|session|environment|keychain"
+_OPTIONS = word_set(
+    "include exclude same-origin always inherit automatic manual enable disable ignore prompt allowed denied strict "
+    "anonymous use-credentials bearer digest negotiate kerberos oauth2 header cookie session environment keychain"
 )
 _WEBHOOK = r"https://(hooks\.(slack|zapier)\.com/|(\w+\.)?discord(app)?\.com/api/webhooks/|[\w.-]+\.webhook\.office\.)"
 
@@ -39,7 +41,8 @@ def is_maskable(value: str) -> bool:
 
 
 def is_placeholder(value: str) -> bool:
-    return not value or bool(re.fullmatch(_PLACEHOLDER, value.lower()))
+    text = value.lower()
+    return not text or text in _PLACEHOLDER_WORDS or bool(re.fullmatch(_PLACEHOLDER, text))
 
 
 def is_webhook(name: str, value: str) -> bool:
@@ -66,7 +69,7 @@ def _is_plain_words(url_path: str) -> bool:
 
 
 def _is_option(value: str) -> bool:
-    return bool(re.fullmatch(_OPTION, value.lower()))
+    return value.lower() in _OPTIONS
 
 
 def _is_small_number(value: str) -> bool:

@@ -10,7 +10,6 @@ from axon.contracts.validator import validator_for
 from axon.core.errors import ConfigError
 from axon.core.json import canonical
 from axon.runs import durable
-from axon.runs.finished import FinishedRun
 from axon.runs.run import BaseRun
 from axon.runs.scope import Scope, current_scope, item_of
 from axon.runs.spec import RunSpec
@@ -174,6 +173,8 @@ def _start_durably(
     assert scope.replay
     claim = scope.replay.claim(name, args, reads)
     if claim.record and claim.outcome:
+        from axon.runs.finished import FinishedRun
+
         run = FinishedRun(scope.run.log, claim.record.id, scope.run.tree.saved_runs[claim.record.id], claim, codec)
         run.done.add_done_callback(lambda _: set_last_text(scope, run.text) if run.text else None)
         return run

@@ -13,7 +13,6 @@ from axon.core.entries import ExactValue, Step
 from axon.core.errors import Cancelled, ConfigError
 from axon.core.json import canonical, to_jsonable
 from axon.core.to_thread import in_thread
-from axon.gate import approval
 from axon.runs import durable
 from axon.runs.durable.operation import Operation
 from axon.runs.scope import Scope, current_scope
@@ -104,6 +103,8 @@ class _DurableStep(Operation[Any]):
         step_id = self._step_id = self._choose_id()
         with self.run.tree.idle(self):
             if step_id in self.run.saved.had_side_effect:
+                from axon.gate import approval
+
                 self.run.saved.had_side_effect.discard(step_id)
                 decision = await approval.before_repeating(self.scope, step_id, self.name, to_jsonable(self.args))
                 if decision.done:

@@ -10,9 +10,7 @@ from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runtime import exclusive
 from axon.runtime.open_project import OpenProject
-from axon.runtime.resume import ResumeOptions
 from axon.runtime.start_context import StartContext, current_identity
-from axon.runtime.unattended.restart import restart
 from axon.store import interruptions, projections, queries
 from axon.store.backends.locks import Release
 from axon.store.log import Log
@@ -23,6 +21,9 @@ def start_or_resume(project: OpenProject, spec: RunSpec, launch: LaunchOptions, 
     root_id = _find_interrupted(project, spec, launch)
     if root_id is None:
         return project.supervisor.start_root(spec, launch, context)
+    from axon.runtime.resume import ResumeOptions
+    from axon.runtime.unattended.restart import restart
+
     project.supervisor.check_room(context)
     options = ResumeOptions(limits=launch.limits, context=context)
     try:

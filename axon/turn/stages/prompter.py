@@ -17,7 +17,6 @@ from axon.turn.agent import LoadedAgent
 from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
 from axon.turn.context.withholding import withhold
-from axon.turn.stages.refusals import RefusalSearch
 
 MAX_WINDOW_GUESSES = 4  # How often a request may overflow a context window whose size is unknown.
 
@@ -35,6 +34,7 @@ class Prompter(Struct, frozen=True, kw_only=True):
 
     async def ask(self, *, repairing: bool) -> tuple[str, Reply]:
         """The reply's text, and the entry that closes it. Both are recorded."""
+        await self.run.log.join_commit(self.run)
         await self.run.scope.checkpoint()
         await self.run.flush()  # The history follows the log, so this brings it up to date.
         secrets = self.run.log.secrets
@@ -81,6 +81,8 @@ class Prompter(Struct, frozen=True, kw_only=True):
         self, error: ProviderError, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
     ) -> tuple[str, Reply] | None:
         """Asks again without each thing that the provider may have refused. None if that does not help."""
+        from axon.turn.stages.refusals import RefusalSearch
+
         model = self.models[0].name
         search = RefusalSearch(self.history, model, error)
         attempt = 0
