@@ -27,7 +27,8 @@ ROUTES = {
 
 
 @pytest.fixture
-def server(project):
+def server(project, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # With a full disk, Python would leave half of a .pyc.
     project.settings(model="mock")
     project.write("server/api/hook.py", WEBHOOK)
     project.script("""
