@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from axon.core.entries import Usage as Usage
     from axon.core.errors import ApprovalRequired as ApprovalRequired
     from axon.core.errors import AxonError as AxonError
+    from axon.core.errors import Blocked as Blocked
     from axon.core.errors import BudgetExceeded as BudgetExceeded
     from axon.core.errors import Cancelled as Cancelled
     from axon.core.errors import ConfigError as ConfigError
     from axon.core.errors import Conflict as Conflict
     from axon.core.errors import ContextOverflow as ContextOverflow
     from axon.core.errors import DeadlinePassed as DeadlinePassed
+    from axon.core.errors import HookError as HookError
     from axon.core.errors import IncompleteReply as IncompleteReply
     from axon.core.errors import InvalidOutput as InvalidOutput
     from axon.core.errors import Parked as Parked
@@ -65,6 +67,7 @@ if TYPE_CHECKING:
     from axon.server.http.helpers import define_event_handler as define_event_handler
     from axon.server.http.helpers import read_body as read_body
     from axon.server.http.helpers import send_stream as send_stream
+    from axon.turn.hooks.results import FinishedCall as FinishedCall
 
     root: Path
     workdir: Path
@@ -76,12 +79,14 @@ else:
         "axon.core.errors": [
             "ApprovalRequired",
             "AxonError",
+            "Blocked",
             "BudgetExceeded",
             "Cancelled",
             "ConfigError",
             "Conflict",
             "ContextOverflow",
             "DeadlinePassed",
+            "HookError",
             "IncompleteReply",
             "InvalidOutput",
             "Parked",
@@ -105,6 +110,7 @@ else:
         "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
         "axon.runtime.project": ["Project"],
         "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],
+        "axon.turn.hooks.results": ["FinishedCall"],
     }
     _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -216,6 +216,7 @@ class Queued(Start, frozen=True):
     """Stands for a run in the queue. It has all that a worker needs to start it."""
 
     message: UserMessage | None = None
+    screened: bool = False  # `on_input` has seen the message.
 
 
 class Text(Payload, frozen=True):

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 ErrorCode = Literal[
     "approval_required",
+    "blocked",
     "budget_exceeded",
     "config",
     "conflict",
@@ -181,6 +182,20 @@ class Rejected(PolicyDenied):
     """A person said no, or nobody said yes in time."""
 
     code = "rejected"
+
+
+class Blocked(AxonError):
+    """A hook has refused a message or a result. Its message is the reason, which the caller is shown."""
+
+    exit_code = 7
+    code = "blocked"
+
+    def __init__(self, reason: str = "This was blocked.") -> None:
+        super().__init__(reason)
+
+
+class HookError(AxonError):
+    """A hook failed, or returned what it may not."""
 
 
 class ToolError(AxonError):

@@ -13,7 +13,7 @@ from axon.contracts.results import result_data
 from axon.contracts.tool import Assessment, Tool
 from axon.contracts.validator import ValidationError
 from axon.core.entries import Call, Caller, CallResult, CallStart, Decision, Denied, ModelCall
-from axon.core.errors import PolicyDenied, Rejected, ToolError, is_resumable
+from axon.core.errors import AxonError, BudgetExceeded, PolicyDenied, Rejected, ToolError, is_resumable
 from axon.core.json import to_jsonable
 from axon.core.settings import Retry
 from axon.core.to_thread import in_thread
@@ -39,6 +39,8 @@ class Gate(Struct, frozen=True):
     judge: Judge
     retry: Retry
     files: "FileGuard | None" = None  # A turn sets it on its own copy, for its model's calls.
+    # A turn sets this too, if there is an `on_result`. It takes a call and its outcome, and gives the one to store.
+    check_result: Callable[[Call, CallResult], Awaitable[CallResult]] | None = None
 
     async def call(
         self,
@@ -69,12 +71,19 @@ class Gate(Struct, frozen=True):
     async def record(self, run: Run, call: ModelCall, answer: Callable[[], Awaitable[CallResult]]) -> None:
         """Records a call that the turn answers itself. That is `run_code`, which acts only through gated calls."""
         _record_without_tool(run, call)
-        run.emit(await answer())
+        outcome = await answer()
+        if self.check_result:
+            outcome = await self.check_result(_entry_without_tool(call), outcome)
+        run.emit(outcome)
 
 
 def _record_without_tool(run: Run, call: ModelCall) -> None:
     if call.call_id not in run.saved.records:
-        run.emit(Call(call.call_id, call.name, call.name, call.args, effect="none", caller="model"))
+        run.emit(_entry_without_tool(call))
+
+
+def _entry_without_tool(call: ModelCall) -> Call:
+    return Call(call.call_id, call.name, call.name, call.args, effect="none", caller="model")
 
 
 class GatedCall(Operation[Any]):
@@ -116,12 +125,15 @@ class GatedCall(Operation[Any]):
             if verdict and verdict.action == "ask":
                 verdict = await self._ask(args, call, verdict)
             if self._decision and self._decision.done:
-                return self._result(ok=True, data=self._decision.result)
+                outcome = self._result(ok=True, data=self._decision.result)
+                return await self._gate.check_result(call, outcome) if self._gate.check_result else outcome
             if verdict is None:
                 verdict = charge(self.run, self._tool)
             if verdict:
                 return Denied(call.call_id, call.tool, verdict.layer, verdict.rule, verdict.cause == "rejection")
             execution = await self._commit_before_running(call)
+            if self._gate.check_result:
+                return await self._gate.check_result(call, await self._outcome_of_tool(execution, args, call))
             return await self._run_tool(execution, args, call)
 
     # The stages
@@ -197,6 +209,15 @@ class GatedCall(Operation[Any]):
             data, exact = self._codec.store(self._value)
             return self._result(ok=True, data=data, exact=exact)
         return self._result(ok=True, data=result_data(self._value, consume=self._caller == "model"))
+
+    async def _outcome_of_tool(self, execution: Execution, args: dict[str, Any], call: Call) -> CallResult:
+        """As `_run_tool`, but a failure is an outcome too, so that its text can be checked before it is stored."""
+        try:
+            return await self._run_tool(execution, args, call)
+        except AxonError as error:
+            if isinstance(error, BudgetExceeded) or self.run.tree.is_stopped:
+                raise
+            return self.on_error(error)
 
     # Its outcome
 

@@ -39,6 +39,10 @@ class Account(ABC):
     @abstractmethod
     def record(self, notice: FailedUsage | Retrying) -> None: ...
 
+    @abstractmethod
+    async def screen_error(self, error: ProviderError) -> None:
+        """May change the message of an error that broke a reply off, since that can quote the reply."""
+
 
 class RetryLoop:
     """The attempts at one request. A model that is given up on leaves `models`, which is the caller's own list."""
@@ -111,6 +115,8 @@ class RetryLoop:
                     usage = attempt.total_usage()
                     self._account.spend(usage)
                     self._account.record(FailedUsage(model.name, usage))
+                    if isinstance(error, ProviderError):
+                        await self._account.screen_error(error)
                 raise
             self._account.spend(response.usage)
             return response

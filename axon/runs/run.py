@@ -31,6 +31,7 @@ from axon.core.entries import (
 from axon.core.errors import (
     AlreadyRunning,
     AxonError,
+    Blocked,
     BudgetExceeded,
     Cancelled,
     Interrupted,
@@ -148,6 +149,10 @@ class Run(BaseRun):
         tree = self.tree
         self.parent = parent
         self.lineage: tuple[Run, ...] = (self, *parent.lineage) if parent else (self,)
+        # Gives what to store in an entry's place, if anything. A turn with hooks sets its own.
+        self.entry_filter: Callable[[Run, Stored], Stored | None] | None = (
+            parent.entry_filter if parent and self.kind != "turn" else None
+        )
         self.root = tree.root = self.lineage[-1]
         self.layers: tuple[Layer, ...] = (*parent.layers, *self.spec.layers) if parent else self.spec.layers
         if parent:
@@ -218,6 +223,11 @@ class Run(BaseRun):
             if isinstance(payload, End):
                 self.loop.call_soon(self._finish)
             return
+        if self.entry_filter:
+            filtered = self.entry_filter(self, payload)
+            if filtered is None:
+                return
+            payload = filtered
         self.log.append(self, id or self.new_id(), payload)
         tree.unstored += 1
         tree.progress += 1
@@ -431,7 +441,7 @@ def error_entry(
     return Error(
         usage=usage,
         duration_ms=duration_ms,
-        error=with_location(error),
+        error=str(error) if isinstance(error, Blocked) else with_location(error),
         error_type=type(error).__name__,
         exception=exception,
         error_code=error.code if isinstance(error, AxonError) else "error",

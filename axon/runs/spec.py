@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from axon.core.entries import ExactValue, LaunchOptions, OperationKey, RunKind, Start, UserMessage
 from axon.core.json import to_jsonable
@@ -34,9 +35,15 @@ class RunSpec(Struct, kw_only=True):
     codec: "Codec | None" = None  # For its output, if a durable script started it.
     resumes: str | None = None  # The id of the stopped run that it carries on.
     message: UserMessage | None = None  # A turn's.
+    screen: Callable[[], Awaitable[UserMessage]] | None = None  # Passes `message` through `on_input`, if there is one.
+    is_screened: bool = False
     exclusive: bool = False  # A script's EXCLUSIVE.
     locks: tuple[str, ...] = ()
     concealed: bool = False  # It is hidden from its principal.
+
+    async def for_queue(self) -> "RunSpec":
+        """The spec as it may be queued, which stores its message before it starts."""
+        return replace(self, message=await self.screen(), is_screened=True) if self.screen else self
 
     def opening(
         self,

@@ -3,7 +3,7 @@
 import sys
 
 from axon.core import tracebacks
-from axon.core.errors import ApprovalRequired, AxonError, Cancelled, Rejected
+from axon.core.errors import ApprovalRequired, AxonError, Blocked, Cancelled, Rejected
 from axon.core.terminal import escape_controls, one_line
 from axon.runs.run import Run
 from axon.runtime.open_project import current_project
@@ -21,10 +21,10 @@ def log_error(subject: str, error: BaseException, verb: str = "failed") -> None:
 
 
 def report_failure(run: Run) -> None:
-    """Has the run's error logged when it ends, unless it was only cancelled, parked or rejected."""
+    """Has the run's error logged when it ends, unless it was only cancelled, parked, rejected or blocked."""
 
     def report(_: object) -> None:
-        if not run.error or isinstance(run.error, Cancelled | ApprovalRequired | Rejected):
+        if not run.error or isinstance(run.error, Cancelled | ApprovalRequired | Rejected | Blocked):
             return
         verb = "was interrupted" if run.tree.store_error else "failed"
         log_error(f"The {run.kind} {run.name} ({run.id})", run.error, verb)

@@ -4,7 +4,7 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from contextlib import AsyncExitStack
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -39,7 +39,7 @@ from axon.store.backends.connect import connect
 from axon.store.log import Log
 from axon.turn.agent import Agents
 from axon.turn.context.history import Histories
-from axon.turn.services import TurnServices
+from axon.turn.services import TurnServices, load_hooks
 
 _COLLECTOR_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -138,6 +138,7 @@ class OpenProject(ABC):
         self._cleanup.callback(delattr, self, "turn_services")
         return TurnServices(
             gate=self.gate,
+            load_hooks=cache(partial(load_hooks, self.root if self.exists else None, self.globals)),
             histories=Histories(),
             state=self.state,
             shared_log=lambda: self.log if self.is_shared else None,

@@ -68,6 +68,7 @@ def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOp
         launch = replace(launch, workdir=project.relocate_path(workspace[0], saved.start.launch))
     validator = None if message.schema is None else StoredSchemaValidator(message.schema)
     turn = _checked_turn(project, launch, message, validator, cast(Options, options))
+    turn.is_screened = saved.queued is not None and saved.queued.screened
     if params:
         turn.params = msgspec.convert(params, Params)
     return turn.spec()

@@ -109,11 +109,12 @@ class Supervisor:
 
     def enqueue(self, spec: RunSpec, launch: LaunchOptions) -> str:
         """Stores a root run for a worker to start, and returns its id."""
+        assert spec.is_screened or not spec.screen, "the spec must come from `for_queue`"
         identity = current_identity.get()
         thread = self._thread_for(spec, identity.principal, identity.thread, launch)
         writer = DetachedWriter(self.log, new_id("run"), thread)
         queued = spec.opening(Queued, principal=thread.principal, launch=replace(launch, queued=True))
-        writer.emit(replace(queued, message=spec.message))
+        writer.emit(replace(queued, message=spec.message, screened=spec.is_screened))
         writer.flush()
         return writer.id
 

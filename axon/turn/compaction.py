@@ -4,6 +4,7 @@ The log keeps them all. Windows are in tokens here, and all other sizes are in b
 """
 
 import time
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,7 +18,10 @@ from axon.models.registry import Model
 from axon.runs.run import Run
 from axon.turn.context.history import History
 from axon.turn.context.sizes import BYTES_PER_TOKEN, truncate
-from axon.turn.model_request import request_unrecorded
+from axon.turn.model_request import charged_on_error, request_unrecorded
+
+if TYPE_CHECKING:
+    from axon.turn.hooks.turn_hooks import TurnHooks
 
 # Shares of the window.
 FULL_SHARE = 0.8  # A request and its reply may take this much before a compaction is due.
@@ -49,12 +53,14 @@ def is_futile(history: History) -> bool:
     return history.seqs[-1:] == [history.request_seq] and history.sizes[-1] > FUTILE_SHARE * history.size
 
 
-async def compact(run: Run, history: History, models: list[Model], settings: Agent, window: int) -> bool:
+async def compact(
+    run: Run, history: History, models: list[Model], settings: Agent, window: int, hooks: "TurnHooks | None"
+) -> bool:
     """Summarises the old messages, and truncates the newest results if need be. False if there was nothing to do."""
     compactions_before = history.compactions
     while _needs_summary(history, window):
         try:
-            await _summarise(run, history, models, settings, window)
+            await _summarise(run, history, models, settings, window, hooks)
         except ContextOverflow:
             window //= 2
             if window < MIN_WINDOW:
@@ -115,7 +121,9 @@ def _result_limit(history: History, window: int) -> int:
 # The summary
 
 
-async def _summarise(run: Run, history: History, models: list[Model], settings: Agent, window: int) -> None:
+async def _summarise(
+    run: Run, history: History, models: list[Model], settings: Agent, window: int, hooks: "TurnHooks | None"
+) -> None:
     """Folds as many of the oldest messages into the summary as one request can read."""
     transcript, end = _oldest_batch(history, window)
     max_tokens = min(int(SUMMARY_SHARE * window), MAX_SUMMARY_TOKENS)
@@ -127,14 +135,18 @@ async def _summarise(run: Run, history: History, models: list[Model], settings: 
     request = ModelRequest(system, [User(text)], (), params, {})
 
     began = time.monotonic()
-    response = await request_unrecorded(run, models, request, settings.retry, len(system) + len(text))
+    response = await request_unrecorded(run, models, request, settings.retry, len(system) + len(text), hooks)
     duration_ms = round((time.monotonic() - began) * 1000)
     if not _is_whole_summary(response, max_tokens):
         run.emit(FailedUsage(models[0].name, response.usage))
         remedy = "Raise params.max_tokens." if response.stop == "length" else "Try again."
         raise ProviderError(f"{models[0].name} gave no whole summary, so the thread cannot be shortened. {remedy}")
 
-    summary = truncate(response.text.strip(), max_tokens * BYTES_PER_TOKEN)
+    summary = response.text.strip()
+    if hooks:
+        with charged_on_error(run, models[0], response):
+            summary = await hooks.accept_summary(summary)
+    summary = truncate(summary, max_tokens * BYTES_PER_TOKEN)
     compacted = _compacted(history, summary, history.seq_before(end), models[0])
     await _record(run, replace(compacted, usage=response.usage, duration_ms=duration_ms))
 

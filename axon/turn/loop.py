@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from axon.contracts.validator import ValidationError, Validator
 from axon.core.entries import Instructions, UserMessage
@@ -33,6 +34,7 @@ from axon.turn.stages.workspace import enter_workspace
 from axon.turn.tool_calls import ToolCallRunner
 
 if TYPE_CHECKING:
+    from axon.turn.hooks.turn_hooks import TurnHooks
     from axon.turn.memory_stores import MemoryStore
 
 
@@ -53,6 +55,7 @@ class TurnLoop(Struct, kw_only=True):
     # These two are for a client that keeps the conversation itself. A text in `earlier` is what the model said.
     earlier: Sequence[UserMessage | str] = ()
     more_instructions: str = ""
+    is_screened: bool = False  # `on_input` saw its message before that was queued.
 
     def spec(self) -> RunSpec:
         """The turn as a run to start."""
@@ -66,25 +69,31 @@ class TurnLoop(Struct, kw_only=True):
             layers=self.layers,
             budget=self.agent.budget,
             message=self.message,
+            screen=self._screen_for_queue if "on_input" in self.services.load_hooks() else None,
         )
 
     async def _run(self, run: Run) -> Any:
         if self.output:
             self.output = output_types.validator_of(run, self.output)
+        hooks = self._hooks(run)
+        withheld = hooks.withheld_text if hooks else None
         async with AsyncExitStack() as cleanup:
             enter_workspace(run, self.services, self.agent.settings, self.workspace, cleanup)
             toolset = await self._load_toolset(run)
             await self.models[0].engine()  # It may be slow to load, and the thread need not be held for that.
-            history = await take_thread(run, self.services)
+            history = await take_thread(run, self.services, withheld.restore if withheld else None)
+            if hooks:
+                await self._accept_input(run, hooks)
             if not run.saved.messages:
                 instructions = await self._render_instructions(run, history)
                 check_message_fits(run, self.agent, self.models, instructions.content, self.message)
                 write_preamble(run, history, toolset, instructions, self.earlier)
                 run.emit(self.message)
-            conversation = self._conversation(run, history, toolset)
-            tool_calls = ToolCallRunner(run, self.services.gate, self.agent.settings, toolset, history, cleanup)
+            conversation = self._conversation(run, history, toolset, hooks)
+            tool_calls = ToolCallRunner(run, self.services.gate, self.agent.settings, toolset, history, cleanup, hooks)
             value = await self._loop(run, conversation, tool_calls)
-        await self._remember(run)
+        if not withheld:
+            await self._remember(run)
         return value
 
     async def _loop(self, run: Run, conversation: Conversation, tool_calls: ToolCallRunner) -> Any:
@@ -102,6 +111,33 @@ class TurnLoop(Struct, kw_only=True):
         raise TurnLimitError(
             f"The model was still calling tools after {conversation.replies} replies. Raise max_turns for more."
         )
+
+    # Hooks
+
+    def _hooks(self, run: Run | None) -> "TurnHooks | None":
+        defined = self.services.load_hooks()
+        if not defined:
+            return None
+        from axon.turn.hooks.turn_hooks import TurnHooks
+
+        return TurnHooks(defined, self.agent.name, run)
+
+    async def _accept_input(self, run: Run, hooks: "TurnHooks") -> None:
+        """Replaces all that the caller sent with what the hooks make of it, or made of it before a resume."""
+        if run.saved.messages:
+            stored = [message for message in run.saved.messages if not message.repair]
+            self.message = replace(self.message, content=stored[-1].content)
+            return
+        if self.more_instructions:
+            self.more_instructions = await hooks.input_text(self.more_instructions)
+        self.earlier = await hooks.accept_history(self.earlier)
+        if not self.is_screened:
+            self.message = await hooks.accept_message(self.message)
+
+    async def _screen_for_queue(self) -> UserMessage:
+        hooks = self._hooks(run=None)
+        assert hooks
+        return await hooks.accept_message(self.message)
 
     # The smaller stages
 
@@ -137,7 +173,7 @@ class TurnLoop(Struct, kw_only=True):
         content = f"{instructions.content}\n\n{self.more_instructions}".strip()
         return Instructions(content, source="", notes=instructions.notes)
 
-    def _conversation(self, run: Run, history: History, toolset: Toolset) -> Conversation:
+    def _conversation(self, run: Run, history: History, toolset: Toolset, hooks: "TurnHooks | None") -> Conversation:
         prompter = Prompter(
             run=run,
             agent=self.agent,
@@ -146,6 +182,7 @@ class TurnLoop(Struct, kw_only=True):
             schema=self.message.schema,
             history=history,
             toolset=toolset,
+            hooks=hooks,
         )
         return Conversation(run, prompter, self.agent.settings.max_turns)
 

@@ -1,16 +1,17 @@
 """One model request of a turn, from the middleware down to the retry layer.
 
-ask, request_unrecorded -> MIDDLEWARE -> RetryLoop -> Attempt -> Engine
+ask, request_unrecorded -> MIDDLEWARE -> around_model -> RetryLoop -> Attempt -> Engine
 """
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from math import inf
+from typing import TYPE_CHECKING
 
 from axon.core.entries import AgentMessage, FailedUsage, Reply, Retrying, Thinking, Usage, Withheld
-from axon.core.errors import BudgetExceeded, ConfigError, IncompleteReply
+from axon.core.errors import BudgetExceeded, ConfigError, IncompleteReply, ProviderError
 from axon.core.messages import ToolResults
 from axon.core.secrets.masking import Redactor
 from axon.core.settings import Retry
@@ -20,6 +21,9 @@ from axon.models.registry import Model
 from axon.models.retry import Account, RetryLoop
 from axon.runs.run import Run
 from axon.turn.replies import read_call
+
+if TYPE_CHECKING:
+    from axon.turn.hooks.turn_hooks import TurnHooks
 
 CallNext = Callable[[ModelRequest], Awaitable[ModelResponse]]
 # Runs once around a request, with its retries and fallbacks inside. It may pass a changed copy to `call_next`.
@@ -47,6 +51,7 @@ async def ask(
     request: ModelRequest,
     retry: Retry,
     size: int,
+    hooks: "TurnHooks | None",
     *,
     withheld: Withheld | None = None,
     raise_refusal: bool = False,
@@ -56,16 +61,21 @@ async def ask(
     `size` is about the prompt's bytes. `withheld` is what the request leaves out, which is recorded if a reply comes.
     With `raise_refusal`, a reply that is a refusal is not recorded, so that the caller can ask again.
     """
-    deltas = _DeltaEmitter(run)
+    deltas = _MutedDeltas(run) if hooks and hooks.mutes_deltas else _DeltaEmitter(run)
     started_at = time.monotonic()
     try:
-        response = await _send(run, models, request, retry, size, deltas)
+        response = await _send(run, models, request, retry, size, deltas, hooks)
     except BudgetExceeded as error:
-        error.text = deltas.text_so_far()
+        error.text = await hooks.output_text(deltas.text_so_far()) if hooks else deltas.text_so_far()
         raise
     deltas.flush()
+    if hooks:
+        with charged_on_error(run, models[0], response):
+            response = await hooks.accept_reply(response)
     if raise_refusal and response.stop == "refused":
         run.emit(FailedUsage(models[0].name, response.usage))
+        if hooks:
+            hooks.raw_replies.hold(None)
         raise _refusal_error(models[0], response)
     if withheld:
         run.emit(withheld)
@@ -80,6 +90,16 @@ async def ask(
     if response.usage.cost_usd is None and models[0].reports_cost:
         _check_no_cost_cap(run, models[0])
     return response.text, reply
+
+
+@contextmanager
+def charged_on_error(run: Run, model: Model, response: ModelResponse) -> Iterator[None]:
+    """Records what a reply has cost, if the block raises and so keeps that reply from being stored."""
+    try:
+        yield
+    except BaseException:
+        run.emit(FailedUsage(model.name, response.usage))
+        raise
 
 
 def _refusal_error(model: Model, response: ModelResponse) -> IncompleteReply:
@@ -98,14 +118,20 @@ def _check_no_cost_cap(run: Run, model: Model) -> None:
 
 
 async def request_unrecorded(
-    run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int
+    run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int, hooks: "TurnHooks | None"
 ) -> ModelResponse:
     """Makes a request that is no part of the conversation, such as for a summary. The caller records it."""
-    return await _send(run, models, request, retry, size, deltas=None)
+    return await _send(run, models, request, retry, size, deltas=None, hooks=hooks)
 
 
 async def _send(
-    run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int, deltas: "_DeltaEmitter | None"
+    run: Run,
+    models: list[Model],
+    request: ModelRequest,
+    retry: Retry,
+    size: int,
+    deltas: "_DeltaEmitter | None",
+    hooks: "TurnHooks | None",
 ) -> ModelResponse:
     """Passes a request through the middleware, and then to the retry layer."""
     # The caller's list is the live history, which a middleware must not be able to change.
@@ -115,11 +141,13 @@ async def _send(
         prompt_bytes = size
         if final is not original:
             prompt_bytes = max(0, size + _text_length(final) - _text_length(original))
-        account = _RunAccount(run, deltas, prompt_bytes=prompt_bytes, max_tokens=final.params.max_tokens)
+        account = _RunAccount(run, deltas, hooks, prompt_bytes=prompt_bytes, max_tokens=final.params.max_tokens)
         loop = RetryLoop(models, retry, account=account, listener=deltas or Listener(), prompt_bytes=prompt_bytes)
         return await loop.complete(final)
 
     handler: CallNext = complete
+    if hooks and hooks.around_model:
+        handler = partial(_call_around_model, hooks.around_model, complete, run, models, deltas)
     for make_middleware in reversed(MIDDLEWARE):
         handler = partial(_call_middleware, make_middleware(run), handler)
     return await handler(original)
@@ -127,6 +155,34 @@ async def _send(
 
 def _call_middleware(middleware: Middleware, call_next: CallNext, request: ModelRequest) -> Awaitable[ModelResponse]:
     return middleware(request, call_next)
+
+
+async def _call_around_model(
+    around_model: Middleware,
+    call_next: CallNext,
+    run: Run,
+    models: list[Model],
+    deltas: "_DeltaEmitter | None",
+    request: ModelRequest,
+) -> ModelResponse:
+    """Calls the hook, and records the cost of each reply that it asks for and does not return."""
+    unreturned: list[FailedUsage] = []
+
+    async def call_and_note(final: ModelRequest) -> ModelResponse:
+        if unreturned and deltas:
+            deltas.discard_held()
+            run.emit(Retrying(len(unreturned), None, 0, models[0].name, "around_model asked again", models[0].name))
+        response = await call_next(final)
+        unreturned.append(FailedUsage(models[0].name, response.usage))
+        return response
+
+    try:
+        response = await around_model(request, call_and_note)
+        del unreturned[-1:]
+        return response
+    finally:
+        for usage in unreturned:
+            run.emit(usage)
 
 
 def _text_length(request: ModelRequest) -> int:
@@ -143,9 +199,12 @@ def _text_length(request: ModelRequest) -> int:
 class _RunAccount(Account):
     """A run's budgets and log, as the retry layer uses them."""
 
-    def __init__(self, run: Run, deltas: "_DeltaEmitter | None", *, prompt_bytes: int, max_tokens: int) -> None:
+    def __init__(
+        self, run: Run, deltas: "_DeltaEmitter | None", hooks: "TurnHooks | None", *, prompt_bytes: int, max_tokens: int
+    ) -> None:
         self._run = run
         self._deltas = deltas
+        self._hooks = hooks
         self._prompt_bytes = prompt_bytes
         self._max_tokens = max_tokens
         self._meters = [meter for meter in run.budgets if meter.caps_requests]
@@ -176,6 +235,10 @@ class _RunAccount(Account):
         if self._deltas and isinstance(notice, Retrying):
             self._deltas.discard_held()
         self._run.emit(notice)
+
+    async def screen_error(self, error: ProviderError) -> None:
+        if self._hooks:
+            error.args = (await self._hooks.output_text(str(error)),)
 
     def _worst_case(self, model: Model) -> tuple[float, float]:
         """The most tokens and dollars that an attempt could use. With no known cap on its reply, there is no limit."""
@@ -229,3 +292,27 @@ class _DeltaEmitter(Listener):
     def _flush_thinking(self) -> None:
         if rest := self._thinking.flush():
             self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, rest)
+
+
+class _MutedDeltas(_DeltaEmitter):
+    """A listener that emits nothing, for text that a hook may yet replace. It keeps that, in case it is cut off."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._pieces: list[str] = []
+
+    def text(self, piece: str) -> None:
+        self._pieces.append(self._message.feed(piece))
+
+    def thinking(self, piece: str) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
+
+    def discard_held(self) -> None:
+        super().discard_held()
+        self._pieces.clear()
+
+    def text_so_far(self) -> str:
+        return "".join(self._pieces)

@@ -24,14 +24,27 @@ from axon.turn.context.toolset import Toolset
 
 if TYPE_CHECKING:
     from axon.turn.code_mode import Interpreter
+    from axon.turn.hooks.turn_hooks import TurnHooks
+
+_HOOK_FAILED = "Not run: the turn ended first."
 
 
 class ToolCallRunner:
     """Makes the calls of one turn's model, and records an answer to each."""
 
     def __init__(
-        self, run: Run, gate: Gate, settings: Agent, toolset: Toolset, history: History, cleanup: AsyncExitStack
+        self,
+        run: Run,
+        gate: Gate,
+        settings: Agent,
+        toolset: Toolset,
+        history: History,
+        cleanup: AsyncExitStack,
+        hooks: "TurnHooks | None",
     ) -> None:
+        self._on_result = hooks.on_result if hooks else None
+        if self._on_result:
+            gate = replace(gate, check_result=self._on_result)
         self._run = run
         self._gate = _with_file_guard(gate, run, toolset) if toolset.touches_files else gate
         self._settings = settings
@@ -51,6 +64,13 @@ class ToolCallRunner:
         for budget_error in await self._answer_all(pending):
             if budget_error:
                 raise budget_error
+        if self._hook_failure:
+            raise self._hook_failure
+
+    @property
+    def _hook_failure(self) -> AxonError | None:
+        """What `on_result` has raised. No call starts after that."""
+        return self._on_result.failure if self._on_result else None
 
     def _check_budget(self, calls: list[ModelCall], text: str) -> None:
         try:
@@ -113,6 +133,8 @@ class ToolCallRunner:
 
     def _check_call(self, call: ModelCall) -> str | PolicyVerdict | None:
         """Why the call cannot be made at all, if it cannot."""
+        if self._hook_failure:
+            return _HOOK_FAILED
         offered = self._toolset.directly_callable
         if call.name not in offered:
             return PolicyVerdict("deny", "the agent's tools", f"it was not offered. {suggest(call.name, offered)}")
@@ -125,6 +147,9 @@ class ToolCallRunner:
     async def _call_tool(self, tool: Tool, given: dict[str, Any], call_id: str, within: str | None = None) -> Any:
         """Makes a call once no earlier one is in its way. `within` is the id of the code that made it, if any."""
         run = self._run
+        if self._hook_failure:  # Only a model's code gets here.
+            self._gate.refuse(run, ModelCall(call_id, tool.id, given), _HOOK_FAILED)
+            raise ToolError(_HOOK_FAILED)
         if not tool.contract.access:
             return await self._gate.call(run.scope, tool, given, "model", call_id, within)
         touched = agents_md.touched_paths(run, tool, given)

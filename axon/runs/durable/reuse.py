@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from axon.core import entries
 from axon.core.entries import OperationKey, Reused, Rewound
-from axon.core.errors import DeadlinePassed, PolicyDenied
+from axon.core.errors import Blocked, DeadlinePassed, PolicyDenied
 from axon.runs.durable.identity import changed_reads
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
 from axon.runs.durable.recovery import close_cancelled
@@ -55,13 +55,13 @@ def _ids(records: Iterable[Record]) -> tuple[str, ...]:
 
 
 def _is_retriable(record: Record, runs: dict[str, SavedRun]) -> bool:
-    """Whether it failed, and not by a rejection, a denial or a passed deadline."""
+    """Whether it failed, and not by a rejection, a denial, a block or a passed deadline."""
     outcome = record.outcome if isinstance(record, OperationRecord) else None
     if not isinstance(outcome, entries.CallResult | entries.Step | entries.Error) or not outcome.exception:
         return False
     if record.id in runs and runs[record.id].is_durable_script:  # Its own replay tells what is final.
         return True
-    return not is_instance_of(outcome.exception, PolicyDenied, DeadlinePassed)
+    return not is_instance_of(outcome.exception, PolicyDenied, Blocked, DeadlinePassed)
 
 
 def _holds_failure(record: Record, runs: dict[str, SavedRun]) -> bool:

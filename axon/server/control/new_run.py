@@ -54,16 +54,26 @@ def prepare_run(project: OpenProject, body: NewRun) -> RunSpec:
     return prepare_call(project, tool, body.args, body.thread)
 
 
-def start_run(project: OpenProject, body: NewRun, context: StartContext) -> str:
+async def start_run(project: OpenProject, body: NewRun, context: StartContext) -> str:
     """Starts the run here, or queues it for a worker, and returns its id."""
+    return _start_or_queue(project, body, await _ready_spec(project, body), context)
+
+
+async def _ready_spec(project: OpenProject, body: NewRun) -> RunSpec:
     if not body.queue:
-        return project.start(prepare_run(project, body), context).id
+        return prepare_run(project, body)
     if not project.is_shared or body.attended:
         raise InputError("`queue` needs Postgres, by AXON_DATABASE_URL, and does not go with `attended`.")
-    return queue_of(project).submit(prepare_run(project, body), context.launch or project.launch)
+    return await prepare_run(project, body).for_queue()
 
 
-def start_run_once(project: OpenProject, body: NewRun, context: StartContext, key: str) -> str:
+def _start_or_queue(project: OpenProject, body: NewRun, spec: RunSpec, context: StartContext) -> str:
+    if body.queue:
+        return queue_of(project).submit(spec, context.launch or project.launch)
+    return project.start(spec, context).id
+
+
+async def start_run_once(project: OpenProject, body: NewRun, context: StartContext, key: str) -> str:
     """Returns the id of the run that has this idempotency key, and starts that run if there is none.
 
     The key is stored in one transaction with the run's first entry.
@@ -72,13 +82,23 @@ def start_run_once(project: OpenProject, body: NewRun, context: StartContext, ke
     key_digest = sha256(key.encode()).hexdigest()
     # A repeat may differ from the first request in whether it waits.
     body_digest = sha256(msgspec.json.encode(replace(body, wait=True), order="sorted")).hexdigest()
+
+    def earlier_run() -> str | None:
+        earlier = queries.idempotent_run(log, key_digest)
+        if earlier is None:
+            return None
+        run_id, earlier_body_digest = earlier
+        if earlier_body_digest != body_digest:
+            raise Conflict(f"The Idempotency-Key {clip(key, 80)!r} was used with another body. Use a new key.")
+        return str(run_id)
+
+    if run_id := earlier_run():
+        return run_id
+    spec = await _ready_spec(project, body)  # It may wait for a hook, so the lock is not held yet.
     with log.locks.blocking("idempotency"):
-        if earlier := queries.idempotent_run(log, key_digest):
-            run_id, earlier_body_digest = earlier
-            if earlier_body_digest != body_digest:
-                raise Conflict(f"The Idempotency-Key {clip(key, 80)!r} was used with another body. Use a new key.")
-            return str(run_id)
+        if run_id := earlier_run():
+            return run_id
         launch = replace(context.launch or project.launch, idempotency=(key_digest, body_digest))
-        run_id = start_run(project, body, replace(context, launch=launch))
+        run_id = _start_or_queue(project, body, spec, replace(context, launch=launch))
         log.flush()
         return run_id

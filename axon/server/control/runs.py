@@ -64,9 +64,9 @@ async def create_run(request: Request) -> Response:
     body = await read_body(request, NewRun)
     context = start_context(project, attended=body.attended)
     if key := request.headers.get("idempotency-key"):
-        run_id = start_run_once(project, body, context, key)
+        run_id = await start_run_once(project, body, context, key)
     else:
-        run_id = start_run(project, body, context)
+        run_id = await start_run(project, body, context)
     wait = not body.queue if body.wait is None else body.wait
     return await run_response(request, run_id, wait=wait)
 

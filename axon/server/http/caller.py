@@ -184,6 +184,8 @@ def _redact_message(message: UserMessage) -> UserMessage:
 
 def _redact_error(error: Error) -> Error:
     shown = Error(usage=error.usage, duration_ms=error.duration_ms, error="The run failed.", error_type="Error")
+    if error.error_code == "blocked":  # Its reason is written for the principal.
+        return replace(shown, error=error.error, error_type="Blocked", error_code=error.error_code)
     if error.error_code in _SHOWN_ERROR_CODES:
         return replace(shown, error_type=error.error_type, error_code=error.error_code)
     return shown

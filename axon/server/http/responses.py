@@ -11,6 +11,7 @@ from starlette.responses import Response
 from axon.core import tracebacks
 from axon.core.errors import (
     AxonError,
+    Blocked,
     Busy,
     Cancelled,
     Conflict,
@@ -37,6 +38,7 @@ ERROR_CODES = {
     500: "internal_error",
     503: "unavailable",
 }
+BLOCKED_STATUS = 422
 LOG_FAILURE = "The log cannot be used just now. The server's standard error has the details."
 _CLIENT_ERRORS: dict[type[AxonError], int] = {
     TooLarge: 413,
@@ -87,7 +89,7 @@ def error_response(request: Request, error: BaseException) -> Response:
     if status in (204, 304):
         return Response(status_code=status, headers=headers)
     general_status = 500 if status >= 500 else 400
-    code = ERROR_CODES.get(status, ERROR_CODES[general_status])
+    code = error.code if isinstance(error, Blocked) else ERROR_CODES.get(status, ERROR_CODES[general_status])
     if request.scope["path"].startswith("/v1/"):
         return json_response(openai_error(message, code), status, headers)
     return json_response(Failure(message, code), status, headers)
@@ -103,6 +105,8 @@ def _explain(request: Request, error: BaseException) -> _Explanation:
         return _Explanation(error.status_code, str(error.detail), error.headers)
     if isinstance(error, ClientDisconnect):
         return _Explanation(400, "The request's body never came.")
+    if isinstance(error, Blocked):
+        return _Explanation(BLOCKED_STATUS, str(error))
     if isinstance(error, Parked):
         if caller_of(request).is_operator:
             return _Explanation(409, str(error))

@@ -9,13 +9,13 @@ from starlette.responses import Response
 
 from axon.core import tracebacks
 from axon.core.entries import End, Entry, Error, Usage
-from axon.core.errors import ApprovalRequired, Cancelled, ContextOverflow, IncompleteReply
+from axon.core.errors import ApprovalRequired, Blocked, Cancelled, ContextOverflow, IncompleteReply
 from axon.core.json import to_json
 from axon.runs.run import Run
 from axon.runs.subscription import Subscription
 from axon.runtime.open_project import current_project
 from axon.server.http.caller import Caller
-from axon.server.http.responses import ERROR_CODES, json_response, openai_error
+from axon.server.http.responses import BLOCKED_STATUS, ERROR_CODES, json_response, openai_error
 from axon.server.http.sse import EntryStream
 
 _FINISH_REASONS = {"end": "stop", "pause": "stop", "length": "length", "refused": "content_filter"}
@@ -36,7 +36,10 @@ def completion_response(run: Run, envelope: dict[str, Any]) -> Response:
 
 def _failure_response(run_id: str, error: BaseException) -> Response:
     status = _status_for(error)
-    code = "context_length_exceeded" if isinstance(error, ContextOverflow) else ERROR_CODES[status]
+    if isinstance(error, Blocked):
+        code: str = error.code
+    else:
+        code = "context_length_exceeded" if isinstance(error, ContextOverflow) else ERROR_CODES[status]
     message = current_project().secrets.redact(tracebacks.summary(error))
     # The turn's tools may have acted, so the client's own retry must not run it again.
     headers = {"X-Axon-Run": run_id, "X-Should-Retry": "false"}
@@ -46,6 +49,8 @@ def _failure_response(run_id: str, error: BaseException) -> Response:
 def _status_for(error: BaseException) -> int:
     if isinstance(error, ContextOverflow) or getattr(error, "status", None) == 400:
         return 400
+    if isinstance(error, Blocked):
+        return BLOCKED_STATUS
     if isinstance(error, ApprovalRequired | Cancelled):
         return 409
     return 500
@@ -112,6 +117,8 @@ class ChunkStream(EntryStream):
         self._finish_reason = _FINISH_REASONS[stop]
 
     def _last_chunks(self, end: End) -> bytes:
+        if isinstance(end, Error) and end.error_code == "blocked":
+            return self._fail(end.error, end.error_code)
         is_incomplete = isinstance(end, Error) and end.error_code == "incomplete_reply"
         if end.status != "succeeded" and not is_incomplete:
             return self._fail(getattr(end, "error", None) or getattr(end, "reason", end.status))
@@ -129,9 +136,9 @@ class ChunkStream(EntryStream):
     def _chunk(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
         return _event(self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
 
-    def _fail(self, message: str) -> bytes:
+    def _fail(self, message: str, code: str = "internal_error") -> bytes:
         self._has_failed = True
-        return _event(openai_error(message, "internal_error"))
+        return _event(openai_error(message, code))
 
 
 def _event(value: object) -> bytes:

@@ -1,6 +1,6 @@
 """Builds a turn's model requests from its history, and mends the history when it is too long or is refused."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -18,6 +18,9 @@ from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
 from axon.turn.context.withholding import withhold
 
+if TYPE_CHECKING:
+    from axon.turn.hooks.turn_hooks import TurnHooks
+
 MAX_WINDOW_GUESSES = 4  # How often a request may overflow a context window whose size is unknown.
 
 
@@ -31,6 +34,7 @@ class Prompter(Struct, frozen=True, kw_only=True):
     schema: dict[str, Any] | None  # Of `output=`.
     history: History
     toolset: Toolset
+    hooks: "TurnHooks | None"
 
     async def ask(self, *, repairing: bool) -> tuple[str, Reply]:
         """The reply's text, and the entry that closes it. Both are recorded."""
@@ -112,6 +116,8 @@ class Prompter(Struct, frozen=True, kw_only=True):
         history.read_as(self.models[0].name)
         messages = history.messages
         models = self.models[:1] if history.withheld else self.models
+        if self.hooks:
+            messages = self.hooks.raw_replies.restore(messages, history.seqs)
         if withheld:
             messages = withhold(messages, history.seqs, withheld)
             models = models[:1]  # A fallback's reply would not show what this model refuses.
@@ -120,7 +126,14 @@ class Prompter(Struct, frozen=True, kw_only=True):
         size = history.size + overhead
         raise_refusal = history.is_failing or withheld is not None  # It may then be about what the thread holds.
         return await model_request.ask(
-            self.run, models, request, self.agent.settings.retry, size, withheld=withheld, raise_refusal=raise_refusal
+            self.run,
+            models,
+            request,
+            self.agent.settings.retry,
+            size,
+            self.hooks,
+            withheld=withheld,
+            raise_refusal=raise_refusal,
         )
 
     async def _compact_if_due(self, overhead: int) -> None:
@@ -137,4 +150,4 @@ class Prompter(Struct, frozen=True, kw_only=True):
         return await self._compact(min(self._window or guess, guess))
 
     async def _compact(self, window: int) -> bool:
-        return await compaction.compact(self.run, self.history, self.models, self.agent.settings, window)
+        return await compaction.compact(self.run, self.history, self.models, self.agent.settings, window, self.hooks)

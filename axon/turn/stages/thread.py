@@ -1,6 +1,7 @@
 """Takes a thread for a turn. A thread has one turn at a time."""
 
 import asyncio
+from collections.abc import Callable
 
 from axon.core.entries import Entry
 from axon.core.errors import Conflict
@@ -12,8 +13,11 @@ from axon.turn.services import TurnServices
 POLL_SECONDS = 0.02
 
 
-async def take_thread(run: Run, services: TurnServices) -> History:
-    """Waits for the thread's other turns. The history that it returns follows the run's entries from then on."""
+async def take_thread(run: Run, services: TurnServices, restore: Callable[[Entry], Entry] | None) -> History:
+    """Waits for the thread's other turns. The history that it returns follows the run's entries from then on.
+
+    `restore` gives an entry back the text that was not stored with it.
+    """
     await _lock_until_done(run)
     await run.scope.checkpoint()
     recover(run.log, run.thread.id)
@@ -24,7 +28,7 @@ async def take_thread(run: Run, services: TurnServices) -> History:
 
     def follow(entry: Entry, position: int, size: int) -> None:
         if position and entry.run_id == run.id:  # A delta has no position.
-            history.add(entry)
+            history.add(restore(entry) if restore else entry)
 
     run.listeners.append(follow)
     return history

@@ -113,12 +113,12 @@ def _read_arguments(
 
 async def _start(invocation: Invocation, spec: RunSpec, context: StartContext) -> int:
     if invocation.options.queue:
-        _enqueue(invocation, spec, context)
+        await _enqueue(invocation, spec, context)
         return 0
     return await invocation.follow(invocation.project.start(spec, context))
 
 
-def _enqueue(invocation: Invocation, spec: RunSpec, context: StartContext) -> None:
+async def _enqueue(invocation: Invocation, spec: RunSpec, context: StartContext) -> None:
     project = invocation.project
     options = invocation.options
     if options.interactive:
@@ -127,7 +127,7 @@ def _enqueue(invocation: Invocation, spec: RunSpec, context: StartContext) -> No
         raise ConfigError("A queued run goes on in a worker, and not in this command. Drop --wait or --queue.")
     from axon.workers.queue import queue_of
 
-    run_id = queue_of(project).submit(spec, context.launch or project.launch)
+    run_id = queue_of(project).submit(await spec.for_queue(), context.launch or project.launch)
     first_entry = next(project.log.read_tree(run_id))
     if options.json:
         report = Report()
