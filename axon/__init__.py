@@ -10,7 +10,9 @@ TYPE_CHECKING = False  # Importing `typing` would be most of the time that `axon
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from pathlib import Path
+    from typing import Any
 
     from axon.contracts.tool import tool as tool
     from axon.core.entries import Entry as Entry
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from axon.core.errors import Conflict as Conflict
     from axon.core.errors import ContextOverflow as ContextOverflow
     from axon.core.errors import DeadlinePassed as DeadlinePassed
+    from axon.core.errors import Forbidden as Forbidden
     from axon.core.errors import HookError as HookError
     from axon.core.errors import IncompleteReply as IncompleteReply
     from axon.core.errors import InvalidOutput as InvalidOutput
@@ -58,6 +61,8 @@ if TYPE_CHECKING:
     from axon.runtime.api.handle import step as step
     from axon.runtime.api.handle import stream as stream
     from axon.runtime.api.handle import tools as tools
+    from axon.runtime.api.principal import Principal as Principal
+    from axon.runtime.api.principal import acting_as as acting_as
     from axon.runtime.api.sleep import sleep as sleep
     from axon.runtime.api.ui import ui as ui
     from axon.runtime.api.wait import Proposed as Proposed
@@ -72,6 +77,7 @@ if TYPE_CHECKING:
     root: Path
     workdir: Path
     principal: str
+    context: Mapping[str, Any]
 else:
     _EXPORTS = {
         "axon.contracts.tool": ["tool"],
@@ -86,6 +92,7 @@ else:
             "Conflict",
             "ContextOverflow",
             "DeadlinePassed",
+            "Forbidden",
             "HookError",
             "IncompleteReply",
             "InvalidOutput",
@@ -105,6 +112,7 @@ else:
         "axon.runtime.api.batch": ["map"],
         "axon.runtime.api.events": ["receive", "send"],
         "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools"],
+        "axon.runtime.api.principal": ["Principal", "acting_as"],
         "axon.runtime.api.sleep": ["sleep"],
         "axon.runtime.api.ui": ["ui"],
         "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
@@ -114,7 +122,7 @@ else:
     }
     _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
-    _CONTEXTUAL = ("root", "workdir", "principal")  # These depend on who asks, so they are never stored.
+    _CONTEXTUAL = ("root", "workdir", "principal", "context")  # These depend on who asks, so they are never stored.
 
     class _Handle(type(sys)):
         """This module's class. A value assigned to a contextual name would hold for every caller in the process."""

@@ -4,10 +4,10 @@ import ast
 import builtins
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
-from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
-from importlib.util import module_from_spec
+from importlib.machinery import FileFinder, ModuleSpec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -16,6 +16,7 @@ from axon.catalog.files import read_text
 from axon.catalog.modules import Module
 from axon.catalog.open_files import flush_files
 from axon.core.errors import ConfigError
+from axon.core.project import aliases
 from axon.core.tracebacks import place, shorten, summary
 
 _RUNNING_MODULES: set[str] = set()  # The names that `module_for` has in use.
@@ -50,7 +51,7 @@ class Globals:
         vars(module)["__builtins__"] = self.names
 
 
-class _ToolLoader(SourceFileLoader):
+class _ToolLoader(aliases.AliasLoader):
     """Imports a file of a `tools` folder. One whose name starts with `_` is a helper, and gets no globals."""
 
     def __init__(self, injected: Globals, fullname: str, path: str) -> None:
@@ -73,31 +74,78 @@ def importable(root: Path, modules: Sequence[Module], injected: Globals, until_e
 
     The root stays off `sys.path`, where a file such as `json.py` would shadow a library.
     """
-    packages = {"src": root / "src", "server": root / "server"}
-    if modules:
-        packages["modules"] = root / "modules"
-    packages |= {module.package: module.folder for module in modules}
-    displaced = _evict(packages)  # A program that embeds the project may have a `src` of its own.
+    tops = ["src", "server", "modules"] if modules else ["src", "server"]
+    names = {top: aliases.alias_of(top) if _is_hosts(top, root) else top for top in tops}
+    packages = {names[top]: root / top for top in tops}
+    packages |= {f"{names['modules']}.{module.name}": module.folder for module in modules}
+    tool_folders = [home / "tools" for home in (root / "src", *(module.home for module in modules))]
+
+    earlier = _evict(packages)
+    shared = _shareable(earlier, packages, tool_folders)
+    sys.modules.update(shared)
     for name, folder in packages.items():
-        spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
-        sys.modules[name] = module_from_spec(spec)
+        sys.modules.setdefault(name, _new_package(name, folder))
         injected.packages[folder] = name
     loader: Any = partial(_ToolLoader, injected)
-    for home in (root / "src", *(module.home for module in modules)):
-        tools = str(home / "tools")
+    for tools in map(str, tool_folders):
         sys.path_importer_cache[tools] = FileFinder(tools, (loader, [".py"]))
+
+    aliased = [name for top, name in names.items() if name != top]
+    for name in aliased:
+        aliases.fall_back_to_host(sys.modules[name])
     try:
-        yield
+        with aliases.leading_imports(injected.names) if aliased else nullcontext():
+            yield
     finally:
         loaded = _evict(packages)
-        for python_module in loaded.values():
+        own = {name: module for name, module in loaded.items() if name not in shared}
+        for python_module in own.values():
             flush_files(python_module)
         if until_exit:
             sys.modules.update(loaded)
             _KEPT_UNTIL_EXIT.extend(loaded.values())
         else:
-            sys.modules.update(displaced)
+            sys.modules.update(earlier)
+            _detach(own, shared)
+
+
+def _is_hosts(name: str, root: Path) -> bool:
+    """Whether the name is that of a module of the program around the project, loaded yet or not.
+
+    A folder beside an axon.toml is a project's, as is the original of a copy that is being tested.
+    """
+    if module := sys.modules.get(name):
+        folders = getattr(module, "__path__", None)
+    elif spec := find_spec(name):
+        folders = spec.submodule_search_locations
+    else:
+        return False
+    parents = [Path(folder).parent for folder in folders or ()]
+    return not any(parent == root or (parent / "axon.toml").is_file() for parent in parents)
+
+
+def _shareable(
+    earlier: Mapping[str, ModuleType], packages: Mapping[str, Path], tool_folders: Sequence[Path]
+) -> dict[str, ModuleType]:
+    """What a program in the project's own folder has imported already, so that both have the same objects.
+
+    Nothing is shared once it has imported a tool: whatever refers to that one would call it past the gate.
+    """
+    files = [getattr(module, "__file__", None) for module in earlier.values()]
+    if any(file and Path(file).resolve().parent in tool_folders for file in files):
+        return {}
+    in_same_folder = [
+        name
+        for name, folder in packages.items()
+        if folder in [Path(each).resolve() for each in getattr(earlier.get(name), "__path__", ())]
+    ]
+    return {name: module for name, module in earlier.items() if name.partition(".")[0] in in_same_folder}
+
+
+def _new_package(name: str, folder: Path) -> ModuleType:
+    spec = ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(folder)]
+    return module_from_spec(spec)
 
 
 def _evict(packages: Mapping[str, Path]) -> dict[str, ModuleType]:
@@ -106,8 +154,17 @@ def _evict(packages: Mapping[str, Path]) -> dict[str, ModuleType]:
     for folder in list(sys.path_importer_cache):
         if f"{folder}/".startswith(prefixes):
             del sys.path_importer_cache[folder]
-    names = [name for name in sys.modules if name.partition(".")[0] in packages]
+    inside = tuple(f"{package}." for package in packages)
+    names = [name for name in sys.modules if name in packages or name.startswith(inside)]
     return {name: sys.modules.pop(name) for name in names}
+
+
+def _detach(evicted: Mapping[str, ModuleType], kept: Mapping[str, ModuleType]) -> None:
+    """Takes evicted modules off the packages that stay, where `from src import NAME` would still find them."""
+    for name, module in evicted.items():
+        parent, _, child = name.rpartition(".")
+        if parent in kept and vars(kept[parent]).get(child) is module:
+            delattr(kept[parent], child)
 
 
 @contextmanager

@@ -45,11 +45,6 @@ class Module(Struct, eq=False):
         """The folder that holds `tools` and the rest."""
         return self.folder / "src" if (self.folder / "src").is_dir() else self.folder
 
-    @property
-    def package(self) -> str:
-        """Its import name."""
-        return f"modules.{self.name}"
-
 
 class Modules:
     """The modules that a project can see. Its own come first, then installed ones, then the user's."""

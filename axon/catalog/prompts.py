@@ -72,6 +72,10 @@ class Prompts:
         """A hash that changes when the prompt is edited, or a file that it includes."""
         return sha256("\0".join(member.source for member in self._with_includes(prompt)).encode()).hexdigest()[:16]
 
+    def mentions(self, prompt: Prompt, text: str) -> bool:
+        """Whether the text is in the prompt's source, or in that of a file that it includes."""
+        return any(text in member.source for member in self._with_includes(prompt))
+
     def _with_includes(self, prompt: Prompt) -> list[Prompt]:
         """The prompt, then all that it includes by a fixed name. Rendering reports one that is missing."""
         prompts = [prompt]

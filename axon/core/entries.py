@@ -163,6 +163,7 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     own_threads: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal gave as threads.
     served: bool = False  # A server or a worker runs this durable script, and resumes it after a restart.
     stays: bool = False  # Its process sits out its waits, and does not park it.
+    context: dict[str, Any] = {}  # What the application knows of its principal: `axon.context`.
 
 
 # The keys that some fields have had in the log since format 1.

@@ -74,6 +74,10 @@ class NotFound(ConfigError):
     """A name or id is unknown."""
 
 
+class Forbidden(AxonError):
+    """The current principal has asked for what only the operator may do."""
+
+
 class Conflict(AxonError):
     """What was asked does not fit the state that things are in."""
 

@@ -316,6 +316,8 @@ class Schedule(Struct, frozen=True):
     thread: str | None = None
     timeout: Amount = 0
     catch_up: Duration = "1h"
+    principal: str | None = None
+    context: dict[str, Any] = {}
 
 
 class Worker(Struct, frozen=True):

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import FrameType
 
 from axon.core.errors import AxonError
+from axon.core.project.folder import working_folder
 
 PROJECT_PACKAGES = ("src", "server", "modules")
 _INTERNAL_FILES = (
@@ -16,8 +17,8 @@ _INTERNAL_FILES = (
 
 
 def shorten(file: str | Path) -> str:
-    """A file's name as seen from the project root, which is the current folder."""
-    return str(file).removeprefix(f"{Path.cwd()}{os.sep}")
+    """A file's name as seen from the project root."""
+    return str(file).removeprefix(f"{working_folder()}{os.sep}")
 
 
 def place(error: BaseException) -> str | None:

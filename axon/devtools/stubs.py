@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from axon.catalog.tools import BUILT_IN, Tools
 from axon.contracts.tool import Tool
 from axon.core.errors import ConfigError
+from axon.core.project.aliases import without_alias
 from axon.core.tracebacks import shorten
 from axon.devtools import ruff_settings
 from axon.devtools.editing import read_if_present, rewrite
@@ -181,7 +182,7 @@ class _StubWriter:
             return f"{self._qualify('typing', 'Sequence')}[{self._annotation(Path, is_argument=True)}]"
         if not isinstance(cls, type) or not self._can_import(cls.__module__, cls.__qualname__):
             return self._qualify("typing", "Any")
-        name = self._qualify(cls.__module__, cls.__qualname__)
+        name = self._qualify(without_alias(cls.__module__), cls.__qualname__)
         if not args or any(isinstance(arg, list) for arg in args):  # A list holds the parameters of a Callable.
             return name
         return f"{name}[{', '.join(self._annotation(arg) for arg in args)}]"

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from pkgutil import resolve_name
 
 from axon.core.errors import ConfigError
+from axon.core.project.aliases import with_alias
 from axon.core.tracebacks import with_location
 from axon.engines.base import Engine
 from axon.engines.providers import Endpoint
@@ -17,8 +18,9 @@ class CustomEngineFactory:
 
     def __init__(self, reference: str, setting: str) -> None:
         self._subject = f"{setting} is {reference!r}"
+        module, colon, name = reference.partition(":")
         try:
-            self._engine_class: Callable[[Endpoint], Engine] = resolve_name(reference)
+            self._engine_class: Callable[[Endpoint], Engine] = resolve_name(with_alias(module) + colon + name)
         except (Exception, SystemExit) as error:
             raise self._error("cannot be imported", error) from None
 

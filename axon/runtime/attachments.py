@@ -6,6 +6,8 @@ from pathlib import Path
 from axon.core.entries import Attachment
 from axon.core.errors import InputError, clip
 from axon.core.media import media_type
+from axon.core.project.folder import working_folder
+from axon.runs.scope import in_user_code
 
 MAX_BYTES = 20 << 20
 Source = str | os.PathLike[str] | bytes
@@ -30,9 +32,9 @@ def attach(source: Source) -> Attachment:
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:
-    """A file's bytes, up to one more than the limit."""
+    """A file's bytes, up to one more than the limit. The program around the project has its own current folder."""
     try:
-        with Path(path).open("rb") as file:
+        with Path(working_folder() if in_user_code.get() else "", path).open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except (OSError, TypeError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error

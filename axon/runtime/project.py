@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, chdir
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Any, Protocol, Self
 
 from msgspec import UNSET
 
@@ -25,6 +27,7 @@ from axon.core.entries import LaunchOptions, WaitSummary
 from axon.core.env import VARIABLE
 from axon.core.errors import ConfigError, Interrupted, redactors
 from axon.core.ids import OPERATOR, root_of
+from axon.core.project.folder import in_place_of_chdir
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Budget, Settings
 from axon.engines.base import Engine
@@ -39,7 +42,7 @@ from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, drain
 from axon.runtime import exclusive
 from axon.runtime.open_project import OpenProject
-from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext, current_identity
+from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
 from axon.runtime.unattended import in_place
@@ -49,6 +52,15 @@ from axon.turn.agent import Agents
 
 PathLike = str | os.PathLike[str]
 ROUTE_GLOBALS = ("define_event_handler", "read_body", "send_stream")
+
+
+class Server(Protocol):
+    """The ASGI application that `Project.asgi` gives. The project starts and stops it."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None: ...
+    def start(self) -> None: ...
+    async def until_started(self) -> None: ...
+    async def stop(self) -> None: ...
 
 
 class Project(OpenProject):
@@ -65,6 +77,7 @@ class Project(OpenProject):
         agents: A folder to look for agents in first.
         alone: With True, there is no project: only the user's own agents and state.
         code: With False, none of the project's code is loaded: only the log is of use.
+        chdir: With False, the process stays in its working folder.
     """
 
     def __init__(
@@ -80,6 +93,7 @@ class Project(OpenProject):
         agents: PathLike | None = None,
         alone: bool = False,
         code: bool = True,
+        chdir: bool = True,
     ) -> None:
         found = None if alone else find_project(path)
         cwd = Path.cwd()
@@ -107,6 +121,8 @@ class Project(OpenProject):
         self.around_engine: Callable[[Engine], Engine] = lambda engine: engine  # For a recorder.
         self._may_use_postgres = self.exists and not state
         self._fakes = tools or {}
+        self._changes_folder = chdir
+        self._server: Server | None = None
 
     async def __aenter__(self) -> Self:
         if OpenProject.current:
@@ -119,14 +135,34 @@ class Project(OpenProject):
             user_settings = read_user_settings()
             self._cleanup = cleanup.pop_all()
         self.models = Models(self.settings, user_settings, self.secrets, self._cleanup, self.around_engine, self.where)
+        if self._server:
+            try:
+                self._server.start()
+                await self._server.until_started()
+            except BaseException:
+                await self.__aexit__()
+                raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         async with self._cleanup:
+            if self._server:
+                await self._server.stop()
             if self.background_runs:
                 await asyncio.wait(self.background_runs)
             if "supervisor" in vars(self):  # It is made at first use, along with the log.
                 await self.supervisor.stop_all(Interrupted("The project was closed."))
+
+    def asgi(self) -> Server:
+        """The whole server, to mount in a Starlette or FastAPI application. It serves while the project is open."""
+        if self._server is None:
+            # The server is built on this package, so it is only named here.
+            server: Server = import_module("axon.server.mounted").MountedServer(self)
+            if OpenProject.current is self:
+                self.check_loop()
+                server.start()
+            self._server = server
+        return self._server
 
     async def approve(
         self,
@@ -142,8 +178,10 @@ class Project(OpenProject):
 
         With `done`, a call that was cut off is not repeated: it took effect, and returned `result`.
         """
+        from axon.runtime.api import rights
         from axon.runtime.parked import approvals
 
+        rights.check_operator("approve a call")
         run = await approvals.decide(
             self, [id], approved=True, by=by, reason=reason, force=force, done=done, result=result
         )
@@ -153,8 +191,10 @@ class Project(OpenProject):
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
     ) -> Result[Any]:
         """Rejects a call, and resumes its run."""
+        from axon.runtime.api import rights
         from axon.runtime.parked import approvals
 
+        rights.check_operator("reject a call")
         return await drain(await approvals.decide(self, [id], approved=False, by=by, reason=reason, force=force))
 
     async def resume(
@@ -177,16 +217,24 @@ class Project(OpenProject):
             timeout: The same, in seconds.
         """
         from axon.runtime import resume
+        from axon.runtime.api import rights
 
         given = {"max_tokens": max_tokens, "max_cost_usd": max_cost, "max_seconds": timeout}
         limits = parse(given, Budget, lambda _: "project.resume")
+        rights.check_run(self.log, run_id)
+        if force or retry_failed or any(given.values()):
+            rights.check_operator("force a resume, retry what was caught, or change a budget")
+        if axon.principal != OPERATOR:
+            self.supervisor.check_room(DEFAULT_CONTEXT)
         options = resume.ResumeOptions(force=force, retry_failed=retry_failed, limits=limits)
         return await drain(resume.resume(self, run_id, options))
 
     async def check_resume(self, run_id: str) -> None:
         """Replays a stopped run against the present code, and raises what would stop it. Nothing is written."""
+        from axon.runtime.api import rights
         from axon.runtime.parked import rehearsal
 
+        rights.check_run(self.log, run_id)
         if error := await rehearsal.check(self, root_of(queries.run(self.log, run_id).id)):
             raise error
 
@@ -195,27 +243,34 @@ class Project(OpenProject):
 
         It gives None if the run is going on already, here or in another process, which then has the answer.
         """
+        from axon.runtime.api import rights
         from axon.runtime.parked import waking
 
+        by = rights.check_answerer(self.log, id, by)
         run = await waking.carry_on(self, waking.answer(self, id, value, by=by), DEFAULT_CONTEXT)
         return await drain(run) if run else None
 
     async def send(self, name: str, data: Any = None, key: str | None = None) -> Result[Any] | None:
         """Sends an event, and resumes the run that takes it. It returns or raises as the request that parked would.
 
-        It gives None if no parked run takes the event.
+        It gives None if no parked run takes the event, or if that run is another principal's.
         """
+        from axon.runtime.api import rights
         from axon.runtime.api.events import send_from_outside
         from axon.runtime.parked import waking
 
-        event, is_new = await send_from_outside(self, name, data, key, sender=current_identity.get().principal)
-        run = await waking.carry_on(self, root_of(event.run_id), DEFAULT_CONTEXT) if is_new and event.run_id else None
+        event, is_new = await send_from_outside(self, name, data, key, sender=axon.principal)
+        if not (is_new and event.run_id and rights.may_act_on(self.log, event.run_id)):
+            return None
+        run = await waking.carry_on(self, root_of(event.run_id), DEFAULT_CONTEXT)
         return await drain(run) if run else None
 
     async def resume_due(self) -> dict[str, Result[Any] | BaseException]:
         """Resumes each parked run whose wait is over. By run id, it gives the result, or the error such as `Parked`."""
+        from axon.runtime.api import rights
         from axon.runtime.unattended import due
 
+        rights.check_operator("resume all that is due")
         runs = await due.resume_all_due(self, DEFAULT_CONTEXT)
         return {run.id: run.error or await drain(run) for run in runs}
 
@@ -248,7 +303,7 @@ class Project(OpenProject):
 
     def _take_over_process(self, cleanup: AsyncExitStack) -> None:
         """Makes the process-wide changes that runs need, until the project closes."""
-        cleanup.enter_context(chdir(self.root))
+        cleanup.enter_context(chdir(self.root) if self._changes_folder else in_place_of_chdir(self.root))
         self.loop = asyncio.get_running_loop()
         cleanup.enter_context(install_task_factory(self.loop))
         cleanup.callback(stdio.restore)
@@ -280,7 +335,7 @@ class Project(OpenProject):
         cleanup.enter_context(importable(home, list(self.modules.all.values()), self.globals, self.owns_process))
         self.skills = Skills([home / "src" / "skills", user_folder("CONFIG") / "skills"], self.modules)
         self.tools = Tools(home, self.modules, self.globals, route_to_gate, self.skills)
-        self.prompts = Prompts(home, self.modules, partial(proxy_for_prompt, self.tools))
+        self.prompts = Prompts(home, self.modules, partial(_global_of_prompt, self.tools))
         self.scripts = Scripts(home, self.modules, self.globals)
         self.globals.add({"axon": axon, "define_args": define_args})
         self.globals.add({name: partial(_call_lazily, name) for name in ROUTE_GLOBALS})
@@ -315,6 +370,13 @@ def _literal_server_values(settings: Settings) -> dict[str, str]:
         for key, text in (server.env | server.headers | {"url": server.url}).items()
         if not VARIABLE.search(text)
     }
+
+
+def _global_of_prompt(tools: Tools, name: str) -> object:
+    """What a name that is no variable stands for in a template: the caller, a tool, or None."""
+    if name == "axon":
+        return SimpleNamespace(principal=axon.principal, context=axon.context)
+    return proxy_for_prompt(tools, name)
 
 
 def _call_lazily(name: str, /, *args: Any, **kwargs: Any) -> Any:

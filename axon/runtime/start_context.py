@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -32,6 +33,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     """On whose behalf an author's code acts outside any run, as in a route. It can pass no `StartContext`."""
 
     principal: str = OPERATOR
+    context: dict[str, Any] = {}  # Its runs read it as `axon.context`.
     thread: Thread | None = None  # Shared by the runs that name none. With none, each gets a new one.
     sender: Sender | None = None  # The HTTP request, which knows what the principal wrote.
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.

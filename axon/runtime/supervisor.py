@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ from axon.runs.scope import CLEANUP_SECONDS, Scope, item_of
 from axon.runs.spec import RunSpec
 from axon.runs.tree import RunServices, RunTree
 from axon.runtime import exclusive, privacy
-from axon.runtime.start_context import StartContext, current_identity
+from axon.runtime.start_context import Identity, StartContext, current_identity
 from axon.store import inbox, interruptions, queries
 from axon.store.backends.locks import Release
 from axon.store.detached_writer import DetachedWriter
@@ -79,8 +80,7 @@ class Supervisor:
         self.check_room(context)
         self.log.migrate()
         id = new_id("run")
-        if identity.visit:
-            launch = replace(launch, visit=identity.visit)
+        launch = _for_identity(launch, identity)
         default_thread = context.thread or identity.thread
         thread = self._thread_for(spec, identity.principal, default_thread, launch)
         if spec.kind == "turn" and (spec.thread or default_thread):
@@ -111,6 +111,7 @@ class Supervisor:
         """Stores a root run for a worker to start, and returns its id."""
         assert spec.is_screened or not spec.screen, "the spec must come from `for_queue`"
         identity = current_identity.get()
+        launch = _for_identity(launch, identity)
         thread = self._thread_for(spec, identity.principal, identity.thread, launch)
         writer = DetachedWriter(self.log, new_id("run"), thread)
         queued = spec.opening(Queued, principal=thread.principal, launch=replace(launch, queued=True))
@@ -168,11 +169,11 @@ class Supervisor:
             raise Conflict(f"The thread is parked in the run {other}. {remedy}, or cancel the run.")
 
     def check_room(self, context: StartContext) -> None:
-        """Raises if a server has no room for one more root run of the current principal."""
-        if self.limit is None or context.unlimited:
+        """Raises if the server, or the current principal, has no room for one more root run."""
+        if context.unlimited:
             return
         principal = current_identity.get().principal
-        if len(self.roots) >= self.limit:
+        if self.limit is not None and len(self.roots) >= self.limit:
             raise Busy(f"The server has all the runs that it takes ({self.limit}, max_runs). Try again soon.")
         max_each = self._settings.server.max_runs_each
         if principal != OPERATOR and self._roots_by_principal[principal] >= max_each:
@@ -308,6 +309,13 @@ class Supervisor:
     def _lose_all(self, failure: StoreError) -> None:
         for run in list(self.live.values()):
             run.on_store_error(failure)
+
+
+def _for_identity(launch: LaunchOptions, identity: Identity) -> LaunchOptions:
+    """The launch, with what a resume must know of the caller."""
+    if not (identity.visit or identity.context):
+        return launch
+    return replace(launch, visit=identity.visit, context=deepcopy(identity.context))
 
 
 def _check_can_nest(above: Scope, spec: RunSpec) -> None:

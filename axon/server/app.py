@@ -90,12 +90,13 @@ class App:
         request.check_declared_length()
 
         caller = caller_of(request)
-        caller.principal = await self._auth.admit(request, endpoint.access if endpoint else "principal")
+        principal = await self._auth.admit(request, endpoint.access if endpoint else "principal")
+        caller.principal = principal.name
         if endpoint is None:
             raise resolution.refusal()
         if endpoint.is_api:
             _check_path_params(request)
-        current_identity.set(caller.identity(endpoint))
+        current_identity.set(caller.identity(endpoint, dict(principal.context)))
         return await self._run_middleware(endpoint, 0, request)
 
     async def _run_middleware(self, endpoint: Endpoint, index: int, request: Request) -> object:
@@ -124,7 +125,7 @@ class App:
 
     async def _openapi(self, request: Request) -> object:
         """This document."""
-        return openapi.document(self._documented)
+        return openapi.document(self._documented, request.scope.get("root_path", ""))
 
 
 def _api_endpoints(project: OpenProject) -> list[Endpoint]:

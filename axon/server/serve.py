@@ -3,31 +3,23 @@
 import asyncio
 import resource
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 
 import uvicorn
+from sse_starlette.sse import AppStatus
 
-from axon.catalog.imports import load_failure
-from axon.core.errors import ConfigError, Interrupted
-from axon.core.tracebacks import shorten
-from axon.runs.durable.recovery import recover
-from axon.runs.scope import in_user_code
-from axon.runtime.error_log import log_error, report_failure
+from axon.core.errors import ConfigError
 from axon.runtime.open_project import OpenProject
-from axon.runtime.start_context import Identity, current_identity
 from axon.server import app
 from axon.server.control.host import HttpHost
-from axon.server.http.sse import SEND_SECONDS, end_open_streams
-from axon.server.routes.project_files import Lifespan, load_plugins
+from axon.server.http.sse import SEND_SECONDS
+from axon.server.routes.project_files import load_plugins
+from axon.server.service import begin_service, enter_server_code, run_plugin, stop_runs_and_streams
 from axon.workers.housekeeping import Housekeeper
 from axon.workers.shutdown import drain, on_signals
 
 DEV_DRAIN_SECONDS = 1
-STOPPED_RUN_SECONDS = 0.3  # How long the stream of a stopped run has to end by itself.
-LAST_ENTRY_SECONDS = 2
-PLUGIN_STOP_SECONDS = 5
 MAX_OPEN_FILES = 65536
 
 
@@ -42,21 +34,19 @@ class _Server(uvicorn.Server):
 async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Callable[[str], None]) -> None:
     """Serves the project until a signal comes. `ready` is given the server's URL once it listens."""
     settings = project.settings.server
-    in_user_code.set(True)
+    enter_server_code()
     _raise_open_file_limit()
-    project.supervisor.limit = settings.max_runs
-    project.supervisor.is_service = True
-    project.log.migrate()
-    recover(project.log)
+    # Left to itself, the library ends every stream at SIGTERM. Ours end when their runs do.
+    AppStatus.enable_automatic_graceful_drain = False
+    begin_service(project)
     server = _build_server(project, dev)
     housekeeper = Housekeeper(project, room=settings.max_runs, on_schedule=not dev, host=HttpHost())
     stop, hurry = on_signals(settings.drain_seconds)
-    current_identity.set(Identity(on_start=report_failure))  # Nobody else would report a plugin's failed run.
 
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         for path, lifespan in load_plugins(project).items():
-            await stack.enter_async_context(_run_plugin(path, lifespan))
+            await stack.enter_async_context(run_plugin(path, lifespan))
             if stop.is_set():
                 return
         serving = asyncio.create_task(server.serve([listener]))
@@ -116,12 +106,7 @@ def _url_of(listener: socket.socket) -> str:
 
 async def _stop_everything(project: OpenProject, server: _Server, serving: "asyncio.Task[None]") -> None:
     """Stops the runs that have outlasted the drain, gives each stream a last entry, and closes the connections."""
-    project.supervisor.limit = 0
-    await project.supervisor.stop_all(Interrupted("The server shut down."))
-    await asyncio.wait([serving], timeout=STOPPED_RUN_SECONDS)
-
-    end_open_streams()
-    await asyncio.wait([serving], timeout=LAST_ENTRY_SECONDS)
+    await stop_runs_and_streams(project, lambda seconds: asyncio.wait([serving], timeout=seconds))
 
     for connection in list(server.server_state.connections):
         connection.transport.abort()
@@ -130,23 +115,3 @@ async def _stop_everything(project: OpenProject, server: _Server, serving: "asyn
     server.force_exit = True
     await serving
     project.supervisor.limit = None  # A plugin may still have work to do as it stops.
-
-
-@asynccontextmanager
-async def _run_plugin(path: Path, lifespan: Lifespan) -> AsyncIterator[None]:
-    """A plugin that cannot start keeps the server from starting. One that cannot stop holds up no other."""
-    plugin = lifespan()
-    try:
-        await plugin.__aenter__()
-    except (Exception, SystemExit) as error:
-        raise load_failure(path, error) from None
-    try:
-        yield
-    finally:
-        try:
-            async with asyncio.timeout(PLUGIN_STOP_SECONDS):
-                await plugin.__aexit__(None, None, None)
-        except asyncio.CancelledError:  # The plugin awaited a task that it had just cancelled.
-            pass
-        except (Exception, SystemExit) as error:
-            log_error(f"Stopping {shorten(path)}", error)

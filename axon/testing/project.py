@@ -15,7 +15,7 @@ from axon.core.errors import ConfigError, clip
 from axon.core.ids import OPERATOR, Clock, now_ms, root_of
 from axon.core.to_thread import invoke
 from axon.runs.stream import Result, drain
-from axon.runtime.api import handle
+from axon.runtime.api import handle, rights
 from axon.runtime.api.events import send_from_outside
 from axon.runtime.api.waiting import Duration, read_due_ms, read_seconds
 from axon.runtime.parked import waking
@@ -130,15 +130,17 @@ class ProjectCopy(Project):
         __tracebackhide__ = True
         async with self._timeline.raising_failures():
             await self._timeline.settle()
-            event, is_new = await send_from_outside(self, name, data, key, sender=OPERATOR)
+            event, is_new = await send_from_outside(self, name, data, key, sender=handle.principal())
             await self._timeline.settle()
-        return await self._result_if_ended(root_of(event.run_id)) if is_new and event.run_id else None
+        if not (is_new and event.run_id and rights.may_act_on(self.log, event.run_id)):
+            return None
+        return await self._result_if_ended(root_of(event.run_id))
 
     async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> Result[Any] | None:
         """Answers a question, and lets the runs go on. It gives the result of the run that asked, if that ends."""
         __tracebackhide__ = True
         async with self._timeline.raising_failures():
-            root_id = waking.answer(self, id, value, by=by)
+            root_id = waking.answer(self, id, value, by=rights.check_answerer(self.log, id, by))
             await self._timeline.settle()
         return await self._result_if_ended(root_id)
 

@@ -9,8 +9,10 @@ from axon.catalog.files import read_text
 from axon.catalog.prompts import Prompt
 from axon.catalog.skills import summary
 from axon.core.entries import Instructions
+from axon.core.json import canonical
 from axon.core.to_thread import in_thread
 from axon.policy.files import FilePolicy, Workspace
+from axon.runs.scope import current_scope
 from axon.turn.agent import LoadedAgent
 from axon.turn.context.sizes import truncate
 
@@ -64,6 +66,8 @@ def _source_digest(
     if not boot and not memory_store:
         return ""
     persona = agent.registry.prompts.digest(boot) if boot else agent.settings.system_prompt or ""
+    if boot and (scope := current_scope.get()) and agent.registry.prompts.mentions(boot, "axon.context"):
+        persona += canonical(scope.run.tree.launch.context)
     memory_name = memory_store.name if memory_store else None
     return sha256(repr((persona, sections, memory_name)).encode()).hexdigest()[:32]
 

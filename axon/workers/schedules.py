@@ -15,6 +15,7 @@ from axon.core.settings import Budget, Schedule, read_duration
 from axon.core.states import NON_TERMINAL
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
+from axon.runtime.api.principal import act_as, named_or_operator
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_script import prepare_script
 from axon.runtime.unattended.restart import UNATTENDED
@@ -91,7 +92,9 @@ class CronJob:
         self._prepare()  # A missing script or a bad argument is reported now, and not at the first tick.
         if settings.thread is not None:
             check_thread_name(settings.thread)
-        job = canonical([settings.script, settings.args, settings.thread])
+        self._principal = named_or_operator(settings.principal, settings.context)
+        caller = [settings.principal, settings.context] if settings.principal or settings.context else []
+        job = canonical([settings.script, settings.args, settings.thread, *caller])
         self.work = sha256(job.encode()).hexdigest()[:16]  # A digest of what it runs, whatever its name and times.
         self._next_tick_ms = 0
 
@@ -124,7 +127,8 @@ class CronJob:
             if done_ms is None:  # A new schedule counts from now.
                 ticks.note(log.database.execute, self._tick(now), None)
             elif (due_ms := self.due(done_ms, now)) is not None:
-                self._start(self._tick(due_ms), submit)
+                with act_as(self._principal):
+                    self._start(self._tick(due_ms), submit)
                 log.flush()
                 return  # The next call finds out whether that was stored.
         self._next_tick_ms = next(self.ticks(now), _NEVER_MS)

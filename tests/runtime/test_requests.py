@@ -263,7 +263,7 @@ async def test_the_handle_is_the_package(project, tmp_path):
     async with project.open(workdir=tmp_path):
         output = (await axon.scripts.request("main")).output
     assert output == (axon, project.root, tmp_path.resolve(), "operator", axon)
-    assert all(getattr(axon, name) for name in set(dir(axon)) - {"root", "workdir"})
+    assert all(getattr(axon, name) for name in set(dir(axon)) - {"root", "workdir", "context"})
 
 
 @dataclass

@@ -3,13 +3,18 @@
 import re
 import shutil
 import threading
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+import uvicorn
 from playwright.sync_api import expect, sync_playwright
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 from axon.testing import call
 from tests.support.approvals import SEND
+from tests.support.ports import free_port
 from tests.support.processes import wait_until
 from tests.support.provider import STALL, delta, sse
 
@@ -230,3 +235,29 @@ def test_a_waiting_run_shows_its_batch_and_its_form_is_answered_in_the_inbox(pro
     page.get_by_role("link", name="Its run").click()
     expect(page.locator(".waits")).to_have_text("the event paid/12")
     expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "3")
+
+
+def test_it_works_under_the_prefix_of_an_application_that_mounts_the_project(project, model, browser, monkeypatch):
+    monkeypatch.setenv("AXON_TOKEN", "the-operators-token")
+    embedded = project.open(chdir=False)
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with embedded:
+            yield
+
+    app = Starlette(routes=[Mount("/my/agent", embedded.asgi())], lifespan=lifespan)
+    server = uvicorn.Server(uvicorn.Config(app, port=free_port(), ws="none", log_config=None))
+    serving = threading.Thread(target=server.run)
+    serving.start()
+    model.replies("Hello from below.")
+    try:
+        wait_until(lambda: server.started)
+        with browser.new_page() as page:
+            page.goto(f"http://127.0.0.1:{server.config.port}/my/agent/_axon")
+            enter_token(page, "the-operators-token")
+            say(page, "Hi")
+            expect(page.locator(".prose")).to_have_text("Hello from below.")
+    finally:
+        server.should_exit = True
+        serving.join()

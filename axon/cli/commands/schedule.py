@@ -101,6 +101,10 @@ def _run_command(job: CronJob) -> list[str]:
         words.append(f"--timeout={settings.timeout:g}")
     if settings.thread:
         words.append(f"--thread={settings.thread}")
+    if settings.principal:
+        words.append(f"--as={settings.principal}")
+    if settings.context:
+        words.append(f"--as-context={as_text(settings.context)}")
     words += ["-s", settings.script]
     if settings.args:
         words.append("--")

@@ -124,6 +124,8 @@ _UNATTENDED = (
     _switch("--queue", "hand it to the workers, and print its id"),
     _switch("--exclusive", "exit 6 if another --exclusive run of it is going on or parked"),
     _value("--lock", "NAME", "exit 6 if another run with that lock is going on"),
+    _value("--as", "NAME", "run on behalf of this principal", dest="principal"),
+    _value("--as-context", "JSON", "what the run reads as axon.context"),
 )
 _FOLLOWING = (
     _switch("-i --interactive", "answer questions and approvals here"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from axon.core.errors import ConfigError, ProviderError, suggest
+from axon.core.project.folder import working_folder
 from axon.core.to_thread import in_thread
 from axon.engines.protocols.openai_chat import ChatEngine
 from axon.engines.providers import Endpoint, Provider
@@ -28,10 +29,8 @@ def check(model: str) -> None:
             f"There is no model 'local/{model}'. {suggest(f'local/{model}', [f'local/{name}' for name in NAMED])} "
             "A GGUF file is local/PATH.gguf, or local/OWNER/REPOSITORY/FILE.gguf on Hugging Face."
         )
-    if model not in NAMED and not _on_hub(model) and not Path(model).expanduser().is_file():
-        raise ConfigError(
-            f"The model 'local/{model}' names {Path(model).expanduser().absolute()}, which is not a file."
-        )
+    if model not in NAMED and not _on_hub(model) and not _file(model).is_file():
+        raise ConfigError(f"The model 'local/{model}' names {_file(model)}, which is not a file.")
     if not installed():
         raise ConfigError(f"local/{model} needs Axon's 'local' extra. Install it with:\n  {INSTALL}")
 
@@ -57,11 +56,15 @@ class _LocalEngine(ChatEngine):
         self._server = server  # It runs for as long as something refers to it.
 
 
+def _file(model: str) -> Path:
+    return working_folder() / Path(model).expanduser()
+
+
 def _on_hub(model: str) -> bool:
     """Whether a name is OWNER/REPOSITORY/FILE on Hugging Face, and not a path on this machine."""
     if model.count("/") < 2 or model.startswith(("/", ".", "~")):
         return False
-    return not Path(model.split("/")[0]).exists()
+    return not _file(model.split("/")[0]).exists()
 
 
 def _serve(model: str, key: str) -> Any:
@@ -79,7 +82,7 @@ def _serve(model: str, key: str) -> Any:
     elif _on_hub(model):
         path = weights.hub_file(model)
     else:
-        path = Path(model).expanduser()
+        path = _file(model)
     params.model.path = str(path)
     params.hostnames = ["127.0.0.1"]
     params.port = 0

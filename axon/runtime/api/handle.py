@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
@@ -14,6 +15,7 @@ from axon.runs.run import BaseRun
 from axon.runs.scope import Scope, current_scope, item_of
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, Stream, drain
+from axon.runtime.api.principal import ReadOnlyContext
 from axon.runtime.api.step import call_step, record_step
 from axon.runtime.open_project import current_project
 from axon.runtime.start_context import current_identity
@@ -112,6 +114,12 @@ def principal() -> str:
     """The user on whose behalf the current code runs."""
     scope = current_scope.get()
     return scope.run.thread.principal if scope else current_identity.get().principal
+
+
+def context() -> Mapping[str, Any]:
+    """A copy of what the application knows of that user."""
+    scope = current_scope.get()
+    return ReadOnlyContext(deepcopy(scope.run.tree.launch.context if scope else current_identity.get().context))
 
 
 def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:

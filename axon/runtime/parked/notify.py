@@ -2,6 +2,7 @@
 
 import sys
 from contextvars import Context
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from axon.core.terminal import escape_controls
 from axon.core.tracebacks import with_location
 from axon.runs.run import Run
 from axon.runtime.open_project import OpenProject
-from axon.runtime.start_context import StartContext
+from axon.runtime.start_context import Identity, StartContext, current_identity
 from axon.runtime.start_script import prepare_script
 from axon.store.log import Log
 from axon.store.waiting import approvals, questions
@@ -28,7 +29,7 @@ def notify(project: OpenProject, run: Run, wait: WaitSummary) -> None:
         return
     offered = {"run_id": run.root.id, "principal": run.thread.principal, **_details(project.log, wait)}
     try:
-        Context().run(_start_notify_script, project, name, offered)
+        Context().run(_start_notify_script, project, name, offered, run.tree.launch.context)
     except AxonError as error:
         _report_notify_failure(project, error)
 
@@ -48,7 +49,9 @@ def _details(log: Log, wait: WaitSummary) -> dict[str, object]:
     }
 
 
-def _start_notify_script(project: OpenProject, name: str, offered: dict[str, object]) -> None:
+def _start_notify_script(project: OpenProject, name: str, offered: dict[str, object], context: dict[str, Any]) -> None:
+    """It is the operator's run, with the context of the run that waits."""
+    current_identity.set(Identity(context=context))
     declared = project.scripts.parameters(project.scripts.get(name)).named
     spec = prepare_script(project, name, {key: value for key, value in offered.items() if key in declared}, None)
     launch = replace(project.launch, limits=Budget(max_seconds=NOTIFY_SECONDS))

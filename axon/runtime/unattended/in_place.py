@@ -90,6 +90,7 @@ def _is_same_work(project: OpenProject, row: queries.RunRow, spec: RunSpec, laun
         and canonical(start.args) == canonical(to_jsonable(spec.args))
         and (earlier.stdin or "") == (launch.stdin or "")
         and earlier.workdir == launch.workdir
+        and canonical(earlier.context) == canonical(identity.context)
         and earlier.visit == identity.visit  # Anonymous callers share a principal, and must not get each other's runs.
     )
 

@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from axon.core.errors import ConfigError, clip
+from axon.core.errors import ConfigError, InputError, clip
 from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.core.settings import LOOPBACK, read_rate
 from axon.core.to_thread import invoke
+from axon.runtime.api.principal import RESERVED_NAMES, Principal
 from axon.runtime.open_project import OpenProject
 from axon.server.http.endpoint import Access
 from axon.server.http.throttle import GuessLimiter, RateLimiter
@@ -64,21 +65,21 @@ class Auth:
         if self._dev and not _is_addressed_to_loopback(request):
             raise HTTPException(403, "axon dev answers only to localhost. Use `axon serve` for other names.")
 
-    async def admit(self, request: Request, access: Access) -> str:
+    async def admit(self, request: Request, access: Access) -> Principal:
         """Returns the caller's principal, or raises 401, 403 or 429."""
         self._check_origin(request)
         address = f"at {request.client and request.client.host}"
         if access == "anyone":
             self._requests.spend(f"{ANONYMOUS} {address}")
-            return ANONYMOUS
+            return Principal(ANONYMOUS)
 
         credentials = request.headers.get("authorization", "") + request.headers.get("cookie", "")
         principal = await self._guesses.check(address, credentials, partial(self._identify, request))
         if not principal:
             message = "Send a valid token, as `Authorization: Bearer TOKEN`."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        self._requests.spend(principal)
-        if access == "operator" and principal != OPERATOR:
+        self._requests.spend(principal.name)
+        if access == "operator" and principal.name != OPERATOR:
             raise HTTPException(403, "This route is for the operator's token only.")
         return principal
 
@@ -98,13 +99,13 @@ class Auth:
         # A browser adds cookies and Basic credentials to a forged form, but never a bearer token.
         return "cookie" in request.headers or _has_scheme(request, "basic")
 
-    async def _identify(self, request: Request) -> str | None:
+    async def _identify(self, request: Request) -> Principal | None:
         if self._has_operator_token(request):
-            return OPERATOR
-        if name := await self._ask_project(request):
-            return name
+            return Principal(OPERATOR)
+        if principal := await self._ask_project(request):
+            return principal
         if self._dev and _is_local_api_call(request):
-            return OPERATOR
+            return Principal(OPERATOR)
         return None
 
     def _has_operator_token(self, request: Request) -> bool:
@@ -114,18 +115,26 @@ class Auth:
         given = token.strip().encode("latin-1")
         return any(compare_digest(given, known) for known in self._operator_tokens)
 
-    async def _ask_project(self, request: Request) -> str | None:
-        """The name that `server/auth.py` gives the caller, if any."""
+    async def _ask_project(self, request: Request) -> Principal | None:
+        """Who `server/auth.py` says that the caller is, if anyone."""
         if not self._authenticate:
             return None
-        name = await invoke(self._authenticate, request)
-        if name is None or name is False or name == "":
+        try:
+            answer = await invoke(self._authenticate, request)
+        except InputError as error:  # As for a context that is not JSON. The caller cannot mend that.
+            raise ConfigError(f"server/auth.py: {error}") from None
+        if answer is None or answer is False or answer == "":
             return None
-        if not isinstance(name, str) or not name.isprintable():
-            raise ConfigError(f"server/auth.py: authenticate returned {clip(repr(name), 80)}. Return a name, or None.")
-        if name in (OPERATOR, ANONYMOUS):  # A user who signed up under that name would have those threads.
-            raise HTTPException(403, f"The name {name!r} is reserved.")
-        return name
+        if isinstance(answer, str) and answer.isprintable():
+            answer = Principal(answer)
+        if not isinstance(answer, Principal):
+            raise ConfigError(
+                f"server/auth.py: authenticate returned {clip(repr(answer), 80)}. "
+                "Return a name, an axon.Principal, or None."
+            )
+        if answer.name in RESERVED_NAMES:  # A user who signed up under that name would have those threads.
+            raise HTTPException(403, f"The name {answer.name!r} is reserved.")
+        return answer
 
 
 def _has_scheme(request: Request, scheme: str) -> bool:

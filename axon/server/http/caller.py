@@ -3,6 +3,7 @@
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 from starlette.requests import Request
@@ -20,12 +21,12 @@ from axon.core.entries import (
     Streamed,
     UserMessage,
 )
-from axon.core.errors import NotFound, clip
+from axon.core.errors import ConfigError, NotFound, clip
 from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.runs.run import Run
 from axon.runtime.error_log import report_failure
-from axon.runtime.open_project import OpenProject
-from axon.runtime.start_context import Identity
+from axon.runtime.open_project import OpenProject, current_project
+from axon.runtime.start_context import Identity, current_identity
 from axon.server.http.endpoint import Endpoint
 from axon.server.http.request_text import RequestText
 from axon.store import queries
@@ -63,12 +64,13 @@ class Caller:
         """The principal whose runs and threads it may look up, or None for anyone's."""
         return None if self.is_operator else self.principal
 
-    def identity(self, endpoint: Endpoint) -> Identity:
+    def identity(self, endpoint: Endpoint, context: dict[str, Any]) -> Identity:
         """On whose behalf the endpoint's code acts."""
         thread = self._project.log.thread(self.principal)
         is_visit = self.principal == ANONYMOUS and not endpoint.shared_threads
         return Identity(
             principal=self.principal,
+            context=context,
             thread=thread,
             sender=None if self.is_operator else self._request_text,
             visit=thread.id if is_visit else None,
@@ -173,8 +175,14 @@ class Caller:
 
 
 def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope[CALLER_KEY]
-    return caller
+    """The sender of a request. In a route of the program that embeds Axon, that is whom `acting_as` names."""
+    caller: Caller | None = request.scope.get(CALLER_KEY)
+    if caller:
+        return caller
+    principal = current_identity.get().principal
+    if principal == OPERATOR:  # The route's user would be sent all of the log's entries.
+        raise ConfigError("In your application's own route, call send_stream inside `with axon.acting_as(name):`.")
+    return Caller(current_project(), principal)
 
 
 def _redact_message(message: UserMessage) -> UserMessage:

@@ -15,7 +15,7 @@ _TEXT = {"type": "string"}
 _USUAL_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]  # For an endpoint that takes any.
 
 
-def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
+def document(endpoints: Sequence[Endpoint], prefix: str) -> dict[str, Any]:
     """Where two endpoints take the same request, the first is described, since it is the one that answers."""
     paths: dict[str, dict[str, Any]] = {}
     for endpoint in endpoints:
@@ -26,6 +26,7 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Axon", "version": __version__},
+        **({"servers": [{"url": prefix}]} if prefix else {}),
         "paths": paths,
         "security": [{"bearer": []}],
         "components": {

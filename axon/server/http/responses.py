@@ -15,6 +15,7 @@ from axon.core.errors import (
     Busy,
     Cancelled,
     Conflict,
+    Forbidden,
     InputError,
     NotFound,
     Parked,
@@ -43,6 +44,7 @@ LOG_FAILURE = "The log cannot be used just now. The server's standard error has 
 _CLIENT_ERRORS: dict[type[AxonError], int] = {
     TooLarge: 413,
     InputError: 400,
+    Forbidden: 403,
     PolicyDenied: 403,
     NotFound: 404,
     Conflict: 409,

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from sse_starlette.sse import AppStatus, EventSourceResponse, SendTimeoutError
+from sse_starlette.sse import EventSourceResponse, SendTimeoutError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -29,9 +29,6 @@ from axon.store.log import Log
 
 SEND_SECONDS = 60
 WRITE_BYTES = 1 << 16
-
-# Left to itself, the library ends every stream at SIGTERM. Ours end when their runs do.
-AppStatus.enable_automatic_graceful_drain = False
 
 _open_streams: "set[EntryStream]" = set()
 

@@ -6,9 +6,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from hashlib import sha256
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 
+T = TypeVar("T")
 SLOW_CHECK_SECONDS = 0.1  # The time between checks for an address that has failed too often.
 MAX_WAIT_SECONDS = 10
 MAX_PROVEN_CREDENTIALS = 10_000
@@ -72,7 +74,7 @@ class GuessLimiter:
         self._slow_queue = RateLimiter(round(MAX_WAIT_SECONDS / SLOW_CHECK_SECONDS), MAX_WAIT_SECONDS)
         self._proven: OrderedDict[bytes, None] = OrderedDict()  # The least recently used comes first.
 
-    async def check(self, address: str, credentials: str, identify: Callable[[], Awaitable[str | None]]) -> str | None:
+    async def check(self, address: str, credentials: str, identify: Callable[[], Awaitable[T | None]]) -> T | None:
         """Returns what `identify` returns. A failure past the limit raises 429."""
         key = sha256(f"{address} {credentials}".encode()).digest()
         # It counts as a failure until it succeeds, so that guesses made all at once are limited too.

@@ -54,8 +54,12 @@ def answer_hint(question: StoredQuestion) -> str:
 def get(log: Log, id: str) -> StoredQuestion:
     rows = log.query(f"{_SELECT} AND w.id = ?", id)
     if not rows:
-        raise NotFound(f"There is no question {clip(id, 80)!r}. See `axon approvals`.")
+        raise unknown(id)
     return _read(rows[0])
+
+
+def unknown(id: str) -> NotFound:
+    return NotFound(f"There is no question {clip(id, 80)!r}. See `axon approvals`.")
 
 
 def get_pending(log: Log, id: str) -> StoredQuestion:

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from msgspec.structs import asdict
 
+from axon.cli.commands.running.launch import read_principal
 from axon.core.entries import Instructions, LaunchOptions, UserMessage
 from axon.core.errors import ConfigError
-from axon.core.ids import OPERATOR
 from axon.core.settings import Params
 from axon.engines.providers import split_name
 from axon.policy.files import FilePolicy
@@ -27,7 +27,7 @@ async def preview(
         raise ConfigError('No model is set. Add model = "PROVIDER/MODEL" to the settings, or pass --model.')
     split_name(model)  # This raises if the name is malformed.
     turn = build(project, agent, launch, [], UserMessage(message), None, {"skill": options.skill})
-    instructions = await _instructions(project, agent, turn)
+    instructions = await _instructions(project, agent, turn, read_principal(options).name)
     budget = effective_budget(project.settings.budget, agent.budget, launch.limits)
     summary = {
         "agent": agent.name,
@@ -48,10 +48,10 @@ async def preview(
     return project.secrets.redact("\n".join(lines))
 
 
-async def _instructions(project: OpenProject, agent: LoadedAgent, turn: TurnLoop) -> Instructions:
+async def _instructions(project: OpenProject, agent: LoadedAgent, turn: TurnLoop, principal: str) -> Instructions:
     file_policy = FilePolicy(project.paths, turn.workspace, project.with_project_policy(turn.layers))
     window = agent.settings.context_window or 0
-    memory = turn.memory_of(OPERATOR)
+    memory = turn.memory_of(principal)
     return await system_prompt.instructions(
         agent, lambda: file_policy, turn.workspace, turn.skill, memory, window, None
     )

@@ -5,9 +5,11 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from axon.cli.parsing.json_argument import read_json
 from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError
 from axon.core.settings import Budget
+from axon.runtime.api.principal import Principal, named_or_operator
 from axon.runtime.open_project import OpenProject
 
 
@@ -25,6 +27,11 @@ def read_launch(project: OpenProject, options: Namespace, cwd: Path, *, keep_inp
         agents=_agent_folders(project, options, cwd),
         root=project.launch.root,
     )
+
+
+def read_principal(options: Namespace) -> Principal:
+    context = None if options.as_context is None else read_json(options.as_context, "--as-context")
+    return named_or_operator(options.principal, context)
 
 
 def read_limits(options: Namespace) -> Budget:

@@ -5,11 +5,12 @@ from typing import Any
 
 from axon.catalog.config import no_project
 from axon.cli.commands.running.follow import Invocation, invoke
-from axon.cli.commands.running.launch import read_launch
+from axon.cli.commands.running.launch import read_launch, read_principal
 from axon.contracts.parameters import Parameters
 from axon.core.errors import ConfigError
 from axon.core.json import as_text
 from axon.runs.spec import RunSpec
+from axon.runtime.api.principal import act_as
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
@@ -112,10 +113,12 @@ def _read_arguments(
 
 
 async def _start(invocation: Invocation, spec: RunSpec, context: StartContext) -> int:
-    if invocation.options.queue:
-        await _enqueue(invocation, spec, context)
-        return 0
-    return await invocation.follow(invocation.project.start(spec, context))
+    with act_as(read_principal(invocation.options)):
+        if invocation.options.queue:
+            await _enqueue(invocation, spec, context)
+            return 0
+        run = invocation.project.start(spec, context)
+    return await invocation.follow(run)
 
 
 async def _enqueue(invocation: Invocation, spec: RunSpec, context: StartContext) -> None:

@@ -7,6 +7,8 @@ from functools import cached_property
 from types import FrameType
 from typing import Any, get_args, get_origin
 
+from axon.core.project.aliases import with_alias, without_alias
+
 Namespace = Mapping[str, Any]
 
 RUN_SUFFIX = "-run"  # A script's module is named anew for each run, with a suffix that starts like this.
@@ -75,11 +77,12 @@ class ClassFinder:
         for frame in _running_frames():
             if _is_module(frame.f_globals, module):
                 return [frame.f_globals]
-        return [vars(sys.modules[name]) for name in (module, module + RUN_SUFFIX) if sys.modules.get(name)]
+        names = (with_alias(module), with_alias(module + RUN_SUFFIX), module)
+        return [vars(sys.modules[name]) for name in dict.fromkeys(names) if sys.modules.get(name)]
 
 
 def _stable(module: str) -> str:
-    return module.partition(RUN_SUFFIX)[0]
+    return without_alias(module.partition(RUN_SUFFIX)[0])
 
 
 def _is_class(value: object) -> bool:
