@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
+    # `axon prepare` writes this stub in each project. Without it, the type is unknown.
+    from __builtins__ import _Resources  # type: ignore[import-not-found]
+
     from axon.contracts.tool import tool as tool
     from axon.core.entries import Entry as Entry
     from axon.core.entries import Usage as Usage
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from axon.core.errors import PolicyDenied as PolicyDenied
     from axon.core.errors import ProviderError as ProviderError
     from axon.core.errors import Rejected as Rejected
+    from axon.core.errors import ResourceError as ResourceError
     from axon.core.errors import ScriptExit as ScriptExit
     from axon.core.errors import ToolError as ToolError
     from axon.core.errors import TurnLimitError as TurnLimitError
@@ -74,6 +78,7 @@ if TYPE_CHECKING:
     from axon.server.http.helpers import send_stream as send_stream
     from axon.turn.hooks.results import FinishedCall as FinishedCall
 
+    resources: _Resources
     root: Path
     workdir: Path
     principal: str
@@ -100,6 +105,7 @@ else:
             "PolicyDenied",
             "ProviderError",
             "Rejected",
+            "ResourceError",
             "ScriptExit",
             "ToolError",
             "TurnLimitError",
@@ -117,6 +123,7 @@ else:
         "axon.runtime.api.ui": ["ui"],
         "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
         "axon.runtime.project": ["Project"],
+        "axon.runtime.resources.handle": ["resources"],
         "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],
         "axon.turn.hooks.results": ["FinishedCall"],
     }

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
-from importlib.machinery import FileFinder, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, ModuleSpec, SourceFileLoader
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -68,6 +68,13 @@ class _ToolLoader(aliases.AliasLoader):
         super().exec_module(module)
 
 
+def _loader_in_src(injected: Globals, fullname: str, path: str) -> SourceFileLoader:
+    """`src/resources.py` gets the globals too, whoever imports it first."""
+    if Path(path).name == "resources.py":
+        return _ToolLoader(injected, fullname, path)
+    return SourceFileLoader(fullname, path)
+
+
 @contextmanager
 def importable(root: Path, modules: Sequence[Module], injected: Globals, until_exit: bool) -> Iterator[None]:
     """Makes `src`, `server` and each `modules.NAME` importable, inside the block or else `until_exit` of the process.
@@ -89,6 +96,12 @@ def importable(root: Path, modules: Sequence[Module], injected: Globals, until_e
     loader: Any = partial(_ToolLoader, injected)
     for tools in map(str, tool_folders):
         sys.path_importer_cache[tools] = FileFinder(tools, (loader, [".py"]))
+    src = str(root / "src")
+    sys.path_importer_cache[src] = FileFinder(
+        src,
+        (ExtensionFileLoader, EXTENSION_SUFFIXES),
+        (partial(_loader_in_src, injected), [".py"]),  # type: ignore[arg-type]
+    )
 
     aliased = [name for top, name in names.items() if name != top]
     for name in aliased:

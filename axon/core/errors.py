@@ -266,6 +266,12 @@ class ScriptExit(AxonError):
         self.exit_code = code if isinstance(code, int) else 1
 
 
+class ResourceError(AxonError):
+    """A resource could not open, or failed later. `__cause__` is what its code raised."""
+
+    resumable = True
+
+
 class StoreError(AxonError):
     """The log cannot be read or written."""
 

@@ -5,6 +5,7 @@ No script, tool or model is called.
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -16,13 +17,14 @@ from axon.contracts.tool import Tool
 from axon.core.env import expand, require_program
 from axon.core.errors import ConfigError, suggest
 from axon.core.secrets.classify import SHORTEST
-from axon.devtools import inventory, misnamed_files, scout, search, stubs, useless_rules
+from axon.devtools import inventory, misnamed_files, misnamed_hooks, scout, search, stubs, useless_rules
 from axon.devtools.durability import long_timers, unrecorded_inputs
 from axon.devtools.findings import Diagnosis, Finding, Level, attempt
 from axon.devtools.inventory import Item
 from axon.policy.files import Workspace
 from axon.policy.sandbox import launch as sandbox
 from axon.runtime.open_project import OpenProject
+from axon.runtime.resources.registry import registry_of
 from axon.runtime.start_turn import models_of
 from axon.turn.agent import LoadedAgent
 
@@ -40,6 +42,7 @@ async def examine(project: OpenProject, *extra: Finding) -> Diagnosis:
     findings += attempt("src/policy.py", project.gate.judge.load_hook)
     for item in items:
         findings += _check_item(project, item)
+    findings += _check_resources(project)
     findings += _check_command_tools(tools)
     findings += _check_durable_scripts(project, items)
 
@@ -93,6 +96,15 @@ def _check_item(project: OpenProject, item: Item) -> list[Finding]:
     if item.kind == "tool" and (clash := attempt(subject, partial(project.tools.by_global, item.global_name))):
         return clash
     return [Finding("warning", subject, f"{item.source or item.name}: {item.reason}")]
+
+
+def _check_resources(project: OpenProject) -> Iterator[Finding]:
+    """Points at the functions that look as if they were meant to be resources. None is opened."""
+    with suppress(ConfigError):  # A file that cannot load is a broken item.
+        definitions = registry_of(project).definitions
+        for name, mistake in definitions.mistakes.items():
+            if name not in definitions.helpers:
+                yield Finding("warning", f"resource {name}", f"{mistake} If it is a helper, start its name with _.")
 
 
 def _check_durable_scripts(project: OpenProject, items: list[Item]) -> Iterator[Finding]:
@@ -169,8 +181,9 @@ def _check_sandbox(agents: list[LoadedAgent]) -> Finding:
 def _check_files(project: OpenProject) -> Iterator[Finding]:
     for message in misnamed_files.find(project.root):
         yield Finding("warning", "files", message)
+    yield from misnamed_hooks.find(project.root)
     yield from attempt("scout", partial(_require_no_drift, project.root), "warning")
-    if stubs.is_stale(project.root, project.tools):
+    if stubs.is_stale(project):
         yield Finding("warning", "types", f"{stubs.FILE} is out of date. Run: axon prepare")
 
 

@@ -1,10 +1,12 @@
 """Writes files in an author's project, without losing anything of theirs."""
 
 import os
+import symtable
 from codecs import BOM_UTF8
 from pathlib import Path
 
 from axon.catalog.files import read_text
+from axon.catalog.imports import load_failure
 from axon.core.errors import ConfigError, ToolError
 from axon.toolbox.io.disk import write_text
 
@@ -40,6 +42,20 @@ def create_file(path: Path, text: str, mode: int = 0o666) -> bool:
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
     return True
+
+
+def add_function(path: Path, name: str, source: str) -> None:
+    """Adds a function to the end of a Python file, which is made if it is not there. Its name must be free."""
+    if create_file(path, source):
+        return
+    text = read_text(path)
+    try:
+        symbols = symtable.symtable(text, str(path), "exec").get_symbols()
+    except SyntaxError as error:
+        raise load_failure(path, error) from None
+    if any(symbol.get_name() == name and (symbol.is_assigned() or symbol.is_imported()) for symbol in symbols):
+        raise ConfigError(f"{name} is there already, in {path}. Change that, or choose another name.")
+    rewrite(path, f"{text.rstrip()}\n\n\n{source}" if text.strip() else source)
 
 
 def read_if_present(path: Path) -> str:

@@ -4,6 +4,7 @@ No script is run to make it, and a broken file is an item like any other.
 """
 
 import builtins
+import inspect
 import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,18 +23,21 @@ from axon.core.tracebacks import shorten
 from axon.policy import rules
 from axon.policy.rules import Layer
 from axon.runtime.open_project import OpenProject
+from axon.runtime.resources import definitions
+from axon.runtime.resources.registry import registry_of
 from axon.runtime.tool_proxy import ToolProxy
 from axon.store import disabled_modules
 from axon.toolbox.mcp.server import Server
 from axon.turn.agent import DEFAULT
+from axon.turn.hooks.definitions import HOOKS_FILE
 
-Kind = Literal["tool", "script", "prompt", "agent", "skill", "module", "server"]
+Kind = Literal["tool", "script", "prompt", "agent", "skill", "module", "server", "resource", "hook"]
 State = Literal["available", "filtered", "shadowed", "broken", "missing"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Item(Struct, omit_defaults=True):
-    """One tool, script, prompt, agent, skill, module or MCP server.
+    """One tool, script, prompt, agent, skill, module, MCP server, resource or hook.
 
     It is `filtered` if policy, its lifecycle or a disabled module keeps it from use, and `shadowed` if something else
     has its name. `reason` says why it is in its state, or what to know before using it.
@@ -295,6 +299,30 @@ def _fill_server(server: Server, item: Item) -> None:
     server.check()
 
 
+def _resources(project: OpenProject) -> Iterator[Item]:
+    """Yields the resources, without opening any."""
+    try:
+        openers = registry_of(project).definitions.openers
+    except ConfigError as error:
+        yield Item("resource", definitions.FILE, description="", state="broken", reason=str(error))
+        return
+    for name, opener in openers.items():
+        description = inspect.getdoc(opener) or ""
+        usage = f"await axon.resources.{name}"
+        yield Item("resource", name, description, state="available", source=definitions.place_of(opener), usage=usage)
+
+
+def _hooks(project: OpenProject) -> Iterator[Item]:
+    try:
+        hooks = project.turn_services.load_hooks()
+    except ConfigError as error:
+        yield Item("hook", HOOKS_FILE, description="", state="broken", reason=str(error))
+        return
+    for name, hook in hooks.items():
+        description = inspect.getdoc(hook.function) if inspect.isroutine(hook.function) else None
+        yield Item("hook", name, description or "", state="available", source=HOOKS_FILE)
+
+
 _FINDERS: dict[Kind, Callable[[OpenProject], Iterator[Item]]] = {
     "tool": _tools,
     "script": _scripts,
@@ -303,4 +331,6 @@ _FINDERS: dict[Kind, Callable[[OpenProject], Iterator[Item]]] = {
     "skill": _skills,
     "module": _modules,
     "server": _servers,
+    "resource": _resources,
+    "hook": _hooks,
 }

@@ -9,6 +9,8 @@ _HOME = r"(src|modules/[^/]+)"
 _LOADED_NAMES = {
     r"(src/)?boot\.md": "src/boot.md",
     r"(src/)?policy\.py": "src/policy.py",
+    r"(src/|server/|modules/[^/]+/(src/)?)?hooks?\.py": "src/hooks.py",
+    r"(src/|server/|modules/[^/]+/(src/)?)?resources?\.py": "src/resources.py",
     r"agents\.md": "AGENTS.md",
     r"(modules/[^/]+)/module\.toml": r"\1/module.toml",
     rf"{_HOME}/skills/(?!readme\.md)([^/]+?)(/skill(?=\.md\.txt))?\.md": r"\1/skills/\2/SKILL.md",

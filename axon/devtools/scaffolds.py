@@ -47,6 +47,37 @@ async def handler(event):
     body = await read_body(event)
     return {"body": body, "path": event.path_params, "principal": axon.principal}
 '''
+RESOURCE = '''\
+async def {name}():
+    """Say what it is. A process opens it at its first `await axon.resources.{name}`."""
+    value = {}  # Open it here.
+    try:
+        yield value
+    finally:
+        value.clear()  # Close it here.
+'''
+HOOKS = {
+    "on_input": '''\
+async def on_input(text: str) -> str | None:
+    """Runs before a user's message is stored. Return a replacement, or raise axon.Blocked("reason")."""
+    return None
+''',
+    "on_result": '''\
+async def on_result(call: axon.FinishedCall, result):
+    """Runs before a tool's result is stored and read by the model. Return a replacement, or None."""
+    return None
+''',
+    "on_output": '''\
+async def on_output(text: str) -> str | None:
+    """Runs before an agent's message is stored or shown. While it exists, no deltas or thinking are shown."""
+    return None
+''',
+    "around_model": '''\
+async def around_model(request: axon.ModelRequest, call_next) -> axon.ModelResponse:
+    """Runs around each model request. It may pass on a changed copy."""
+    return await call_next(request)
+''',
+}
 MODULE = """\
 description = "Say what it is for."
 secrets = []  # The variables that it needs. They are kept out of the log.

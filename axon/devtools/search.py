@@ -87,6 +87,8 @@ async def guide(project: OpenProject, purpose: str | None = None) -> dict[str, l
 
 def offers(project: OpenProject, rule: str, item: Item) -> bool:
     """Whether a rule of `[mcp] offer` matches an item. A glob alone never reaches a built-in, or the user's own."""
+    if item.kind in ("resource", "hook"):  # They serve the project's own code.
+        return False
     kind, _, pattern = rule.rpartition(":")
     names = [*item.names, *map(_namespace, item.names)]
     must_be_named = _namespace(item.name) == "builtin" or _is_users_own(project, item)

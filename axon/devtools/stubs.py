@@ -11,18 +11,20 @@ from textwrap import indent
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from axon.catalog.tools import BUILT_IN, Tools
+from axon.catalog.tools import BUILT_IN
 from axon.contracts.tool import Tool
 from axon.core.errors import ConfigError
 from axon.core.project.aliases import without_alias
 from axon.core.tracebacks import shorten
 from axon.devtools import ruff_settings
 from axon.devtools.editing import read_if_present, rewrite
+from axon.runtime.open_project import OpenProject
+from axon.runtime.resources.registry import registry_of
 
 FILE = "__builtins__.pyi"
 _MARKER = "# Written by `axon prepare`"
 _HEADER = f"""\
-{_MARKER}, for editors and type checkers. Run it again when the tools change.
+{_MARKER}, for editors and type checkers. Run it again when the tools or resources change.
 # ruff: noqa
 # fmt: off
 import axon as axon
@@ -31,25 +33,30 @@ from axon import read_body as read_body
 from axon import send_stream as send_stream
 from axon.runtime.start_script import define_args as define_args
 """
+_VALUE_OF = """\
+_T = _typing.TypeVar("_T")
+def _value_of(
+    opener: _typing.Callable[[], _typing.AsyncIterable[_T] | _contextlib.AbstractAsyncContextManager[_T]],
+) -> _typing.Awaitable[_T]: ..."""
 _INDENT = "    "
 
 Namespace = dict[str, "Tool | Namespace"]  # Tools by the parts of their dotted names.
 
 
-def prepare(root: Path, tools: Tools) -> list[str]:
+def prepare(project: OpenProject) -> list[str]:
     """Writes the stub and tells ruff of its names. Returns the names of the files that changed."""
-    path = root / FILE
-    text = _StubWriter(tools).render()
+    path = project.root / FILE
+    text = _StubWriter(project).render()
     earlier = read_if_present(path)
     if earlier and not earlier.startswith(_MARKER):
         raise ConfigError(f"{shorten(path)} is not Axon's, and would be replaced. Move it away.")
     written = [FILE] if rewrite(path, text) else []
-    return written + ruff_settings.declare_globals(root, _public_names(text), _public_names(earlier))
+    return written + ruff_settings.declare_globals(project.root, _public_names(text), _public_names(earlier))
 
 
-def is_stale(root: Path, tools: Tools) -> bool:
-    text = read_if_present(root / FILE)
-    return text.startswith(_MARKER) and text != _StubWriter(tools).render()
+def is_stale(project: OpenProject) -> bool:
+    text = read_if_present(project.root / FILE)
+    return text.startswith(_MARKER) and text != _StubWriter(project).render()
 
 
 def _public_names(stub: str) -> list[str]:
@@ -75,10 +82,11 @@ class _Verbatim(str):
 
 
 class _StubWriter:
-    """Renders the stub for a project's tools, and collects the imports that their types need."""
+    """Renders the stub for a project's tools and resources, and collects the imports that their types need."""
 
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+    def __init__(self, project: OpenProject) -> None:
+        self._tools = project.tools
+        self._resources = registry_of(project)
         self._imports: set[str] = set()
         self._member_names: set[str] = set()  # Inside a class, a member such as `list` hides that built-in.
 
@@ -100,8 +108,26 @@ class _StubWriter:
 
         declarations = list(self._declare_members(namespace))
         declarations += [self._declare_untyped(name) for name in sorted(untyped) if _is_identifier(name)]
+        declarations += self._declare_resources()
         imports = "".join(f"import {module} as {_alias(module)}\n" for module in sorted(self._imports))
         return f"{_HEADER}{imports}\n" + "\n\n".join(declarations) + "\n"
+
+    def _declare_resources(self) -> Iterator[str]:
+        """Declares `_Resources`, which the package gives as the type of `axon.resources`.
+
+        The type checker reads each value's type from the generator itself, so that needs no annotation.
+        """
+        try:
+            names = list(self._resources.definitions.openers)
+        except ConfigError:
+            names = []
+        if not names:  # There is nothing to tell a right name by.
+            yield f"_Resources = {self._annotation(Any)}"
+            return
+        self._imports |= {"contextlib", "typing"}
+        yield _VALUE_OF
+        members = "\n".join(f"{name} = _value_of({self._qualify('src.resources', name)})" for name in names)
+        yield f"class _Resources:\n{indent(members, _INDENT)}"
 
     def _insert(self, namespace: Namespace, tool: Tool) -> None:
         *parents, last = tool.name.split(".")

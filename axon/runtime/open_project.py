@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import AsyncExitStack
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from msgspec.structs import replace
 
@@ -41,6 +41,9 @@ from axon.turn.agent import Agents
 from axon.turn.context.history import Histories
 from axon.turn.services import TurnServices, load_hooks
 
+if TYPE_CHECKING:
+    from axon.runtime.resources.registry import Registry
+
 _COLLECTOR_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
@@ -64,6 +67,7 @@ class OpenProject(ABC):
     secrets: Secrets
     database_url: str
     models: Models
+    resources: "Registry | None" = None  # It is made at first use.
     _cleanup: AsyncExitStack
 
     # These are not set in a project that was opened with `code=False`.

@@ -146,6 +146,7 @@ class Project(OpenProject):
 
     async def __aexit__(self, *_: object) -> None:
         async with self._cleanup:
+            self._cleanup.push_async_callback(self._close_resources)  # After the runs, and before all else.
             if self._server:
                 await self._server.stop()
             if self.background_runs:
@@ -273,6 +274,13 @@ class Project(OpenProject):
         rights.check_operator("resume all that is due")
         runs = await due.resume_all_due(self, DEFAULT_CONTEXT)
         return {run.id: run.error or await drain(run) for run in runs}
+
+    async def _close_resources(self) -> None:
+        try:
+            if self.resources:
+                await self.resources.close()
+        finally:
+            self.resources = None
 
     def _notify(self, run: Run, wait: WaitSummary) -> None:
         from axon.runtime.parked.notify import notify

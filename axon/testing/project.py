@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack
 from datetime import datetime
 from fnmatch import fnmatch
@@ -20,6 +20,8 @@ from axon.runtime.api.events import send_from_outside
 from axon.runtime.api.waiting import Duration, read_due_ms, read_seconds
 from axon.runtime.parked import waking
 from axon.runtime.project import Project
+from axon.runtime.resources.definitions import Opener, is_async_generator
+from axon.runtime.resources.registry import registry_of
 from axon.runtime.supervisor import Supervisor
 from axon.store.waiting import waits
 from axon.testing.run import WatchedRun
@@ -50,6 +52,7 @@ class ProjectCopy(Project):
         self.faults: list[str] = []
         self._real_dotenv = read_env(path / ".env")
         self._timeline = Timeline(self)
+        self._fake_resources: dict[str, Opener] = {}
 
     @cached_property
     def supervisor(self) -> Supervisor:
@@ -61,9 +64,14 @@ class ProjectCopy(Project):
         cleanup.callback(setattr, Clock, "ahead_ms", Clock.ahead_ms)
         super()._load(cleanup)
         self.secrets.scan(self._real_dotenv)  # A file may quote one of its secrets, and a recording must not.
+        cleanup.callback(setattr, self, "resources", None)
+        resources = registry_of(self)
+        resources.report = lambda error: self.faults.append(self.secrets.redact(str(error)))
+        for name, opener in self._fake_resources.items():
+            resources.fake(name, opener)
 
     def verify(self) -> None:
-        """Raises `AssertionError` if an assertion failed in a fake."""
+        """Raises `AssertionError` if an assertion failed in a fake, or a resource failed and nobody was told."""
         __tracebackhide__ = True
         if self.faults:
             raise AssertionError("\n".join(self.faults))
@@ -78,8 +86,7 @@ class ProjectCopy(Project):
 
         async def faked(*args: Any, **kwargs: Any) -> Any:
             calls.append(self.tools.find(tool).parameters.name(args, kwargs))
-            if isinstance(body, BaseException) or (isinstance(body, type) and issubclass(body, BaseException)):
-                raise body
+            _raise_if_exception(body)
             try:
                 return await invoke(body, *args, **kwargs) if callable(body) else body
             except AssertionError as error:  # The model would be told of it, and the test would pass.
@@ -90,6 +97,18 @@ class ProjectCopy(Project):
         if Project.current is self:
             self.tools.find(tool).body = faked
         return calls
+
+    def fake_resource(self, name: str, fake: Any) -> None:
+        """Replaces a resource with a value, an async generator function, or an exception for its opening to raise."""
+
+        async def give() -> AsyncIterator[Any]:
+            _raise_if_exception(fake)
+            yield fake
+
+        opener = fake if is_async_generator(fake) else give
+        if Project.current is self:
+            registry_of(self).fake(name, opener)
+        self._fake_resources[name] = opener  # A fixture runs before the project opens.
 
     def client(self, headers: dict[str, str] | None = None) -> "Client":
         """An HTTP client for the project's routes, as the operator or with `headers`."""
@@ -152,6 +171,11 @@ class ProjectCopy(Project):
         """Wakes the runs that a route has sent an event to. A test with no waits may want to see a run at work."""
         if waits.any_beside_approvals(self.log):
             await self._timeline.settle()
+
+
+def _raise_if_exception(fake: object) -> None:
+    if isinstance(fake, BaseException) or (isinstance(fake, type) and issubclass(fake, BaseException)):
+        raise fake
 
 
 def _copy_project(source: Path, target: Path, skip: tuple[str, ...]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from axon.devtools import scaffolds
 from tests.support.paths import PROGRAMS
 from tests.support.processes import wait_until
 
@@ -40,6 +41,8 @@ def test_everything_that_new_writes_works(fresh):
             if line.startswith(("Try it: ", "When it is ready: ")):
                 fresh.axon(*line.partition(": axon ")[2].split())
         assert "there already" in fresh.axon("new", *words.split(), code=2).stderr
+    fresh.axon("new", "resource", "db")
+    fresh.axon("new", "hook", "around_model")
     fresh.axon("new", "route", "users/[id].get")
     assert fresh.serve().get("/api/users/7").json()["path"] == {"id": "7"}
     assert fresh.axon("call", "forge.echo", "--text", "hi").stdout == "hi\n"
@@ -118,9 +121,39 @@ def test_pyright_knows_the_globals(fresh):
         """,
         "waits",
     )
+    fresh.write(
+        "src/resources.py",
+        """
+        import sqlite3
+        from collections.abc import AsyncIterator
+        from contextlib import asynccontextmanager
+        async def db():
+            yield sqlite3.connect(axon.root / "shop.db")
+        async def cursor():
+            yield (await axon.resources.db).cursor()
+        @asynccontextmanager
+        async def names() -> AsyncIterator[list[str]]:
+            yield []
+        """,
+    )
+    fresh.script(
+        """
+        import sqlite3
+        from typing import assert_type
+        async def main() -> None:
+            assert_type(await axon.resources.db, sqlite3.Connection)
+            assert_type(await axon.resources.cursor, sqlite3.Cursor)
+            assert_type(await axon.resources.names, list[str])
+            await axon.resources.bd
+            axon.resources.db.cursor()
+        """,
+        "shop",
+    )
+    fresh.write("src/hooks.py", "\n".join(scaffolds.HOOKS.values()))
     assert "out of date" in fresh.axon("doctor").stdout
     fresh.axon("prepare")
-    assert set(type_errors(fresh.root)) == {("main.py", line) for line in range(5, 12)}
+    wrong_lines = {("main.py", line) for line in range(5, 12)} | {("shop.py", 7), ("shop.py", 8)}
+    assert set(type_errors(fresh.root)) == wrong_lines
 
 
 def test_each_import_in_the_stub_exists(fresh):

@@ -39,6 +39,8 @@ def test_the_catalog_describes_without_running(project):
         "skills": [],
         "modules": [],
         "servers": [],
+        "resources": [],
+        "hooks": [],
     }
     assert "src/tools/bad.py:1" in catalog["tools"][0]["reason"]
     assert server.get("/_axon/catalog/add").json()["contract"]["effect"] == "undeclared"

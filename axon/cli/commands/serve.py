@@ -48,7 +48,7 @@ async def _serve(root: Path, options: Namespace, output: Output, *, dev: bool) -
     async with Project(root, model=options.model) as project:
         output.redact = project.secrets.redact
         if dev:
-            _update_stubs(root, project)
+            _update_stubs(project)
         settings = project.settings.server
         host = options.host or (LOOPBACK[0] if dev else settings.host)
         port = settings.port if options.port is None else options.port
@@ -62,9 +62,9 @@ async def _serve(root: Path, options: Namespace, output: Output, *, dev: bool) -
         await serve(project, host, port, dev, on_ready)
 
 
-def _update_stubs(root: Path, project: OpenProject) -> None:
+def _update_stubs(project: OpenProject) -> None:
     try:
-        stubs.prepare(root, project.tools)
+        stubs.prepare(project)
     except ConfigError as error:
         print(escape_controls(project.secrets.redact(f"axon: {error}")), file=sys.stderr)
 

@@ -104,7 +104,7 @@ _AGENTS_DIR = _value("--agents-dir", "DIR", "look for agents here first")
 _MODEL = _value("--model", "M", "use this model, not the one in the settings")
 _RUN = _value("run", "RUN", "a run's id")
 _NAME = _value("name", "NAME", "a name or id, as `axon list` shows it")
-_KIND = _choice("--kind", "KIND", "tool", "script", "prompt", "agent", "skill", "module", "server")
+_KIND = _choice("--kind", "KIND", "tool", "script", "prompt", "agent", "skill", "module", "server", "resource", "hook")
 _AS_AGENT = _value("--agent", "AGENT", "as that agent's model would find it", dest="offered_to")
 _FORCE = _switch("--force", "go on past a divergence, reusing the results that still match")
 _MODULE = _value("name", "MODULE", "a module's name")
@@ -358,7 +358,7 @@ _WRITING = {
     "new": Command(
         "authoring.new",
         "write a new file, to start from",
-        _choice("kind", "KIND", "tool", "script", "prompt", "route", "agent", "module"),
+        _choice("kind", "KIND", "tool", "script", "prompt", "route", "agent", "module", "resource", "hook"),
         _value("name", "NAME", "what to call it"),
         _switch("--commands", "a TOML file of command tools, not a Python tool"),
         _AGENTS_DIR,

@@ -102,6 +102,9 @@ def resolve(node: ast.AST, names: Names, within: tuple[ast.AST, ...] = ()) -> Me
         return f"{owner}.{node.attr}" if owner else None
     if isinstance(node, ast.Call):
         return _result_of(resolve(node.func, names, within))
+    if isinstance(node, ast.Await):
+        awaited = resolve(node.value, names, within)
+        return _result_of(awaited) if str(awaited).startswith("axon.resources.") else None
     if isinstance(node, ast.BinOp) and resolve(node.left, names, within) == "pathlib.Path()":
         return "pathlib.Path()"
     return None

@@ -1,4 +1,4 @@
-"""Finds where a durable script uses a clock, chance, a file or the network outside a step."""
+"""Finds where a durable script uses a clock, chance, a file, the network or a resource outside a step."""
 
 import ast
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ _CLOCK = "reads the clock"
 _RANDOM = "gives a random value"
 _FILE = "uses a file"
 _NETWORK = "uses the network"
+_RESOURCE = "uses a resource"
 
 # Globs of the functions' full names. `X()` stands for what a call of X returns.
 _EFFECTS = {
@@ -27,6 +28,7 @@ _EFFECTS = {
     "pathlib.Path().rename",
     _NETWORK: "socket.socket socket.create_connection socket.getaddrinfo socket.gethostbyname asyncio.open_connection "
     "urllib.request.urlopen urllib.request.urlretrieve http.client.HTTP*Connection smtplib.SMTP smtplib.SMTP_SSL",
+    _RESOURCE: "axon.resources.*().*",
 }
 # These have their effect only if they get no more than so many arguments.
 _EFFECTS_OF_DEFAULTS = {

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 HandOver = Callable[[], object]
 
 
+class WorldFuture(asyncio.Future[Any]):
+    """A future through which Axon has a script wait on something outside the replay, such as a resource that opens."""
+
+
 class Branch:
     """One task of the script. Its `path` is such as "2.1.", for the first task that the second task started."""
 
@@ -29,6 +33,8 @@ class Branch:
     @property
     def waits_on_the_world(self) -> bool:
         """Whether it waits on a socket or a thread, say, and not on a timer, on another task or on Axon."""
+        if isinstance(self.awaited, WorldFuture):
+            return True
         if isinstance(self.awaited, asyncio.Task | asyncio.tasks._GatheringFuture):  # type: ignore[attr-defined]
             return False
         inner = self.coroutine

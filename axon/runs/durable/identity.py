@@ -56,7 +56,7 @@ class StepInputs:
     def __init__(self, portable: Callable[[str], str]) -> None:
         self._portable = portable
         self._assigned: set[str] = set()  # The names that a step's function assigns to.
-        self._mutated: dict[int, object] = {}  # By id.
+        self._left_out: dict[int, object] = {}  # By id.
 
     def of(self, function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, tuple[str, Any]]:
         """By name, the digest of each value and the value itself."""
@@ -64,7 +64,7 @@ class StepInputs:
         objects = [(f"argument {n}", value) for n, value in enumerate(arguments, 1) if _is_projects_object(value)]
         inputs = {}
         for name, value in (*objects, *_variables(function, "", set(), self._assigned)):
-            if id(value) in self._mutated or name.rpartition(".")[2] in self._assigned:
+            if id(value) in self._left_out or name.rpartition(".")[2] in self._assigned:
                 continue
             if found := self.digest(value):
                 inputs[name] = found, value
@@ -77,8 +77,12 @@ class StepInputs:
             if isinstance(value, str | int | float) or self.digest(value) == before:
                 kept[name] = before
             else:
-                self._mutated[id(value)] = value
+                self.leave_out(value)
         return kept
+
+    def leave_out(self, value: object) -> None:
+        """Keeps an object out of the identity of the steps that read it."""
+        self._left_out[id(value)] = value
 
     def digest(self, value: Any) -> str | None:
         """None is for a value that is too large to compare, or is a library's object."""

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from axon.contracts.returns import ReturnsCache
 from axon.core.entries import OperationKey, Rewound, Step
-from axon.core.errors import Diverged, Parked
+from axon.core.errors import Diverged, Parked, ResourceError
 from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost, with_location
 from axon.runs.durable.claim import Branch, Claim, HandOver
@@ -294,6 +294,9 @@ class Replay:
         missing = next(iter(self._unclaimed.values()), None)
         if missing is None or self.run.scope.is_unwinding:
             return
+        if isinstance(error, ResourceError):  # That is this process's trouble, and not another path.
+            self.run.root.stop(error)
+            raise asyncio.CancelledError
         how = f"failed with {with_location(error)}\nbefore" if error else "ended without"
         self._depart(f"It {how} asking again for\n  {self._describe(missing)}")
 

@@ -106,7 +106,8 @@ export async function item({ id: kind, name, signal }) {
         ]),
         found.reason && found.state !== "available" && h("p.failure", found.reason),
         canRun && runForm(found),
-        found.usage && h("p.dim", kind === "prompt" ? "From a script: " : "From a shell: ", h("code", found.usage)),
+        found.usage &&
+          h("p.dim", /prompt|resource/.test(kind) ? "From a script: " : "From a shell: ", h("code", found.usage)),
       ),
     ),
   ];

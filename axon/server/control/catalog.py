@@ -33,7 +33,7 @@ async def get_project(request: Request) -> object:
 
 
 async def list_items(request: Request) -> object:
-    """List the tools, scripts, prompts, agents, skills, modules and MCP servers, each under its own key."""
+    """List the tools, scripts, prompts, agents, skills, modules, MCP servers, resources and hooks, by kind."""
     query = request.query_params
     items = search.search(current_project(), query.get("search", ""), effect=query.get("effect")).items
     return {f"{kind}s": [item for item in items if item.kind == kind] for kind in inventory.KINDS}

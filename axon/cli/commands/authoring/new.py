@@ -1,4 +1,4 @@
-"""`axon new`: writes a tool, script, prompt, route, agent or module to start from."""
+"""`axon new`: writes a tool, script, prompt, route, agent, module, resource or hook to start from."""
 
 import builtins
 import json
@@ -15,7 +15,7 @@ from axon.cli.commands.authoring.project_files import refresh_stubs, unvalidated
 from axon.cli.terminal.results import Result, run_and_print
 from axon.core.errors import ConfigError
 from axon.devtools import scaffolds
-from axon.devtools.editing import create_file
+from axon.devtools.editing import add_function, create_file
 from axon.engines.providers import split_name
 
 _IDENTIFIER = r"[^\W\d_]\w{0,99}"
@@ -24,6 +24,8 @@ _ROUTE = r"(?!.{200})(([^\W_][\w-]*|\[(\.{3})?\w+\])(/(?=.)|(?=\.|$)))+(\.[a-z]+
 # For each kind: the pattern of its names, and that pattern in words.
 _NAME_RULES = {
     "tool": (_IDENTIFIER, "letters, digits and _, as for a function"),
+    "resource": (_IDENTIFIER, "letters, digits and _, as for a function"),
+    "hook": ("|".join(scaffolds.HOOKS), f"one of {', '.join(scaffolds.HOOKS)}"),
     "module": (_IDENTIFIER, "letters, digits and _"),
     "script": (_PATH, "letters, digits, - and _, with / between folders"),
     "prompt": (_PATH, "letters, digits, - and _, with / between folders"),
@@ -74,6 +76,11 @@ async def _new(options: Namespace) -> Result:
         raise ConfigError("--commands goes with `axon new tool`. Drop it.")
     if options.kind == "agent":
         return _new_agent(options, name)
+    if options.kind == "resource":
+        source = scaffolds.RESOURCE.replace("{name}", name)
+        return await _new_function(options, name, "src/resources.py", source, f"Use it: await axon.resources.{name}")
+    if options.kind == "hook":
+        return await _new_function(options, name, "src/hooks.py", scaffolds.HOOKS[name], "It applies to every turn.")
 
     is_users = options.user and options.kind == "module"
     root = user_folder("CONFIG") if is_users else require_project(options.project)
@@ -95,7 +102,7 @@ async def _new(options: Namespace) -> Result:
 
 def _check_name(kind: str, name: str) -> None:
     pattern, rule = _NAME_RULES[kind]
-    if not re.fullmatch(pattern, name) or (kind in ("tool", "module") and iskeyword(name)):
+    if not re.fullmatch(pattern, name) or (pattern == _IDENTIFIER and iskeyword(name)):
         article = "an" if kind == "agent" else "a"
         raise ConfigError(f"{name!r} cannot name {article} {kind}. Use {rule}.")
 
@@ -112,6 +119,16 @@ async def _check_tool_name_is_free(options: Namespace, root: Path, name: str) ->
     async with project:
         if project.tools.is_taken(name) or hasattr(builtins, name):
             raise ConfigError(f"The name {name!r} is taken: see `axon explain {name}`. Choose another.")
+
+
+async def _new_function(options: Namespace, name: str, file: str, source: str, hint: str) -> Result:
+    if name == "axon" or hasattr(builtins, name):
+        raise ConfigError(f"The name {name!r} is taken: it would hide that global in {file}. Choose another.")
+    root = require_project(options.project)
+    path = root / file
+    add_function(path, name, source)
+    await refresh_stubs(root)
+    return Result({"path": str(path), "files": [str(path)]}, [str(path), hint])
 
 
 def _new_agent(options: Namespace, name: str) -> Result:

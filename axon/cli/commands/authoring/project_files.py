@@ -19,7 +19,7 @@ def unvalidated_project(root: Path | str | None) -> Project:
 async def write_stubs(root: Path | str | None) -> list[str]:
     """Writes the types of a project's globals, and returns the files that changed."""
     async with unvalidated_project(root) as project:
-        return stubs.prepare(project.root, project.tools)
+        return stubs.prepare(project)
 
 
 async def refresh_stubs(root: Path) -> None:
