@@ -72,7 +72,7 @@ def _loader_in_src(injected: Globals, fullname: str, path: str) -> SourceFileLoa
     """`src/resources.py` gets the globals too, whoever imports it first."""
     if Path(path).name == "resources.py":
         return _ToolLoader(injected, fullname, path)
-    return SourceFileLoader(fullname, path)
+    return aliases.AliasLoader(fullname, path)
 
 
 @contextmanager

@@ -5,7 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import ClassVar, Protocol
 
-from axon.core.errors import ProviderError
+import msgspec
+
+from axon.core.entries import Usage
+from axon.core.errors import ProviderError, clip
 from axon.engines.base import Listener, ModelResponse
 from axon.engines.errors import incomplete_stream
 
@@ -41,6 +44,27 @@ class Assembler(ABC):
     def _build(self) -> ModelResponse:
         """The reply, once it is complete."""
 
+    def feed_all(self, events: list[bytes]) -> None:
+        """Takes events that came together. The listener hears of their text together, which costs far less."""
+        if len(events) == 1:
+            self._feed_each(events)
+            return
+        listener = self.listener
+        self.listener = batcher = _TextBatcher(listener)
+        try:
+            self._feed_each(events)
+        finally:
+            self.listener = listener
+            batcher.flush()
+
+    def _feed_each(self, events: list[bytes]) -> None:
+        for event in events:
+            try:
+                self.feed(event)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                shown = clip(event[:400].decode(errors="replace"))
+                raise ProviderError(f"it sent an unreadable event ({error}): {shown}", transient=True) from None
+
     async def assemble(self, feeding: Awaitable[None]) -> ModelResponse:
         """The reply that `feeding` delivers. Once it is complete, no error in the rest of the stream can lose it."""
         try:
@@ -62,3 +86,47 @@ class Assembler(ABC):
         self.complete = True
         if self._deadline:
             self._deadline.reschedule(asyncio.get_running_loop().time() + USAGE_SECONDS)
+
+
+class _TextBatcher(Listener):
+    """Holds pieces of text back from a listener until `flush`, or until there is other news, so that order is kept."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._pieces: list[str] = []
+
+    def flush(self) -> None:
+        if pieces := self._pieces:
+            self._pieces = []
+            self._listener.texts(pieces)
+
+    def text(self, piece: str) -> None:
+        self._pieces.append(piece)
+
+    def accepted(self) -> None:
+        self.flush()
+        self._listener.accepted()
+
+    def thinking(self, piece: str) -> None:
+        self.flush()
+        self._listener.thinking(piece)
+
+    def other_output(self, piece: str) -> None:
+        self.flush()
+        self._listener.other_output(piece)
+
+    def alive(self) -> None:
+        self.flush()
+        self._listener.alive()
+
+    def working_silently(self) -> None:
+        self.flush()
+        self._listener.working_silently()
+
+    def usage(self, usage: Usage) -> None:
+        self.flush()
+        self._listener.usage(usage)
+
+    def finished(self) -> None:
+        self.flush()
+        self._listener.finished()

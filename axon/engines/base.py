@@ -61,6 +61,11 @@ class Listener:
     def text(self, piece: str) -> None:
         """More of the reply's text has come."""
 
+    def texts(self, pieces: list[str]) -> None:
+        """Several pieces of text have come at once. A listener may have a cheaper way than to take each in turn."""
+        for piece in pieces:
+            self.text(piece)
+
     def thinking(self, piece: str) -> None:
         """More of the model's reasoning has come."""
 

@@ -56,6 +56,13 @@ class Attempt(Listener):
         self._listener.text(piece)
         self.other_output(piece)
 
+    def texts(self, pieces: list[str]) -> None:
+        if self._check_budget:  # The budget may end the reply at any piece.
+            super().texts(pieces)
+        else:
+            self._listener.texts(pieces)
+            self.other_output("".join(pieces))
+
     def thinking(self, piece: str) -> None:
         self._listener.thinking(piece)
         self.other_output(piece)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -62,6 +62,16 @@ T = TypeVar("T")
 EntryListener = Callable[[Entry, int, int], None]
 
 
+class Subscriber(Protocol):
+    """Hears what a listener does, but takes the deltas that came together in one call."""
+
+    def receive(self, entry: Entry, position: int, size: int) -> None:
+        """Takes a stored entry."""
+
+    def receive_deltas(self, deltas: list[Entry], size: int) -> None:
+        """Takes one or more deltas of one message. `size` is that of all their text."""
+
+
 class BaseRun:
     """A run as its caller sees it, whether it is going on or is read back from the log."""
 
@@ -78,6 +88,7 @@ class BaseRun:
         self.loop = asyncio.get_running_loop()
         self.lifecycle = Lifecycle()
         self.listeners: list[EntryListener] = []
+        self.subscribers: list[Subscriber] = []
         self.streaming: dict[str, tuple[Any, list[str]]] = {}
         self.usage = Usage()
         self.text = ""  # The last agent message.
@@ -232,15 +243,23 @@ class Run(BaseRun):
         tree.unstored += 1
         tree.progress += 1
 
-    def emit_delta(self, type: DeltaType, id: str, text: str) -> None:
-        """Passes on a piece of the message `id`. Deltas are not stored."""
+    def emit_deltas(self, type: DeltaType, id: str, pieces: list[str]) -> None:
+        """Passes on pieces of the message `id`, each as a delta. Deltas are not stored."""
         if self.tree.unstored:
             self.log.flush()
-        entry: Any = Event(id, type, self.thread.id, self.id, Time(now_ms(), self.thread.seq), Text(text))
+        thread_id = self.thread.id
+        now = Time(now_ms(), self.thread.seq)
+        deltas: list[Any] = [Event(id, type, thread_id, self.id, now, Text(piece)) for piece in pieces]
         if id not in self.streaming:
-            self.streaming[id] = entry, []
-        self.streaming[id][1].append(text)
-        self.notify(entry, 0, len(text))
+            self.streaming[id] = deltas[0], []
+        self.streaming[id][1].extend(pieces)
+        size = sum(map(len, pieces))
+        for run in self.lineage:
+            for subscriber in run.subscribers:
+                subscriber.receive_deltas(deltas, size)
+            for listener in run.listeners:
+                for delta in deltas:
+                    listener(delta, 0, len(delta.payload.content))
 
     async def flush(self, *, sync: bool = False) -> None:
         """Returns once all that was emitted is in the log and, with `sync`, on disk. If that fails, the run stops."""
@@ -275,8 +294,10 @@ class Run(BaseRun):
             self._finish()
 
     def notify(self, entry: Entry, position: int, size: int) -> None:
-        """Gives an entry to the listeners of this run, and of each run above it."""
+        """Gives a stored entry to the subscribers and listeners of this run, and of each run above it."""
         for run in self.lineage:
+            for subscriber in run.subscribers:
+                subscriber.receive(entry, position, size)
             for listener in run.listeners:
                 listener(entry, position, size)
 
@@ -427,6 +448,7 @@ class Run(BaseRun):
 
     def _finish(self) -> None:
         self.listeners.clear()
+        self.subscribers.clear()
         self.done.set_result(None)
 
     def _deliver(self) -> None:

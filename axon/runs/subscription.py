@@ -38,7 +38,7 @@ class Subscription:
         self._is_replaying_deltas = deltas and after is None and run.is_resumed
         self._missed: set[str] = set()  # The ids of the messages whose first deltas it did not get.
         self._has_news = asyncio.Event()
-        run.listeners.append(self._receive)
+        run.subscribers.append(self)
         run.delivered.add_done_callback(self._wake)
 
     async def fill(self) -> bool:
@@ -55,10 +55,20 @@ class Subscription:
                 return False
         return True
 
+    def receive(self, entry: Entry, position: int, size: int) -> None:
+        if position > self._position and self._make_room(size + _ENTRY_BYTES):
+            self._position = position
+            self.ready.append(entry)
+
+    def receive_deltas(self, deltas: list[Entry], size: int) -> None:
+        is_wanted = self._wants_deltas and deltas[0].id not in self._missed
+        if is_wanted and self._make_room(size + len(deltas) * _ENTRY_BYTES):
+            self.ready.extend(deltas)
+
     def close(self) -> None:
         """For a reader that has gone."""
-        if self._receive in self._run.listeners:
-            self._run.listeners.remove(self._receive)
+        if self in self._run.subscribers:
+            self._run.subscribers.remove(self)
         self._run.delivered.remove_done_callback(self._wake)
         self.ready.clear()
 
@@ -84,20 +94,18 @@ class Subscription:
     def _wake(self, _: object) -> None:
         self._has_news.set()
 
-    def _receive(self, entry: Entry, position: int, size: int) -> None:
-        if self._is_behind or 0 < position <= self._position:
-            return
-        if not position and (not self._wants_deltas or entry.id in self._missed):
-            return
+    def _make_room(self, size: int) -> bool:
+        """Counts bytes that are about to be ready. False means that the reader is too far behind to be given them."""
+        if self._is_behind:
+            return False
         if not self.ready:
             self._unread_bytes = 0
             self._has_news.set()
         elif self._unread_bytes > BACKLOG_BYTES:
             self._is_behind = True
-            return
-        self._unread_bytes += size + _ENTRY_BYTES
-        self._position = position or self._position
-        self.ready.append(entry)
+            return False
+        self._unread_bytes += size
+        return True
 
 
 def _with_deltas(page: list[Entry]) -> Iterator[Any]:

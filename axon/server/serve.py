@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 
 import uvicorn
-from sse_starlette.sse import AppStatus
 
 from axon.core.errors import ConfigError
 from axon.runtime.open_project import OpenProject
@@ -36,8 +35,6 @@ async def serve(project: OpenProject, host: str, port: int, dev: bool, ready: Ca
     settings = project.settings.server
     enter_server_code()
     _raise_open_file_limit()
-    # Left to itself, the library ends every stream at SIGTERM. Ours end when their runs do.
-    AppStatus.enable_automatic_graceful_drain = False
     begin_service(project)
     server = _build_server(project, dev)
     housekeeper = Housekeeper(project, room=settings.max_runs, on_schedule=not dev, host=HttpHost())

@@ -268,17 +268,23 @@ class _DeltaEmitter(Listener):
         if self._thinking.held:
             self._flush_thinking()
         if shown := self._message.feed(piece):
-            self._run.emit_delta("axon:agent:message:delta", self.message_id, shown)
+            self._run.emit_deltas("axon:agent:message:delta", self.message_id, [shown])
+
+    def texts(self, pieces: list[str]) -> None:
+        if not self._thinking.held and all(pieces) and self._message.passes("".join(pieces)):
+            self._run.emit_deltas("axon:agent:message:delta", self.message_id, pieces)
+        else:
+            super().texts(pieces)
 
     def thinking(self, piece: str) -> None:
         if shown := self._thinking.feed(piece):
-            self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, shown)
+            self._run.emit_deltas("axon:agent:thinking:delta", self.thinking_id, [shown])
 
     def flush(self) -> None:
         """Emits what was held back, now that the reply is complete."""
         self._flush_thinking()
         if rest := self._message.flush():
-            self._run.emit_delta("axon:agent:message:delta", self.message_id, rest)
+            self._run.emit_deltas("axon:agent:message:delta", self.message_id, [rest])
 
     def discard_held(self) -> None:
         """Drops what was held back of an attempt that failed."""
@@ -291,7 +297,7 @@ class _DeltaEmitter(Listener):
 
     def _flush_thinking(self) -> None:
         if rest := self._thinking.flush():
-            self._run.emit_delta("axon:agent:thinking:delta", self.thinking_id, rest)
+            self._run.emit_deltas("axon:agent:thinking:delta", self.thinking_id, [rest])
 
 
 class _MutedDeltas(_DeltaEmitter):
@@ -303,6 +309,9 @@ class _MutedDeltas(_DeltaEmitter):
 
     def text(self, piece: str) -> None:
         self._pieces.append(self._message.feed(piece))
+
+    def texts(self, pieces: list[str]) -> None:
+        self.text("".join(pieces))
 
     def thinking(self, piece: str) -> None:
         pass

@@ -1,9 +1,9 @@
 """The floor: the same requests from a bare loop on PycURL and msgspec, with no gate, no log and no events."""
 
+import asyncio
 import os
 
 import pycurl
-import uvloop
 from msgspec.json import decode, encode
 from workload import MODEL, SYSTEM, add, timed
 
@@ -42,4 +42,4 @@ async def main():
         await timed(turn)
 
 
-uvloop.run(main())
+asyncio.run(main())

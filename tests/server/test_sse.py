@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -256,3 +257,23 @@ def test_a_generator_that_chains_runs_goes_on_without_its_client(project, model)
     with project.serve().stream("GET", "/api/both") as response:
         until(events(response), "axon:agent:message:delta")
     wait_until(lambda: project.types().count("pathway:complete") == 2)
+
+
+def test_a_client_that_takes_no_bytes_is_dropped(project):
+    project.settings("server.ping_seconds = 0.05")
+    project.script(
+        """
+        from axon.server.http import sse
+
+        sse.SEND_SECONDS = 0.05
+        for _ in range(300):
+            print("x" * 100_000)
+        """,
+    )
+    route(project, "flood", "return send_stream(event, axon.scripts.stream('main'))")
+    server = project.serve()
+    with server.stream("GET", "/api/flood") as response:
+        wait_until(lambda: server.get("/_axon/runs?status=succeeded").json()["items"])
+        time.sleep(0.5)
+        with pytest.raises(httpx.RemoteProtocolError, match="incomplete chunked read"):
+            list(events(response))

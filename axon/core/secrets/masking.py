@@ -202,6 +202,10 @@ class Redactor:
         self.held = text[end:]
         return self._forms.redact(text[:end])
 
+    def passes(self, text: str) -> bool:
+        """Whether `feed` would give back just this text, so that it need not be fed."""
+        return not self.held and not self._forms.may_start_in(text)
+
     def flush(self) -> str:
         """What was held back, now that the text has ended."""
         text = self.held

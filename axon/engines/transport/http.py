@@ -1,8 +1,6 @@
 """Posts a request and feeds its event stream to a protocol's assembler."""
 
-import msgspec
-
-from axon.core.errors import ProviderError, clip
+from axon.core.errors import ProviderError
 from axon.engines.assembler import Assembler
 from axon.engines.base import ModelResponse
 from axon.engines.errors import failure
@@ -76,7 +74,7 @@ class _EventReader:
         events = self._framer.feed(data) if data else None
         if events:
             self._has_events = True
-            _feed(self._assembler, events)
+            self._assembler.feed_all(events)
         elif not self._has_events and len(self._opening) < _ERROR_BYTES:
             self._opening += data
         return self._assembler.ended
@@ -87,15 +85,6 @@ class _EventReader:
             self.feed(b"\n\n")
         if not self._has_events:
             _reject_document(self._opening)
-
-
-def _feed(assembler: Assembler, events: list[bytes]) -> None:
-    for event in events:
-        try:
-            assembler.feed(event)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            shown = clip(event[:400].decode(errors="replace"))
-            raise ProviderError(f"it sent an unreadable event ({error}): {shown}", transient=True) from None
 
 
 def _reject_document(body: bytes) -> None:

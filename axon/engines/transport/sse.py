@@ -1,10 +1,15 @@
 """Server-sent events: bytes in, the data of each whole event out."""
 
+import re
 from codecs import BOM_UTF8
 
 from axon.core.errors import ProviderError
 
 LARGEST_EVENT = 16 << 20
+
+# Nearly every event is one `data: ` line, which may follow its name. That data is group 1. Any other event is group 2.
+_EVENT = re.compile(rb"(?:event:.*+\n)?data: (.*+)\n\n|((?s:.*?))\n\n")
+_CARRIAGE_RETURN = ord("\r")  # A search for a number starts several times faster than one for bytes.
 
 
 class Framer:
@@ -24,20 +29,18 @@ class Framer:
             return []
         starts_with_blank_line = self._last_byte == b"\n" and data[0] in b"\r\n"
         self._last_byte = data[-1:]
-        if b"\r" in data:
+        if _CARRIAGE_RETURN in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._pending.append(data)
-        if not starts_with_blank_line and b"\n\n" not in data:
+        if not starts_with_blank_line and data.rfind(b"\n\n") < 0:
             self._pending_size += len(data)
             if self._pending_size > LARGEST_EVENT:
                 raise ProviderError(f"it sent an event of over {LARGEST_EVENT >> 20} MiB")
             return []
-        *events, rest = b"".join(self._pending).split(b"\n\n")
+        events, blank_line, rest = b"".join(self._pending).rpartition(b"\n\n")
         self._pending = [rest]
         self._pending_size = len(rest)
-        # Nearly every event is a single `data: ` line, which needs no parsing.
-        found = [event[6:] if event[:6] == b"data: " and b"\n" not in event else _data(event) for event in events]
-        return list(filter(None, found))
+        return [found for plain, other in _EVENT.findall(events + blank_line) if (found := plain or _data(other))]
 
 
 def _data(event: bytes) -> bytes:

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from sse_starlette.sse import EventSourceResponse, SendTimeoutError
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from axon.core.entries import Closed, Entry, Event, Time
 from axon.core.errors import NotFound, StoreError, clip
@@ -29,6 +27,9 @@ from axon.store.log import Log
 
 SEND_SECONDS = 60
 WRITE_BYTES = 1 << 16
+
+_HEADERS = {"Cache-Control": "no-store, no-transform", "Connection": "keep-alive", "X-Accel-Buffering": "no"}
+_PING = b": ping\n\n"
 
 _open_streams: "set[EntryStream]" = set()
 
@@ -50,21 +51,20 @@ class _ServerStopping(Exception):
     """Ends a stream that would outlast the server."""
 
 
-class EntryStream(EventSourceResponse):
+class EntryStream(Response):
     """A response that sends a source's entries, as the caller may see them."""
+
+    media_type = "text/event-stream"
 
     def __init__(self, caller: Caller, source: EntrySource) -> None:
         self._caller = caller
         self._source = source
         self._waiting_writer: asyncio.Task[Any] | None = None  # It is set only while the writer waits for entries.
         self._is_ending = False
-        super().__init__(
-            self._body(),
-            headers={"Cache-Control": "no-store, no-transform"},
-            ping=current_project().settings.server.ping_seconds,
-            sep="\n",
-            send_timeout=SEND_SECONDS,
-        )
+        self._ping_seconds = current_project().settings.server.ping_seconds
+        self.status_code = 200
+        self.background = None
+        self.init_headers(_HEADERS)
 
     async def begin(self) -> None:
         """Raises what a route's generator raises before its first entry, while a status can still say so."""
@@ -73,15 +73,19 @@ class EntryStream(EventSourceResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         _open_streams.add(self)
-        self._send = send
         try:
             if self._source.run_id:
                 self.headers["X-Axon-Run"] = self._source.run_id
-            with suppress(SendTimeoutError):  # The client has stopped reading. It can rejoin.
-                await super().__call__(scope, receive, send)
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            with suppress(TimeoutError):  # The client has stopped reading. It can rejoin.
+                if scope["method"] != "HEAD":
+                    await self._stream(receive, send)
+                await _send_in_time(send, {"type": "http.response.body", "body": b""})
         finally:
             _open_streams.discard(self)
             self._source.close()
+        if self.background:
+            await self.background()
 
     def end(self) -> None:
         """Ends the stream as soon as it has to wait. What it already has is still sent."""
@@ -99,10 +103,23 @@ class EntryStream(EventSourceResponse):
             return b"data: %b\n\n" % to_json(shown)
         return b"id: %b\ndata: %b\n\n" % (shown.id.encode(), to_json(shown))
 
-    async def _body(self) -> AsyncIterator[bytes]:
-        """Writes the entries, and yields a `stream:closed` if it has to stop before their end."""
+    async def _stream(self, receive: Receive, send: Send) -> None:
+        """Has the entries written, and pings meanwhile, until they end or the client leaves."""
+        tasks = [asyncio.create_task(self._write_body(send)), asyncio.create_task(_wait_for_disconnect(receive))]
         try:
-            await self._write_all()
+            while True:
+                done, _ = await asyncio.wait(tasks, timeout=self._ping_seconds, return_when=asyncio.FIRST_COMPLETED)
+                if done:
+                    return done.pop().result()
+                await _send_in_time(send, _body_part(_PING))
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _write_body(self, send: Send) -> None:
+        """Writes the entries, and then a `stream:closed` if it has to stop before their end."""
+        try:
+            await self._write_entries(send)
             return
         except _ServerStopping:
             reason = "The server is shutting down."
@@ -120,12 +137,12 @@ class EntryStream(EventSourceResponse):
             time=Time(ms=now_ms(), seq=0),
             payload=Closed(reason),
         )
-        yield self.frame(closed)
+        await send(_body_part(self.frame(closed)))
 
-    async def _write_all(self) -> None:
-        """Sends the frames itself, and those that are ready together in one write.
+    async def _write_entries(self, send: Send) -> None:
+        """Sends the frames that are ready together in one write.
 
-        The library's deadline for each write costs as much as the write, so only its pings have one.
+        A deadline for each write would cost as much as the write, so only the pings have one.
         """
         source = self._source
         while source.ready or await self._wait_for_entries():
@@ -133,7 +150,7 @@ class EntryStream(EventSourceResponse):
             while source.ready and len(frames) < WRITE_BYTES:
                 frames += self.frame(source.ready.popleft())
             if frames:
-                await self._send({"type": "http.response.body", "body": bytes(frames), "more_body": True})
+                await send(_body_part(bytes(frames)))
 
     async def _wait_for_entries(self) -> bool:
         writer = asyncio.current_task()
@@ -149,6 +166,20 @@ class EntryStream(EventSourceResponse):
             raise
         finally:
             self._waiting_writer = None
+
+
+def _body_part(data: bytes) -> Message:
+    return {"type": "http.response.body", "body": data, "more_body": True}
+
+
+async def _send_in_time(send: Send, message: Message) -> None:
+    async with asyncio.timeout(SEND_SECONDS):
+        await send(message)
+
+
+async def _wait_for_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def end_open_streams() -> None:

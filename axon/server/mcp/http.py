@@ -26,6 +26,7 @@ class _McpResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+        from sse_starlette.sse import AppStatus
 
         async def receive_body_first() -> Message:
             return self._unread.pop() if self._unread else await receive()
@@ -36,6 +37,8 @@ class _McpResponse(Response):
             await send(message)
 
         limit = current_project().settings.server.max_body_bytes
+        # Left to itself, the library ends every stream at SIGTERM. Ours end when their runs do.
+        AppStatus.enable_automatic_graceful_drain = False
         manager = StreamableHTTPSessionManager(_server(self._routed), stateless=True, max_request_body_size=limit)
         async with manager.run():
             await manager.handle_request(scope, receive_body_first, send_with_headers)
