@@ -134,10 +134,16 @@ class Parameters:
 
     @cached_property
     def schema(self) -> Schema:
-        """The JSON Schema of an object that holds the arguments."""
+        """The JSON Schema of an object that holds the arguments. An optional one with no JSON form is left out."""
         if self._given_schema is not None:
             return self._given_schema
-        properties = {name: self._schema_of(parameter) for name, parameter in self.named.items()}
+        properties = {}
+        for name, parameter in self.named.items():
+            try:
+                properties[name] = self._schema_of(parameter)
+            except ConfigError:
+                if parameter.required:
+                    raise
         schema: Schema = {"type": "object", "properties": properties}
         if required := [name for name, parameter in self.named.items() if parameter.required]:
             schema["required"] = required

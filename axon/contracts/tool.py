@@ -165,6 +165,16 @@ class Tool(Struct, eq=False, dict=True):
             raise ConfigError(f"{self.place}: in tool {self.id}, {error}.") from None
 
     @cached_property
+    def why_scripts_only(self) -> str | None:
+        """Why no model can call it, if none can: it needs an argument that JSON cannot hold, such as a function."""
+        parameters = self.parameters
+        try:
+            parameters.schema  # noqa: B018
+        except ConfigError as error:
+            return str(error)
+        return None
+
+    @cached_property
     def returns(self) -> Returns:
         return Returns(self.function)
 

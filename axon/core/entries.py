@@ -240,6 +240,7 @@ class Instructions(Payload, frozen=True):
     content: str
     source: str
     notes: tuple[str, ...] = ()  # What was left out of it, and why.
+    replaces: "Instructions | None" = None  # If this is one request's own: the thread's, to come back after it.
 
 
 class Compacted(Payload, frozen=True):

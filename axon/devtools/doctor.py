@@ -91,7 +91,7 @@ def _check_item(project: OpenProject, item: Item) -> list[Finding]:
     if item.kind == "module" and item.state == "filtered":
         return [Finding("warning", subject, str(item.reason))]
     if item.state != "shadowed":
-        return []
+        return [Finding("ok", subject, f"{item.source}: {item.reason}")] if item.scripts_only else []
     # It is a fault, and not only a warning, if two tools claim one global name.
     if item.kind == "tool" and (clash := attempt(subject, partial(project.tools.by_global, item.global_name))):
         return clash
@@ -164,6 +164,10 @@ def _check_guide(guide: dict[str, list[Item]]) -> Iterator[Finding]:
 
 def _check_mcp_offers(project: OpenProject, items: list[Item]) -> Iterator[Finding]:
     for rule in project.settings.mcp.offer:
+        for item in items:
+            if item.scripts_only and rule.removeprefix("tool:") in item.names:
+                place = project.where(("mcp", "offer"))
+                yield Finding("fault", "mcp", f"{place}: leave out {rule!r}. {item.reason}")
         if rule != "*" and not any(search.offers(project, rule, item) for item in items):
             hint = suggest(rule, [name for item in items for name in item.names])
             yield Finding("warning", "mcp", f"{project.where(('mcp', 'offer'))}: {rule!r} offers nothing. {hint}")

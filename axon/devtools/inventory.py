@@ -55,6 +55,7 @@ class Item(Struct, omit_defaults=True):
     usage: str | None = None
     schema: dict[str, Any] | None = None
     contract: dict[str, Any] | None = None
+    scripts_only: bool = False  # It is a tool that no model can call, and has no `schema`.
 
     @property
     def global_name(self) -> str:
@@ -168,7 +169,12 @@ def _fill_tool(project: OpenProject, tool: Tool, layers: tuple[Layer, ...], item
         item.reason = f"{owner} has the name {_first_part(tool.name)!r}. Call it as axon.tools.{tool.id}."
     elif objection:
         item.reason = f"It needs approval ({objection.layer}: {objection.rule})."
-    item.schema = tool.parameters.schema
+    if tool.why_scripts_only:
+        item.scripts_only = True
+        item.reason = f"{item.reason or ''} Only a script can call it: {tool.why_scripts_only}.".lstrip()
+        item.usage = f"await axon.tools.{tool.id}(...)"
+    else:
+        item.schema = tool.parameters.schema
 
 
 def _other_owner_of_name(project: OpenProject, tool: Tool) -> str | None:

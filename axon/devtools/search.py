@@ -158,6 +158,8 @@ def _as_agent_sees(project: OpenProject, agent_name: str, item: Item) -> Item:
         return item
     if item.name in offered:
         return tool_item(project, offered[item.name], agent.layers)
+    if item.scripts_only and item.is_usable:
+        return replace(item, state="filtered")
     if item.state == "available" and (item.source or _is_built_in(item)):
         reason = f"The agent {agent_name!r} is not offered it. Add it to `tools` in {agent.where(('tools',))}."
         return replace(item, state="filtered", reason=reason)

@@ -31,6 +31,7 @@ import axon as axon
 from axon import define_event_handler as define_event_handler
 from axon import read_body as read_body
 from axon import send_stream as send_stream
+from axon.runtime.request_options import ToolGroup as _ToolGroup
 from axon.runtime.start_script import define_args as define_args
 """
 _VALUE_OF = """\
@@ -145,7 +146,7 @@ class _StubWriter:
                 continue
             if isinstance(member, dict):
                 body = "\n".join(self._declare_members(member, in_class=True)) or "..."
-                yield f"class _Tools_{name}:\n{indent(body, _INDENT)}\n{name}: _Tools_{name}"
+                yield f"class _Tools_{name}(_ToolGroup):\n{indent(body, _INDENT)}\n{name}: _Tools_{name}"
                 continue
             try:
                 yield self._declare_function(name, member, in_class=in_class)

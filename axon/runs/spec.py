@@ -29,6 +29,7 @@ class RunSpec(Struct, kw_only=True):
     fresh: bool = False
     layers: tuple[Layer, ...] = ()
     budget: Budget = Budget()
+    tools: tuple[str, ...] | None = None  # A request's `tools=`, which holds for each turn below it too.
     resumable: bool = True
     source: str | None = None  # A digest of a durable script's code.
     exact: ExactValue | None = None  # Of a durable script's `args`.

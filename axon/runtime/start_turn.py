@@ -13,7 +13,7 @@ from axon.contracts.parse import parse
 from axon.contracts.validator import StoredSchemaValidator, Validator, validator_for
 from axon.core.entries import LaunchOptions, UserMessage
 from axon.core.errors import ConfigError, Conflict, InputError, clip, suggest
-from axon.core.settings import Params, Policy
+from axon.core.settings import Budget, Params, Policy
 from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
@@ -23,10 +23,20 @@ from axon.runs.spec import RunSpec
 from axon.runtime.attachments import Source, attach
 from axon.runtime.open_project import OpenProject
 from axon.runtime.privacy import is_own
+from axon.runtime.request_options import (
+    BudgetOption,
+    ParamsOption,
+    ToolChoices,
+    read_budget,
+    read_params,
+    read_system,
+    read_tools,
+)
 from axon.runtime.start_context import current_identity
 from axon.runtime.supervisor import MAX_DEPTH
 from axon.turn.agent import LoadedAgent
 from axon.turn.loop import TurnLoop
+from axon.turn.stages import narrowing
 
 Text = str | Sequence[str]
 DEFAULT_DEPTH = 3  # Levels of sub-agents.
@@ -43,6 +53,18 @@ class Options(TypedDict, total=False):
     skill: str | None
     policy: Mapping[str, Any] | None
     attachments: Sequence[Source]
+    system: str | None
+    tools: ToolChoices | None
+    params: ParamsOption | None
+    budget: BudgetOption | None
+
+
+def request_identity(project: OpenProject, prompt: Text, options: Options) -> dict[str, Any]:
+    """What a durable script knows a request again by."""
+    identity = {"prompt": prompt, **options}
+    if "tools" in options:
+        identity["tools"] = read_tools(options["tools"], project.tools)
+    return identity
 
 
 def prepare_turn(
@@ -84,7 +106,8 @@ def _checked_turn(
             raise InputError(f"{models[0].name} cannot read {file.name}. Attach it as PNG or JPEG, or send its text.")
     turn = build(project, agent, launch, models, message, output, options)
     for sub_agent in agent.reachable_agents[1:]:  # Each is built only so that its mistakes are found now.
-        _sub_agent_turn(project, launch, turn, sub_agent, message, max_depth=0)
+        below = _sub_agent_turn(project, launch, turn, sub_agent, message, max_depth=0)
+        _check_prices(project, sub_agent, launch, below.models, turn.budget)
     return turn
 
 
@@ -102,7 +125,11 @@ def build(
     if agent.toolset.tools or agent.servers or agent.sub_agents:
         project.gate.judge.load_hook()
     layers = _policy_layers(project, agent, options.get("policy"))
-    _check_prices(project, agent, launch, models)
+    tools = read_tools(options.get("tools"), project.tools)
+    if tools:
+        narrowing.check(agent, tools)
+    budget = read_budget(options.get("budget"))
+    _check_prices(project, agent, launch, models, budget)
     skill = _skill(agent, launch, options.get("skill"))
     turn = TurnLoop(
         services=project.turn_services,
@@ -110,7 +137,10 @@ def build(
         models=models,
         message=message,
         output=output,
-        params=agent.settings.params,
+        system=read_system(options.get("system")),
+        tools=tools,
+        params=read_params(options.get("params"), agent.settings.params),
+        budget=budget,
         layers=layers,
         options=dict(options),
         workspace=agent.workspace(_caller_workspace(project, launch), pinned=bool(launch.workdir), skill=skill),
@@ -248,9 +278,11 @@ def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> l
     return models
 
 
-def _check_prices(project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, models: list[Model]) -> None:
+def _check_prices(
+    project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, models: list[Model], requested: Budget
+) -> None:
     """Raises if a limit on cost applies, and a model's price is unknown."""
-    budgets = [project.settings.budget, agent.settings.budget, launch.limits]
+    budgets = [project.settings.budget, agent.settings.budget, launch.limits, requested]
     if scope := current_scope.get():
         budgets += [tracker.limits for tracker in scope.run.budgets]
     for model in models:

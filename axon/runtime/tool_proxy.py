@@ -73,6 +73,11 @@ def resolve(proxy: ToolProxy) -> Tool:
     return proxy._find(proxy._path)
 
 
+def path_of(proxy: ToolProxy) -> str:
+    """The dotted name that a proxy stands for, which may be that of a group of tools."""
+    return proxy._path
+
+
 def proxy_of(tool: Tool) -> ToolProxy:
     return ToolProxy(tool.id, lambda _: tool)
 

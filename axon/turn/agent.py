@@ -25,7 +25,7 @@ from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
 from axon.toolbox.mcp.server import Server
-from axon.turn.context.toolset import Toolset
+from axon.turn.context.toolset import Toolset, callable_by_models
 
 DEFAULT = "default"
 
@@ -66,9 +66,9 @@ class LoadedAgent:
         """Its tools, without those that only a turn can add: MCP tools, and `call_agent`."""
         chosen: dict[str, Tool] = {}
         for rule in self.settings.tools:
-            for tool in self._tools_matching(rule):
-                if self.launch.any_lifecycle or tool.contract.lifecycle == "active":
-                    chosen[tool.id] = tool
+            found = self._tools_matching(rule)
+            usable = [tool for tool in found if self.launch.any_lifecycle or tool.contract.lifecycle == "active"]
+            chosen |= {tool.id: tool for tool in callable_by_models(rule, usable, self.where(("tools",)))}
         if self.skills:
             chosen["builtin.load_skill"] = self.registry.skills.tool(self.skills)
         return Toolset(list(chosen.values()), in_code=self.settings.mode == "code")

@@ -11,19 +11,22 @@ from collections.abc import Awaitable, Callable, Iterable, Sized
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any
+from uuid import UUID
 
 import pydantic_monty as monty
 
 from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
 from axon.core.entries import CallInput, CallResult
-from axon.core.errors import AxonError, BudgetExceeded, ToolError
+from axon.core.errors import AxonError, BudgetExceeded, ToolError, suggest
 from axon.core.ids import now_ms
 from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.settings import Code
 from axon.runs.run import Run
+from axon.turn.context.toolset import Toolset
 
 MAX_CALLS = 10_000  # In one piece of code.
+MAX_LOOKUPS = 5 * MAX_CALLS  # Of tools and their namespaces. The time limit does not count the time that they take.
 MAX_CONCURRENT_CALLS = 16
 MAX_PRINTED_CHARACTERS = 200_000
 MAX_VALUE_BYTES = 10 << 20
@@ -32,14 +35,22 @@ MAX_VALUE_BYTES = 10 << 20
 CallTool = Callable[[Tool, dict[str, Any], str, str], Awaitable[Any]]
 
 
+class Tools:
+    """A namespace of tools, such as `kanban`, as a value. The interpreter asks for each of its attributes."""
+
+    def __repr__(self) -> str:
+        return "Tools()"
+
+
 class Interpreter:
     """One turn's Python interpreter. Its variables last from one `run_code` call to the next."""
 
-    def __init__(
-        self, run: Run, tools: dict[str, Tool], limits: Code, call_tool: CallTool, cleanup: AsyncExitStack
-    ) -> None:
+    def __init__(self, run: Run, toolset: Toolset, limits: Code, call_tool: CallTool, cleanup: AsyncExitStack) -> None:
         self.run = run
-        self.tools = tools
+        self.tools = toolset.tools
+        self.spellings = toolset.spellings
+        self.namespaces = {name: monty.ClassInstance(Tools()) for name in self.spellings.namespaces}
+        self._namespace_names = {value.id: name for name, value in self.namespaces.items()}
         self.budget_error: BudgetExceeded | None = None  # Set if the latest code spent the run's budget.
         self._limits = limits
         self._call_tool = call_tool
@@ -104,6 +115,10 @@ class Interpreter:
         """Drops the variables."""
         self._session = None
 
+    def full_name(self, owner: UUID | None, name: str) -> str:
+        """The dotted name of a global, or of an attribute of the namespace whose id is `owner`."""
+        return name if owner is None else f"{self._namespace_names.get(owner)}.{name}"
+
     async def call_tool(self, tool: Tool, given: dict[str, Any], call_id: str, within: str) -> Any:
         async with self._call_slots:  # First come, first served, so the calls reach the gate in their order.
             return await self._call_tool(tool, given, call_id, within)
@@ -123,6 +138,7 @@ class _Snippet:
         self._calls: dict[int, asyncio.Task[Any]] = {}  # By the interpreter's number for each.
         self._awaited: set[int] = set()
         self._unknown_requests = 0
+        self._lookups = 0
         self._printed: list[str] = []
         self._print_room = MAX_PRINTED_CHARACTERS
 
@@ -173,24 +189,46 @@ class _Snippet:
 
     async def _resume(self, snapshot: Any) -> Any:
         """Gives the suspended code what it has asked for, and runs it until it is next suspended."""
-        tools = self._interpreter.tools
+        step: Awaitable[Any]
         if isinstance(snapshot, monty.AsyncFutureSnapshot):
             step = snapshot.resume(await self._oldest_result(snapshot.pending_call_ids))
-        elif isinstance(snapshot, monty.AsyncNameLookupSnapshot) and snapshot.variable_name in tools:
-            step = snapshot.resume(value=_placeholder_function(snapshot.variable_name))
-        elif (
-            isinstance(snapshot, monty.AsyncFunctionSnapshot)
-            and not snapshot.is_os_function
-            and snapshot.function_name in tools
-        ):
-            self._start_call(tools[snapshot.function_name], snapshot)
-            step = snapshot.resume({"future": ...})
+        elif isinstance(snapshot, monty.AsyncNameLookupSnapshot):
+            step = self._answer_lookup(snapshot)
         else:
-            self._unknown_requests += 1
-            if self._unknown_requests > MAX_CALLS:
-                raise ToolError("It kept asking for what is not there.")
-            step = snapshot.resume_auto()
+            step = self._answer_call(snapshot)
         return await self._while_busy(step)
+
+    def _answer_lookup(self, snapshot: monty.AsyncNameLookupSnapshot) -> Awaitable[Any]:
+        """The interpreter asks only for a name that the code has not set, so the code's own variables come first."""
+        interpreter = self._interpreter
+        self._lookups += 1
+        if self._lookups > MAX_LOOKUPS:
+            raise ToolError(f"It looked up over {MAX_LOOKUPS:,} names.")
+        name = interpreter.full_name(snapshot.object_id, snapshot.variable_name)
+        if alias := interpreter.spellings.aliases.get(name):
+            return snapshot.resume(value=_placeholder_function(alias))
+        if name in interpreter.namespaces:
+            return snapshot.resume(value=interpreter.namespaces[name])
+        self._count_unknown_request()
+        return snapshot.resume_auto()
+
+    def _answer_call(self, snapshot: monty.AsyncFunctionSnapshot) -> Awaitable[Any]:
+        interpreter = self._interpreter
+        name = interpreter.full_name(snapshot.object_id, snapshot.function_name)
+        alias = None if snapshot.is_os_function else interpreter.spellings.aliases.get(name)
+        if alias:
+            self._start_call(interpreter.tools[alias], snapshot)
+            return snapshot.resume({"future": ...})
+        self._count_unknown_request()
+        if snapshot.object_id is None:
+            return snapshot.resume_auto()
+        hint = suggest(name, interpreter.spellings.shown.values())
+        return snapshot.resume({"exception": AttributeError(f"There is no function {name}. {hint}")})
+
+    def _count_unknown_request(self) -> None:
+        self._unknown_requests += 1
+        if self._unknown_requests > MAX_CALLS:
+            raise ToolError("It kept asking for what is not there.")
 
     async def _oldest_result(self, pending: Iterable[int]) -> dict[int, Any]:
         oldest = min(pending, default=-1)

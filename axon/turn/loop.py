@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from axon.contracts.validator import ValidationError, Validator
 from axon.core.entries import Instructions, UserMessage
 from axon.core.errors import TurnLimitError
-from axon.core.settings import Params
+from axon.core.settings import Budget, Params
 from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
@@ -25,6 +25,7 @@ from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
 from axon.turn.replies import read_output
 from axon.turn.services import TurnServices
+from axon.turn.stages import narrowing
 from axon.turn.stages.conversation import Conversation
 from axon.turn.stages.preamble import write_preamble
 from axon.turn.stages.prompter import Prompter
@@ -46,6 +47,9 @@ class TurnLoop(Struct, kw_only=True):
     models: list[Model]  # The first choice, and then its fallbacks.
     message: UserMessage
     output: Validator | None  # For `output=`.
+    system: str | None  # This and the next two are the request's own options.
+    tools: narrowing.Rules | None
+    budget: Budget
     params: Params
     layers: tuple[Layer, ...]
     options: dict[str, Any]
@@ -67,7 +71,8 @@ class TurnLoop(Struct, kw_only=True):
             thread=self.options.get("thread"),
             fresh=self.options.get("fresh", False),
             layers=self.layers,
-            budget=self.agent.budget,
+            budget=self.agent.budget.tightened(self.budget),
+            tools=self.tools,
             message=self.message,
             screen=self._screen_for_queue if "on_input" in self.services.load_hooks() else None,
         )
@@ -143,6 +148,9 @@ class TurnLoop(Struct, kw_only=True):
 
     async def _load_toolset(self, run: Run) -> Toolset:
         """The agent's tools, with those that only a running turn can have: `call_agent`, and its MCP servers'."""
+        limits = _tool_limits(run)
+        if limits:
+            self.agent = narrowing.narrowed(self.agent, limits)
         agent = self.agent
         added = []
         if self.prepare_sub_agent:
@@ -152,6 +160,9 @@ class TurnLoop(Struct, kw_only=True):
         if agent.servers:
             with run.tree.busy(agent):
                 added += await offered(agent.servers, run.layers, agent.where(("tools",)))
+        if self.tools:
+            narrowing.check_served(agent, self.tools, added)
+        added = narrowing.kept(added, limits)
         if not added:
             return agent.toolset
         return Toolset([*agent.toolset.chosen, *added], agent.toolset.in_code)
@@ -167,6 +178,8 @@ class TurnLoop(Struct, kw_only=True):
                 memory_store=self.memory_of(run.thread.principal),
                 window=self.agent.context_window(self.models[0]),
                 previous=history.instructions,
+                system=self.system,
+                for_one_request=self.system is not None or bool(_tool_limits(run)),
             )
         if not self.more_instructions:
             return instructions
@@ -209,11 +222,22 @@ class TurnLoop(Struct, kw_only=True):
         """What a later process needs, beside the message, to go on with this turn."""
         settings = self.agent.settings
         args = {key: self.options[key] for key in ("model", "policy", "skill") if self.options.get(key)}
+        if self.system is not None:
+            args["system"] = self.system
+        if self.tools is not None:
+            args["tools"] = self.tools
+        if self.budget != Budget():
+            args["budget"] = self.budget
         if self.params != settings.params:
             args["params"] = self.params
         if settings.workdir or settings.artifacts.dir:
             args["site"] = self.workspace
         return args
+
+
+def _tool_limits(run: Run) -> list[narrowing.Rules]:
+    """The `tools=` of a turn, and of the requests above it."""
+    return [each.spec.tools for each in run.lineage if each.spec.tools is not None]
 
 
 def set_last_text(scope: Scope, text: str) -> None:

@@ -30,25 +30,32 @@ async def instructions(
     memory_store: "MemoryStore | None",
     window: int,
     previous: Instructions | None,
+    *,
+    system: str | None = None,
+    for_one_request: bool = False,
 ) -> Instructions:
     """An agent's system prompt, with notes on what was left out of it.
 
     `previous` is the thread's, and stays until its sources are edited: caches and signatures need it stable.
     A dry run passes None, and gets src/boot.md unrendered, since a template may call tools.
+    `system` takes the persona's place. A prompt that is `for_one_request` carries the thread's, for the next turn.
     """
     notes: list[str] = []
-    boot = _boot_prompt(agent)
+    boot = _boot_prompt(agent) if system is None else None
+    persona = (agent.settings.system_prompt or "") if system is None else system
     sections = await _fixed_sections(agent, file_policy, workspace, skill, notes)
-    source = _source_digest(agent, boot, sections, memory_store)
-    if source and previous and previous.source == source:
-        return previous
-    persona = agent.settings.system_prompt or ""
+    source = _source_digest(agent, boot, persona, sections, memory_store)
+    standing = previous and (previous.replaces or previous)
+    for known in (standing, previous):
+        if source and known and known.source == source:
+            return known
     if boot:
         persona = await agent.registry.prompts.render(boot, {}) if previous else boot.body
     if memory_store:
         sections.append(await _memory_section(agent, memory_store, window, notes))
     content = "\n\n".join(part for part in (persona.strip(), *sections) if part)
-    return Instructions(content, source, tuple(notes))
+    must_come_back = for_one_request and standing and standing.source  # Without a source, it is made the same again.
+    return Instructions(content, source, tuple(notes), replaces=standing if must_come_back else None)
 
 
 def _boot_prompt(agent: LoadedAgent) -> Prompt | None:
@@ -60,12 +67,13 @@ def _boot_prompt(agent: LoadedAgent) -> Prompt | None:
 
 
 def _source_digest(
-    agent: LoadedAgent, boot: Prompt | None, sections: list[str], memory_store: "MemoryStore | None"
+    agent: LoadedAgent, boot: Prompt | None, persona: str, sections: list[str], memory_store: "MemoryStore | None"
 ) -> str:
     """A digest of what the prompt is made from. Without a template or a memory, it is stable anyway, and has none."""
     if not boot and not memory_store:
         return ""
-    persona = agent.registry.prompts.digest(boot) if boot else agent.settings.system_prompt or ""
+    if boot:
+        persona = agent.registry.prompts.digest(boot)
     if boot and (scope := current_scope.get()) and agent.registry.prompts.mentions(boot, "axon.context"):
         persona += canonical(scope.run.tree.launch.context)
     memory_name = memory_store.name if memory_store else None

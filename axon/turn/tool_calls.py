@@ -176,7 +176,7 @@ class ToolCallRunner:
     def _interpreter(self) -> "Interpreter":
         from axon.turn.code_mode import Interpreter
 
-        return Interpreter(self._run, self._toolset.tools, self._settings.code, self._call_tool, self._cleanup)
+        return Interpreter(self._run, self._toolset, self._settings.code, self._call_tool, self._cleanup)
 
 
 def _with_file_guard(gate: Gate, run: Run, toolset: Toolset) -> Gate:

@@ -174,8 +174,6 @@ async def test_a_script_passes_and_gets_real_values(project):
     moved, kept = payloads((await project.run()).entries, "capsule:result")
     assert moved.data == {"x": 10}
     assert "sqlite3.Connection" in kept.data["[1,2]"]
-    with pytest.raises(axon.ConfigError, match=r"src/tools/kit.py:5: kit.keep cannot be offered.*'db'"):
-        await project.request()
 
 
 async def test_a_huge_result_is_cut_for_the_model_only(project, model):

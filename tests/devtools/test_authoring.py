@@ -100,6 +100,12 @@ def test_pyright_knows_the_globals(fresh):
             add(1, 2) + 1
             (await axon.request("Hi")).txet
             await forge.merge("1")
+            await axon.request("Hi", system=1)
+            await axon.request("Hi", tools=[1])
+            await axon.request("Hi", params={"temprature": 0})
+            axon.stream("Hi", budget={"max_tokens": "9"})
+            await axon.request("Hi", tools=[add, kanban, kanban.list, "git.*"], system="Be brief.")
+            axon.stream("Hi", tools=[], params={"temperature": 0}, budget={"max_seconds": 9})
         """
     )
     fresh.script(
@@ -152,7 +158,7 @@ def test_pyright_knows_the_globals(fresh):
     fresh.write("src/hooks.py", "\n".join(scaffolds.HOOKS.values()))
     assert "out of date" in fresh.axon("doctor").stdout
     fresh.axon("prepare")
-    wrong_lines = {("main.py", line) for line in range(5, 12)} | {("shop.py", 7), ("shop.py", 8)}
+    wrong_lines = {("main.py", line) for line in range(5, 16)} | {("shop.py", 7), ("shop.py", 8)}
     assert set(type_errors(fresh.root)) == wrong_lines
 
 

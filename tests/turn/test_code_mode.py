@@ -53,7 +53,7 @@ async def test_the_model_gets_one_tool_and_keeps_its_variables(project, model):
     model.replies(code(first), code(second), "Done.")
     result = await project.request()
     assert list(model.offered) == ["run_code"]
-    signature = 'async def rows__find(status: str, limit: int = 2) -> list[{"id": int}]:\n    """Find rows."""'
+    signature = 'async def rows.find(status: str, limit: int = 2) -> list[{"id": int}]:\n    """Find rows."""'
     assert signature in model.offered["run_code"]["description"]
     assert model.said("tool") == ["3", "[0,1,2,0,1]"]
     assert payloads(result.entries, "capsule:stdin")[0].code == dedent(first).strip()

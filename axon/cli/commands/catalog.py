@@ -68,6 +68,8 @@ async def _list(project: OpenProject, options: Namespace) -> Result:
 
 def _state_label(item: Item) -> str:
     """Returns the word for the STATE column, which is empty if the item can simply be used."""
+    if item.state == "available" and item.scripts_only:
+        return "scripts only"
     if item.state == "available":
         return "asks" if item.verdict == "ask" else ""
     if item.state != "filtered":
@@ -78,7 +80,7 @@ def _state_label(item: Item) -> str:
 
 
 def _summary(item: Item) -> str:
-    return one_line(str(item.reason) if item.state == "broken" else item.description)
+    return one_line(str(item.reason) if item.state == "broken" or item.scripts_only else item.description)
 
 
 async def _agents(project: OpenProject, options: Namespace) -> Result:

@@ -78,7 +78,8 @@ export async function item({ id: kind, name, signal }) {
     key.replace("_", "-"),
     [contract[key] ?? []].flat().join(", "),
   ]);
-  const canRun = /tool|script/.test(kind) && /available|shadowed/.test(found.state);
+  const canRun = /tool|script/.test(kind) && /available|shadowed/.test(found.state) && !found.scripts_only;
+  const isForScripts = /prompt|resource/.test(kind) || found.scripts_only;
   const toggle = async () => {
     await post(`modules/${encodeURIComponent(name)}/${contract.enabled ? "disable" : "enable"}`);
     dispatchEvent(new Event("hashchange"));
@@ -105,9 +106,9 @@ export async function item({ id: kind, name, signal }) {
           ...listed,
         ]),
         found.reason && found.state !== "available" && h("p.failure", found.reason),
+        found.scripts_only && found.state === "available" && h("p.dim", found.reason),
         canRun && runForm(found),
-        found.usage &&
-          h("p.dim", /prompt|resource/.test(kind) ? "From a script: " : "From a shell: ", h("code", found.usage)),
+        found.usage && h("p.dim", isForScripts ? "From a script: " : "From a shell: ", h("code", found.usage)),
       ),
     ),
   ];

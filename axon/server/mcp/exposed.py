@@ -73,7 +73,7 @@ def schema_of(item: Item) -> dict[str, Any]:
 
 async def run_item(project: OpenProject, item: Item, args: dict[str, Any], send_progress: SendProgress) -> Summary:
     """Runs a tool, a script or an agent. If the client gives the call up, the run is cancelled."""
-    if item.state == "broken":
+    if item.state == "broken" or item.scripts_only:
         raise ConfigError(str(item.reason))
     new_run = _as_new_run(item, args)
     context = StartContext(launch=replace(project.launch, caller="mcp"), thread=project.log.thread(OPERATOR))

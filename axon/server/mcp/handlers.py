@@ -71,7 +71,8 @@ class Handlers:
             return types.ListToolsResult(tools=[tool])
         async with self._open_project() as project:
             items = _items_by_tool_name(project, exposed.RUNNABLE)
-            tools = [to_tool(project, name, item) for name, item in items.items() if item.is_usable]
+            listed = {name: item for name, item in items.items() if item.is_usable and not item.scripts_only}
+            tools = [to_tool(project, name, item) for name, item in listed.items()]
             return _redact(project, types.ListToolsResult(tools=[*tools, _STATUS_TOOL]))
 
     async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:

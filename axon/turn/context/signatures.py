@@ -17,14 +17,16 @@ there. It has no files, network or sleep, and its clock stands still. The functi
 Await them, or run several with asyncio.gather. They take and return plain JSON values, and raise RuntimeError."""
 
 
-def run_code_definition(tools: dict[str, Tool], definitions: Iterable[ToolDefinition]) -> ToolDefinition:
-    """The one tool of code mode. Its description lists the others as Python functions."""
-    signatures = [_signature(definition, tools[definition.name]) for definition in definitions]
+def run_code_definition(
+    tools: dict[str, Tool], definitions: Iterable[ToolDefinition], spellings: dict[str, str]
+) -> ToolDefinition:
+    """The one tool of code mode. Its description lists the others as Python functions. Both dicts are by alias."""
+    signatures = [_signature(spellings[each.name], each, tools[each.name]) for each in definitions]
     schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
     return ToolDefinition(RUN_CODE, "\n\n".join([_RULES, *signatures]), schema)
 
 
-def _signature(definition: ToolDefinition, tool: Tool) -> str:
+def _signature(spelling: str, definition: ToolDefinition, tool: Tool) -> str:
     required = definition.schema.get("required", ())
     parameters = []
     doc_lines = [definition.description] if definition.description else []
@@ -37,7 +39,7 @@ def _signature(definition: ToolDefinition, tool: Tool) -> str:
     doc = "\n".join(doc_lines).replace("\n", "\n    ")
     body = f'\n    """{doc}"""' if doc else " ..."
     returns = spell(tool.returns.schema, result=True)
-    return f"async def {definition.name}({', '.join(parameters)}) -> {returns}:{body}"
+    return f"async def {spelling}({', '.join(parameters)}) -> {returns}:{body}"
 
 
 def spell(schema: Any, result: bool = False) -> str:

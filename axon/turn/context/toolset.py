@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from hashlib import sha256
 
 from axon.contracts.tool import Contract, Tool
@@ -14,6 +15,7 @@ from axon.core.messages import ToolDefinition
 from axon.core.secrets.masking import Secrets
 from axon.gate.access import PATH_KINDS
 from axon.turn.context.signatures import RUN_CODE, run_code_definition
+from axon.turn.context.spellings import Spellings
 
 MAX_OFFERED = 40
 MAX_SEARCH_RESULTS = 8
@@ -39,6 +41,11 @@ class Toolset:
         self._cache_key: object = None
         self._cached: tuple[ToolDefinition, ...] = ()
 
+    @cached_property
+    def spellings(self) -> Spellings:
+        """What code calls the tools."""
+        return Spellings(self.tools)
+
     def definitions(self, secrets: Secrets, found: tuple[str, ...] = ()) -> tuple[ToolDefinition, ...]:
         """The tools for a model request, redacted. `found` names those that a search has turned up."""
         key = (found, secrets.version)
@@ -50,17 +57,22 @@ class Toolset:
 
     def _build_definitions(self, secrets: Secrets, found: tuple[str, ...]) -> tuple[ToolDefinition, ...]:
         aliases = [alias for alias in self.tools if alias not in self._hidden]
+        if self.in_code:
+            found = tuple(dict.fromkeys(self.spellings.aliases.get(name, name) for name in found))
         aliases += [alias for alias in found if alias in self._hidden]
         definitions = [_redacted(self._definitions[alias], secrets) for alias in aliases]
         if not self.in_code:
             return tuple(definitions)
         search = [each for each in definitions if each.name == FIND_TOOLS and self._hidden]
-        run_code = run_code_definition(self.tools, [each for each in definitions if each not in search])
+        functions = [each for each in definitions if each not in search]
+        run_code = run_code_definition(self.tools, functions, self.spellings.shown)
         return (_redacted(run_code, secrets), *search)  # It is redacted again, as it adds the return types.
 
     def _search_tool(self) -> Tool:
         def find_tools(query: str) -> dict[str, str]:
-            return _search(query, {alias: self._definitions[alias].description for alias in sorted(self._hidden)})
+            shown = self.spellings.shown if self.in_code else {}
+            hidden = {shown.get(alias, alias): self._definitions[alias].description for alias in sorted(self._hidden)}
+            return _search(query, hidden)
 
         groups = Counter(tool.id.partition(".")[0] for tool in self.chosen if not _is_builtin(tool))
         listed = clip(", ".join(f"{name} ({count})" for name, count in groups.items()), 2000)
@@ -76,17 +88,23 @@ class Toolset:
         )
 
 
+def callable_by_models(rule: str, found: Sequence[Tool], place: str) -> list[Tool]:
+    """Of the tools that a rule has found, those that a model can call. It raises if the rule names another outright."""
+    for tool in found:
+        if tool.why_scripts_only and rule in (tool.id, tool.name):
+            raise ConfigError(
+                f"{place}: {tool.id} cannot be offered to a model: {tool.why_scripts_only}. "
+                f"Leave it out of `tools`, or change that type in {tool.place}."
+            )
+    return [tool for tool in found if not tool.why_scripts_only]
+
+
 def _is_builtin(tool: Tool) -> bool:
     return tool.id.startswith("builtin.")
 
 
 def _definition(alias: str, tool: Tool) -> ToolDefinition:
-    parameters = tool.parameters
-    try:
-        return ToolDefinition(alias, parameters.docs[0], parameters.schema)
-    except ConfigError as error:
-        remedy = "Change that type, or leave the tool out of `tools` in the settings."
-        raise ConfigError(f"{tool.place}: {tool.id} cannot be offered to a model: {error}. {remedy}") from None
+    return ToolDefinition(alias, tool.parameters.docs[0], tool.parameters.schema)
 
 
 def _redacted(definition: ToolDefinition, secrets: Secrets) -> ToolDefinition:
