@@ -9,6 +9,8 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from axon.runs.debugging import terminal
+
 _STOP_SECONDS = 15
 
 
@@ -40,6 +42,7 @@ def run(root: Path, options: Namespace) -> None:
                 reported_stop = False
             elif server.poll() is not None and not reported_stop:
                 reported_stop = True
+                _stop(server)
                 print("The server has stopped. It starts again when a file changes.", file=sys.stderr)
     except KeyboardInterrupt:
         pass
@@ -78,6 +81,10 @@ def _server_command(root: Path, options: Namespace) -> list[str]:
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
+    if terminal.is_held_by(server.pid):  # At the debugger's prompt, it would act on no other signal.
+        server.kill()
+        server.wait()
+        terminal.take_back(server.pid)
     server.terminate()
     try:
         server.wait(_STOP_SECONDS)

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar, Union, get_args
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from axon.core.errors import ErrorCode
 from axon.core.settings import Budget
@@ -378,6 +378,7 @@ class CallResult(Payload, frozen=True):
     resumable: bool = False  # It never began, for a reason that can be put right.
     interpreter_reset: bool = False  # In code mode, the variables of earlier code are gone.
     exact: ExactValue | None = None  # Of `data`, for a durable script.
+    traceback: str | UnsetType = UNSET  # Of what the author's code raised. It is for the operator alone.
 
 
 class CallInput(Payload, frozen=True):

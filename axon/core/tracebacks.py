@@ -9,6 +9,8 @@ from axon.core.errors import AxonError
 from axon.core.project.folder import working_folder
 
 PROJECT_PACKAGES = ("src", "server", "modules")
+AXON_PARENT = str(Path(__file__).parents[2])
+_NOT_AUTHORS_WORK = ("axon", "bdb", "_pydevd_bundle")  # The last two are debuggers.
 _INTERNAL_FILES = (
     f"{Path(__file__).parents[1]}{os.sep}",
     f"{Path(os.__file__).parent / 'asyncio'}{os.sep}",
@@ -46,6 +48,15 @@ def is_authors(frame: FrameType) -> bool:
     return module.partition(".")[0] in PROJECT_PACKAGES
 
 
+def is_running_authors_code(top: FrameType | None) -> bool:
+    """Whether the project's code is nearer the top of a stack than Axon's or a debugger's."""
+    while top and str(top.f_globals.get("__name__")).partition(".")[0] not in _NOT_AUTHORS_WORK:
+        if is_authors(top):
+            return True
+        top = top.f_back
+    return False
+
+
 def summary(error: BaseException) -> str:
     """The error's message, after the name of its type unless it is one of Axon's."""
     if isinstance(error, AxonError):
@@ -64,15 +75,15 @@ def author_traceback(error: BaseException) -> str:
     """The traceback without Axon's frames. With no project code in it the fault is ours, so it stays whole."""
     report = traceback.TracebackException.from_exception(error)
     if place(error) or isinstance(error, BaseExceptionGroup):
-        _drop_internal_frames(report)
+        drop_internal_frames(report)
     return "".join(report.format())
 
 
-def _drop_internal_frames(report: traceback.TracebackException) -> None:
-    """Takes Axon's and asyncio's frames out of a report, and out of those of its causes and its group's members."""
-    pending = [report]
-    while pending:
-        part = pending.pop()
+def drop_internal_frames(report: traceback.TracebackException) -> list[traceback.TracebackException]:
+    """Takes Axon's and asyncio's frames out of a report, its causes and its group's members, and returns them all."""
+    parts = [report]
+    for part in parts:
         part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_INTERNAL_FILES)]
-        pending += [cause for cause in (part.__cause__, part.__context__) if cause]
-        pending += part.exceptions or ()
+        parts += [cause for cause in (part.__cause__, part.__context__) if cause]
+        parts += part.exceptions or ()
+    return parts

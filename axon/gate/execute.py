@@ -15,8 +15,10 @@ from axon.core.errors import AxonError, ToolError, clip
 from axon.core.json import to_jsonable
 from axon.core.settings import Policy, Retry
 from axon.core.tracebacks import with_location
+from axon.gate.failures import without_machine_paths
 from axon.policy.rules import Layer
 from axon.runs import durable
+from axon.runs.debugging.setup import pausable_timeout
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.scope import Scope, current_scope
 
@@ -83,7 +85,7 @@ class Execution:
         tree = self._run.tree
         scope = self._new_scope()
         seconds = self._tool.contract.timeout
-        deadline = asyncio.timeout(seconds) if seconds else None
+        deadline = pausable_timeout(seconds) if seconds else None
         token = current_scope.set(scope)
         if not scope.reentrant:
             tree.work.add(scope)
@@ -99,6 +101,8 @@ class Execution:
                 raise (ToolError if scope.had_side_effect else _Transient)(message) from None
             error = unwrap(raised)
             if isinstance(error, AxonError):
+                if error is raised:  # `from` would hide its context, which the traceback shows.
+                    raise
                 raise error from error.__cause__
             raise self._failure(error, scope) from error
         except asyncio.CancelledError as error:
@@ -137,6 +141,7 @@ class Execution:
 
     def _failure(self, error: BaseException, scope: Scope) -> Exception:
         message = f"{self._tool.name} failed: {with_location(error)}"
+        message = without_machine_paths(message, self._run.tree.services.paths.project)
         may_pass = isinstance(error, Exception) and not isinstance(error, _PERMANENT)
         return _Transient(message) if may_pass and not scope.had_side_effect else ToolError(message)
 

@@ -21,6 +21,7 @@ from axon.core.tracebacks import with_location
 from axon.gate import access
 from axon.gate.defaults import defaults_of, signature_of
 from axon.gate.execute import Execution
+from axon.gate.failures import stored_traceback
 from axon.gate.judge import Judge, charge
 from axon.policy.rules import PolicyVerdict
 from axon.runs import durable
@@ -229,6 +230,7 @@ class GatedCall(Operation[Any]):
         return self._result(
             ok=False,
             error=str(error),
+            traceback=stored_traceback(error, with_messages=not self._gate.check_result),
             exception=durable.dump_error(error, self.namespace) if self.key else None,
             resumable=is_resumable(error) and not self._attempts,
             outcome_unknown=outcome_unknown,

@@ -34,6 +34,7 @@ from axon.engines.base import Engine
 from axon.gate.gate import Gate
 from axon.gate.judge import Judge
 from axon.models.registry import Models
+from axon.runs.debugging import breakpoints
 from axon.runs.host import Host
 from axon.runs.patches import stdio
 from axon.runs.patches.tasks import install_task_factory
@@ -315,6 +316,7 @@ class Project(OpenProject):
         self.loop = asyncio.get_running_loop()
         cleanup.enter_context(install_task_factory(self.loop))
         cleanup.callback(stdio.restore)
+        cleanup.enter_context(breakpoints.install(self.loop))
         redactors.append(self.secrets.redact)
         cleanup.callback(redactors.clear)
 

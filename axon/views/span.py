@@ -30,5 +30,6 @@ class Span(Struct):
     parks: list[list[int | None]] = []  # When a run stopped, and when it went on.
     due_ms: int | UnsetType = UNSET  # Of a wait that has a deadline.
     progress: Progress | UnsetType = UNSET  # Of a batch.
+    traceback: str | UnsetType = UNSET  # Of a call that raised.
     children: list["Span"] = []
     calls: int = 0  # How many tool calls a model's reply asked for.

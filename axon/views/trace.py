@@ -14,9 +14,12 @@ from axon.views.wait_spans import BatchSpans, WaitSpans
 MAX_TEXT = 2000  # Characters of a message or a result.
 
 
-def trace(tree: Iterable[Entry], max_text: int = MAX_TEXT) -> Span:
-    """The root span of a tree's entries. Messages and results are clipped to `max_text` characters."""
-    builder = _TraceBuilder(max_text)
+def trace(tree: Iterable[Entry], max_text: int = MAX_TEXT, *, with_tracebacks: bool = False) -> Span:
+    """The root span of a tree's entries. Messages and results are clipped to `max_text` characters.
+
+    Tracebacks are for the operator alone.
+    """
+    builder = _TraceBuilder(max_text, with_tracebacks)
     for entry in tree:
         builder.add(entry)
     return builder.root()
@@ -25,8 +28,9 @@ def trace(tree: Iterable[Entry], max_text: int = MAX_TEXT) -> Span:
 class _TraceBuilder:
     """Folds a tree's entries into spans."""
 
-    def __init__(self, max_text: int) -> None:
+    def __init__(self, max_text: int, with_tracebacks: bool) -> None:
         self._max_text = max_text
+        self._with_tracebacks = with_tracebacks
         self._spans: dict[str, Span] = {}  # Of runs and calls, by id.
         self._open_calls: dict[str, CallState] = defaultdict(CallState)
         self._requests: dict[str, _ModelRequests] = {}  # By run.
@@ -121,6 +125,8 @@ class _TraceBuilder:
             span.ended_ms = ms
         if isinstance(event, entries.CallResult):
             span.duration_ms = event.duration_ms
+            if self._with_tracebacks:
+                span.traceback = event.traceback
             if event.ok:
                 span.result = clip(as_text(event.data), self._max_text)
 

@@ -19,6 +19,7 @@ from axon.store.waiting.due import is_anything_due, resolve_some
 from axon.workers import schedules
 from axon.workers.queue import Queue
 from axon.workers.restarts import Restarter
+from axon.workers.watchdog import watching_loop
 
 T = TypeVar("T")
 SWEEP_SECONDS = 1
@@ -54,9 +55,10 @@ class Housekeeper:
         self._retry_at: dict[str, float] = {}  # When each step that has failed is next tried.
 
     async def run_forever(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._sweep_forever())
-            group.create_task(self._wake_forever())
+        with watching_loop():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._sweep_forever())
+                group.create_task(self._wake_forever())
 
     async def _sweep_forever(self) -> None:
         lag_ms = WORKERS_FIRST_MS if self._project.is_shared and not self._queue else 0

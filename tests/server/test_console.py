@@ -261,3 +261,12 @@ def test_it_works_under_the_prefix_of_an_application_that_mounts_the_project(pro
     finally:
         server.should_exit = True
         serving.join()
+
+
+def test_a_failed_call_shows_its_traceback(project, visit):
+    project.tool("def divide(): return 1 / 0", "maths")
+    project.axon("call", "divide", code=1)
+    page = visit(place="runs")
+    page.get_by_role("link", name="divide").first.click()
+    page.locator(".waterfall summary", has_text="maths.divide").last.click()
+    expect(page.locator(".waterfall")).to_contain_text('File "src/tools/maths.py", line 1, in divide')

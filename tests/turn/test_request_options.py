@@ -7,7 +7,8 @@ import pytest
 import axon
 from tests.support import mcp
 from tests.support.entries import payloads
-from tests.support.provider import call, error
+from tests.support.processes import wait_until
+from tests.support.provider import STALL, call, delta, error, sse
 
 KIT = """
     from typing import Callable
@@ -217,3 +218,20 @@ async def test_a_durable_script_knows_a_request_by_them(project, model, edited, 
 async def test_a_mistake_names_the_value_and_the_remedy(project, options, said):
     with pytest.raises(axon.ConfigError, match=said):
         await project.request(**options)
+
+
+@pytest.mark.postgres
+def test_they_hold_when_a_killed_workers_run_is_queued_again(project, model):
+    project.script(f"DURABLE = True\nawait axon.request('Go', **{OWN})")
+    model.replies(sse(delta(content="Hm"), STALL))
+    model.always = call("add", a=1, b=2)
+    run_id = project.axon("run", "-s", "main", "--queue").stdout.strip()
+    first = project.worker()
+    wait_until(lambda: model.requests)
+    first.kill()
+    project.worker()
+    wait_until(lambda: project.sql("SELECT status FROM runs WHERE id = ?", run_id) == [("failed",)])
+    assert len(model.said("tool")) == 2
+    assert model.said("system") == ["Be brief."]
+    assert sorted(model.offered) == ["add", "send"]
+    assert model.requests[-1]["temperature"] == 0

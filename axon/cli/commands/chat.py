@@ -26,6 +26,7 @@ from axon.core.entries import End, Usage
 from axon.core.errors import AxonError, Cancelled, ConfigError, Interrupted, Parked, suggest
 from axon.core.ids import OPERATOR, lineage
 from axon.core.json import as_text, to_jsonable
+from axon.runs.debugging.setup import setup as debugging
 from axon.runs.run import BaseRun
 from axon.runtime.open_project import OpenProject
 from axon.runtime.resume import ResumeOptions, resume
@@ -73,6 +74,7 @@ class Chat:
         self._agent: str | None = options.agent
         self._cwd = cwd
         self._view = ChatView(Console(file=sys.stdout, highlight=False, emoji=False, markup=False))
+        debugging.pause_screen = self._view.paused
         self._host = TerminalHost(self._view.paused, stdin_is_free=True, in_chat=True)
         self._launch = read_launch(project, options, cwd)
         self._exit_code: int | None = None  # Setting it ends the chat.

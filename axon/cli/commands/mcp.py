@@ -14,6 +14,7 @@ from axon.catalog.config import require_project
 from axon.cli.own_command import own_command
 from axon.cli.terminal.output import Output
 from axon.core.errors import AxonError
+from axon.runs.debugging.setup import setup as debugging
 from axon.runs.scope import in_user_code
 from axon.runtime.project import Project
 
@@ -100,6 +101,7 @@ async def _serve(project: ReloadingProject, *, routed: bool) -> None:
 
     from axon.server.mcp.handlers import Handlers
 
+    debugging.is_unattended = True  # If there is a terminal, it is the client's.
     _exit_on_signals(project)
     in_user_code.set(True)
     server = Handlers(project.open, routed).server()

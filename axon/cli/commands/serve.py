@@ -14,6 +14,7 @@ from axon.core.errors import AxonError, ConfigError
 from axon.core.settings import LOOPBACK
 from axon.core.terminal import escape_controls
 from axon.devtools import stubs
+from axon.runs.debugging.setup import setup as debugging
 from axon.runtime.open_project import OpenProject
 from axon.runtime.project import Project
 from axon.workers.shutdown import exit_within
@@ -45,6 +46,9 @@ async def _serve(root: Path, options: Namespace, output: Output, *, dev: bool) -
 
     if dev:
         reloader.stop_when_orphaned()
+        debugging.terminal_lender = os.getpgid(os.getppid())
+    else:
+        debugging.is_unattended = True
     async with Project(root, model=options.model) as project:
         output.redact = project.secrets.redact
         if dev:

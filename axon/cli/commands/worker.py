@@ -7,6 +7,7 @@ from argparse import Namespace
 from axon.catalog.config import require_project
 from axon.cli.terminal.output import Output
 from axon.core.errors import AxonError
+from axon.runs.debugging.setup import setup as debugging
 from axon.runtime.project import Project
 from axon.workers.queue import queue_of
 from axon.workers.shutdown import exit_within, on_signals
@@ -14,6 +15,7 @@ from axon.workers.shutdown import exit_within, on_signals
 
 def main(options: Namespace) -> int:
     output = Output(options)
+    debugging.is_unattended = True
     try:
         with asyncio.Runner() as runner:
             runner.run(_work(options, output))

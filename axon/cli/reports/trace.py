@@ -1,13 +1,15 @@
 """`axon trace`: a run's spans, drawn as a tree."""
 
+import textwrap
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator
 
 from axon.cli.terminal.progress import format_usage
 from axon.cli.terminal.results import Result, format_time, table
 from axon.core.errors import clip
 from axon.core.json import as_text
-from axon.core.terminal import one_line
+from axon.core.terminal import escape_controls, one_line
 from axon.runtime.open_project import OpenProject
 from axon.store import queries
 from axon.views.outline import has_failure, only_failures, summed_up
@@ -16,6 +18,7 @@ from axon.views.trace import trace
 from axon.views.wording import format_seconds
 
 MAX_ITEMS = 5  # The failed items of a batch that are shown without --failed.
+MAX_TRACEBACKS = 5  # The different ones that are shown without --failed.
 _LONGEST_NOTE = 100
 _LONGEST_FAILURE_NOTE = 1000
 _LONGEST_IN_MS = 100_000
@@ -23,7 +26,7 @@ _LONGEST_IN_MS = 100_000
 
 async def show_trace(project: OpenProject, options: Namespace) -> Result:
     run = queries.run(project.log, options.run)
-    root = trace(project.log.read_tree(run.id))
+    root = trace(project.log.read_tree(run.id), with_tracebacks=True)
     if options.failed:
         root = only_failures(root)
         if not has_failure(root):
@@ -31,7 +34,19 @@ async def show_trace(project: OpenProject, options: Namespace) -> Result:
     shown = root if options.all else summed_up(root, None if options.failed else MAX_ITEMS)
     longest_note = _LONGEST_FAILURE_NOTE if options.failed else _LONGEST_NOTE
     rows = [[branch + _title(span), _duration(span), _outcome(span, longest_note)] for branch, span in _branches(shown)]
-    return Result(root, table(rows))
+    tracebacks = _tracebacks(root, None if options.failed or options.all else MAX_TRACEBACKS)
+    return Result(root, [*table(rows), *tracebacks])
+
+
+def _tracebacks(root: Span, limit: int | None) -> Iterator[str]:
+    """The lines that follow the tree. Calls that failed in the same way share one traceback."""
+    counts = Counter((span.name, span.traceback) for _, span in _branches(root) if span.traceback)
+    for (name, text), count in list(counts.items())[:limit]:
+        times = f" {count:,} times" if count > 1 else ""
+        yield f"\n{one_line(name)} failed{times}:"
+        yield textwrap.indent(escape_controls(text), "  ")
+    if limit and len(counts) > limit:
+        yield f"\nAnd {len(counts) - limit:,} more: see --failed."
 
 
 def _branches(span: Span, branch: str = "", indent: str = "") -> Iterator[tuple[str, Span]]:

@@ -91,10 +91,12 @@ class Output:
             run.listeners.append(print_verbose)
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             from axon.cli.terminal.progress import Progress
+            from axon.runs.debugging.setup import setup as debugging
 
             if self._progress is None:
                 self._progress = Progress(sys.stderr)
                 sys.stderr = self._progress
+                debugging.pause_screen = self.paused
             self._progress.watch(run)
 
     @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import textwrap
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TextIO
@@ -12,7 +13,7 @@ from axon.core.entries import End, Entry, Usage, WaitSummary
 from axon.core.errors import StoreError, clip
 from axon.core.ids import is_within
 from axon.core.json import as_text
-from axon.core.terminal import fit, one_line, width
+from axon.core.terminal import escape_controls, fit, one_line, width
 from axon.store.waiting import waits
 from axon.views.replay_data import REPLAY_TYPES
 from axon.views.wording import describe_progress, format_seconds
@@ -168,6 +169,8 @@ def print_verbose(entry: Entry, position: int, size: int) -> None:
     if line:
         indent = "  " * entry.run_id.count(".")
         print(indent + clip(one_line(line[:1000]), 300), file=sys.stderr)
+        if entry.type == "capsule:result" and entry.payload.traceback:
+            print(textwrap.indent(escape_controls(entry.payload.traceback), f"{indent}   "), file=sys.stderr)
 
 
 def _describe_run(entry: Entry) -> str | None:

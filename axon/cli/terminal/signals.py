@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from axon.core.errors import Cancelled, Interrupted
-from axon.core.tracebacks import is_authors
+from axon.core.tracebacks import is_running_authors_code
 from axon.runs.run import BaseRun, Run
 from axon.runs.scope import current_scope
 
@@ -97,7 +97,7 @@ class Stopper:
         scope = current_scope.get()
         if not overdue:
             self._reset_alarm()
-        elif scope and scope.run.tree.root in overdue and _in_authors_code(frame):
+        elif scope and scope.run.tree.root in overdue and is_running_authors_code(frame):
             run = scope.run.tree.root
             if self.reason:
                 run.stop(self.reason)
@@ -113,12 +113,3 @@ def _set_alarm(seconds: float) -> None:
 
 def _clear_alarm() -> None:
     signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def _in_authors_code(frame: FrameType | None) -> bool:
-    """Whether the project's code is nearer the top of the stack than Axon's, which must not be interrupted."""
-    while frame and not str(frame.f_globals.get("__name__")).startswith("axon."):
-        if is_authors(frame):
-            return True
-        frame = frame.f_back
-    return False

@@ -62,6 +62,7 @@ function waterfall(spans, opened) {
         ["Arguments", span.args],
         ["Result", span.result],
         ["Note", span.note],
+        ["Traceback", span.traceback],
       ];
       const started = `${duration(span.started_ms - spans[0].started_ms)} in`;
       fill(

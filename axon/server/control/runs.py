@@ -121,7 +121,7 @@ async def get_trace(request: Request) -> object:
     project = current_project()
     run_id = request.path_params["id"]
     project.supervisor.status(run_id)  # This raises NotFound for an unknown run.
-    return trace(project.log.read_tree(run_id))
+    return trace(project.log.read_tree(run_id), with_tracebacks=True)
 
 
 async def resume_run(request: Request) -> Response:

@@ -5,11 +5,13 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 from starlette.requests import Request
 
 from axon.core.entries import (
     PAYLOADS,
+    CallResult,
     Complete,
     Decision,
     Entry,
@@ -113,6 +115,8 @@ class Caller:
             return replace(entry, payload=replace(payload, name="", failures=()))
         if isinstance(payload, Error):
             return replace(entry, payload=_redact_error(payload))
+        if isinstance(payload, CallResult) and payload.traceback:
+            return replace(entry, payload=replace(payload, traceback=UNSET))
         if isinstance(payload, Decision):
             return replace(entry, payload=replace(payload, result=None))
         return entry if payload is entry.payload else replace(entry, payload=payload)

@@ -1,0 +1,1 @@
+"""`breakpoint()` in an author's code."""
