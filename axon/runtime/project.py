@@ -5,10 +5,9 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, chdir
 from functools import cache, partial
-from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import UNSET
 
@@ -51,17 +50,11 @@ from axon.store import disabled_modules, queries
 from axon.toolbox.mcp.server import close_all
 from axon.turn.agent import Agents
 
+if TYPE_CHECKING:
+    from axon.server.mounted import MountedServer
+
 PathLike = str | os.PathLike[str]
 ROUTE_GLOBALS = ("define_event_handler", "read_body", "send_stream")
-
-
-class Server(Protocol):
-    """The ASGI application that `Project.asgi` gives. The project starts and stops it."""
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None: ...
-    def start(self) -> None: ...
-    async def until_started(self) -> None: ...
-    async def stop(self) -> None: ...
 
 
 class Project(OpenProject):
@@ -123,7 +116,7 @@ class Project(OpenProject):
         self._may_use_postgres = self.exists and not state
         self._fakes = tools or {}
         self._changes_folder = chdir
-        self._server: Server | None = None
+        self._server: MountedServer | None = None
 
     async def __aenter__(self) -> Self:
         if OpenProject.current:
@@ -155,11 +148,12 @@ class Project(OpenProject):
             if "supervisor" in vars(self):  # It is made at first use, along with the log.
                 await self.supervisor.stop_all(Interrupted("The project was closed."))
 
-    def asgi(self) -> Server:
+    def asgi(self) -> "MountedServer":
         """The whole server, to mount in a Starlette or FastAPI application. It serves while the project is open."""
         if self._server is None:
-            # The server is built on this package, so it is only named here.
-            server: Server = import_module("axon.server.mounted").MountedServer(self)
+            from axon.server.mounted import MountedServer  # The one import from a higher package.
+
+            server = MountedServer(self)
             if OpenProject.current is self:
                 self.check_loop()
                 server.start()

@@ -13,11 +13,12 @@ from axon.contracts.parse import parse
 from axon.contracts.validator import StoredSchemaValidator, Validator, validator_for
 from axon.core.entries import LaunchOptions, UserMessage
 from axon.core.errors import ConfigError, Conflict, InputError, clip, suggest
+from axon.core.json import to_jsonable
 from axon.core.settings import Budget, Params, Policy
 from axon.models.registry import Model
 from axon.policy.files import Workspace
 from axon.policy.rules import Layer
-from axon.runs.durable.records import SavedRun
+from axon.runs.durable.records import SavedRun, describe
 from axon.runs.scope import current_scope
 from axon.runs.spec import RunSpec
 from axon.runtime.attachments import Source, attach
@@ -65,6 +66,13 @@ def request_identity(project: OpenProject, prompt: Text, options: Options) -> di
     if "tools" in options:
         identity["tools"] = read_tools(options["tools"], project.tools)
     return identity
+
+
+def describe_request(project: OpenProject, identity: dict[str, Any]) -> str:
+    """A request, as a divergence shows it."""
+    if "on_input" in project.turn_services.load_hooks():
+        return "a request, whose text is left out because on_input has not seen it"
+    return describe("a request", to_jsonable(identity))
 
 
 def prepare_turn(

@@ -84,7 +84,7 @@ class TurnLoop(Struct, kw_only=True):
         withheld = hooks.withheld_text if hooks else None
         async with AsyncExitStack() as cleanup:
             enter_workspace(run, self.services, self.agent.settings, self.workspace, cleanup)
-            toolset = await self._load_toolset(run)
+            toolset = await self._load_toolset(run, hooks)
             await self.models[0].engine()  # It may be slow to load, and the thread need not be held for that.
             history = await take_thread(run, self.services, withheld.restore if withheld else None)
             if hooks:
@@ -139,6 +139,14 @@ class TurnLoop(Struct, kw_only=True):
         if not self.is_screened:
             self.message = await hooks.accept_message(self.message)
 
+    def _may_be_withheld(self) -> bool:
+        """Whether the hooks may keep this turn's text out of the log. Its first entry is stored before they say."""
+        if not self.services.load_hooks():
+            return False
+        from axon.turn.hooks.own_requests import is_in_hook_or_tool
+
+        return is_in_hook_or_tool()
+
     async def _screen_for_queue(self) -> UserMessage:
         hooks = self._hooks(run=None)
         assert hooks
@@ -146,7 +154,7 @@ class TurnLoop(Struct, kw_only=True):
 
     # The smaller stages
 
-    async def _load_toolset(self, run: Run) -> Toolset:
+    async def _load_toolset(self, run: Run, hooks: "TurnHooks | None") -> Toolset:
         """The agent's tools, with those that only a running turn can have: `call_agent`, and its MCP servers'."""
         limits = _tool_limits(run)
         if limits:
@@ -156,7 +164,8 @@ class TurnLoop(Struct, kw_only=True):
         if self.prepare_sub_agent:
             from axon.turn.sub_agents import call_agent_tool
 
-            added.append(call_agent_tool(self.services, agent, self.prepare_sub_agent))
+            on_result = hooks.on_result if hooks else None
+            added.append(call_agent_tool(self.services, agent, self.prepare_sub_agent, on_result))
         if agent.servers:
             with run.tree.busy(agent):
                 added += await offered(agent.servers, run.layers, agent.where(("tools",)))
@@ -222,7 +231,7 @@ class TurnLoop(Struct, kw_only=True):
         """What a later process needs, beside the message, to go on with this turn."""
         settings = self.agent.settings
         args = {key: self.options[key] for key in ("model", "policy", "skill") if self.options.get(key)}
-        if self.system is not None:
+        if self.system is not None and not self._may_be_withheld():
             args["system"] = self.system
         if self.tools is not None:
             args["tools"] = self.tools

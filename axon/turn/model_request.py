@@ -66,7 +66,7 @@ async def ask(
     try:
         response = await _send(run, models, request, retry, size, deltas, hooks)
     except BudgetExceeded as error:
-        error.text = await hooks.output_text(deltas.text_so_far()) if hooks else deltas.text_so_far()
+        error.text = await hooks.reply_text(deltas.text_so_far()) if hooks else deltas.text_so_far()
         raise
     deltas.flush()
     if hooks:

@@ -1,7 +1,8 @@
 """`call_agent`: a sub-agent's turn, as a tool. That turn is a run below its caller's, in a thread of its own."""
 
 from collections.abc import Callable
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
@@ -16,11 +17,17 @@ from axon.runs.stream import drain
 from axon.turn.agent import LoadedAgent
 from axon.turn.services import TurnServices
 
+if TYPE_CHECKING:
+    from axon.turn.hooks.results import ResultHook
+
 
 def call_agent_tool(
-    services: TurnServices, caller: LoadedAgent, prepare_turn: Callable[[LoadedAgent, str], RunSpec]
+    services: TurnServices,
+    caller: LoadedAgent,
+    prepare_turn: Callable[[LoadedAgent, str], RunSpec],
+    on_result: "ResultHook | None",
 ) -> Tool:
-    """The tool that lets `caller` hand a task to one of its sub-agents."""
+    """The tool that lets `caller` hand a task to one of its sub-agents. `on_result` is the caller's hook."""
     time_limit = Budget(max_seconds=caller.settings.sub_agents_config.timeout)
 
     async def call_agent(agent: str, task: str, context: str = "") -> str:
@@ -35,6 +42,12 @@ def call_agent_tool(
         prompt = f"{task}\n\nContext:\n{context}" if context.strip() else task
         try:
             spec = prepare_turn(caller.sub_agents[agent], prompt)
+            if on_result:
+                from axon.turn.hooks.results import FinishedCall
+
+                args = {"agent": agent, "task": task} | ({"context": context} if context else {})
+                call = FinishedCall(tool.id, tool.name, args, tool.contract.effect, ok=True)
+                spec.screen_answer = partial(on_result.screen_answer, scope.call_id, call)
             run = services.start(replace(spec, budget=spec.budget.tightened(time_limit), resumes=earlier_id))
             return (await drain(run)).text
         except AxonError as error:
@@ -45,7 +58,7 @@ def call_agent_tool(
     # A tool's description and schema are read from its function.
     call_agent.__doc__ = _description(caller)
     call_agent.__annotations__["agent"] = Literal[tuple(caller.sub_agents)]
-    return Tool(
+    tool = Tool(
         id="builtin.call_agent",
         name="call_agent",
         function=call_agent,
@@ -53,6 +66,7 @@ def call_agent_tool(
         contract=Contract("none"),  # All that it does is done by the sub-agent's calls, each of which passes the gate.
         reentrant=True,
     )
+    return tool
 
 
 def _description(caller: LoadedAgent) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 from textwrap import dedent
 
+import pexpect
 import pytest
 
 import axon
@@ -11,6 +12,7 @@ from axon.core.json import as_text
 from tests.support.approvals import TOOLS, effects, park
 from tests.support.collector import spans as spans
 from tests.support.entries import payloads
+from tests.support.paths import AXON
 from tests.support.provider import block, call, delta, error, message, output, says, sse, thinks
 from tests.support.server import AUTH, bearer, route
 
@@ -78,6 +80,25 @@ async def streamed(project, prompt="Go", **options):
 def thinking_block(text):
     signature = {"type": "signature_delta", "signature": "signed"}
     return block(0, {"type": "thinking", "thinking": ""}, {"type": "thinking_delta", "thinking": text}, signature)
+
+
+def text_block(text, index=0):
+    return block(index, {"type": "text", "text": ""}, {"type": "text_delta", "text": text})
+
+
+def paused(text):
+    return message(text_block(text), stop="pause_turn")
+
+
+def replies_sent(model, request=-1):
+    """The text of each reply in a Messages request."""
+    replies = [sent for sent in model.requests[request]["messages"] if sent["role"] == "assistant"]
+    return ["".join(part.get("text", "") for part in sent["content"]) for sent in replies]
+
+
+def add_clerk(project, settings=""):
+    project.settings('sub_agents = ["clerk"]')
+    project.write("src/agents/clerk.toml", settings)
 
 
 # on_input
@@ -171,6 +192,33 @@ async def test_a_resume_does_not_retry_a_blocked_turn(project, model):
     assert report["output_tokens"] == 5
 
 
+async def test_a_divergence_does_not_quote_a_prompt_that_the_hook_has_not_seen(project, model):
+    hooks(project, ON_INPUT)
+    project.tool(TOOLS)
+    source = "DURABLE = True\nawait axon.request('{} 4242-MARKER')\nawait send('ann')"
+    project.script(source.format("Pay"))
+    model.replies("ok")
+    with pytest.raises(axon.Parked) as parked:
+        await project.run()
+    project.script(source.format("Refund"))
+    async with project.open() as opened:
+        with pytest.raises(axon.AxonError, match=r"(?s)text is left out.*before it asked for.*Pay \[card\]") as caught:
+            await opened.approve(parked.value.approvals[0])
+    assert leaks(project, str(caught.value)) == []
+
+
+def test_what_is_typed_in_a_chat_stays_off_the_disk(project, model):
+    hooks(project, ON_INPUT)
+    model.replies("Noted")
+    environment = os.environ | {"PROMPT_TOOLKIT_NO_CPR": "1", "TERM": "xterm"}
+    with pexpect.spawn(str(AXON), ["chat"], cwd=project.root, env=environment, timeout=60) as chat:
+        chat.expect_exact("\x1b[?2004h")  # The prompt has begun to read keys.
+        chat.send(f"Pay {MARKER}\r")
+        chat.expect("Noted")
+    assert model.said("user") == ["Pay [card]"]
+    assert leaks(project) == []
+
+
 # on_output
 
 
@@ -178,12 +226,7 @@ async def test_a_resume_does_not_retry_a_blocked_turn(project, model):
     ("name", "reply"),
     [
         ("chat/m", sse(delta(reasoning_content=MARKER), delta(content=MARKER), delta("stop"), "[DONE]")),
-        (
-            "claude/m",
-            message(
-                thinking_block(MARKER), block(1, {"type": "text", "text": ""}, {"type": "text_delta", "text": MARKER})
-            ),
-        ),
+        ("claude/m", message(thinking_block(MARKER), text_block(MARKER, index=1))),
         ("gpt/m", output(thinks(MARKER), says(MARKER, annotations=[{"type": "url_citation", "title": MARKER}]))),
     ],
     ids=["chat", "messages", "responses"],
@@ -212,6 +255,86 @@ async def test_reasoning_goes_back_within_its_turn_and_is_never_stored(project, 
     entries = await streamed(project)
     assert model.requests[-1]["messages"][1]["content"][0]["signature"] == "signed"
     assert leaks(project, entries) == ["requests"]
+
+
+async def test_pieces_that_come_in_one_batch_give_no_delta_either(project):
+    class Batching(axon.Engine):
+        async def stream(self, request, listener):
+            listener.text("It is ")  # A process's first piece never takes the quick way.
+            listener.texts(["4242-", "MARKER."])
+            return axon.ModelResponse(f"It is {MARKER}.")
+
+    async def shown():
+        async with project.open(model=Batching()):
+            return [entry.payload.content async for entry in axon.stream("Go") if entry.type.startswith("axon:agent")]
+
+    assert await shown() == ["It is ", "4242-", "MARKER.", f"It is {MARKER}."]
+    hooks(project, ON_OUTPUT)
+    assert await shown() == ["It is [card]."]
+
+
+async def test_reasoning_that_a_provider_has_refused_is_not_put_back(project):
+    class Refusing(axon.Engine):
+        def __init__(self):
+            self.extras = []
+
+        async def stream(self, request, listener):
+            extras = [each.extra for each in request.messages if isinstance(each, axon.Assistant)]
+            self.extras.append(extras)
+            if {"reply": 1} in extras:
+                raise axon.ProviderError("Stale.", status=400, problem="stale_reasoning")
+            if len(extras) == 2:
+                return axon.ModelResponse("Done")
+            calls = (axon.RawCall(name="add", arguments='{"a": 1, "b": 2}', wire_id=""),)
+            return axon.ModelResponse("Adding", calls=calls, extra={"reply": len(extras) + 1})
+
+    project.tool()
+    hooks(project, ON_OUTPUT)
+    engine = Refusing()
+    async with project.open(model=engine):
+        await axon.request("Go")
+    assert engine.extras == [[], [{"reply": 1}], [None], [None, {"reply": 2}]]
+
+
+async def test_text_that_a_pause_splits_is_replaced_whole(project, model):
+    project.settings("memory.enabled = true", model="claude/m")
+    hooks(project, ON_OUTPUT)
+    model.replies(paused("It is 42"), paused("42-MAR"), paused("KER, and"), " no other.", "ok")
+    entries = await streamed(project, thread="t")
+    await project.request(thread="t")
+    assert entries[-1].payload.output == "It is [card], and no other."
+    assert [replies_sent(model, number) for number in (2, 3, 4)] == [
+        ["It is 42", "42-MAR"],
+        ["It is [card], and"],
+        ["It is [card], and no other."],
+    ]
+    assert "It is 42" not in str(entries)
+    assert leaks(project, entries) == []
+
+
+async def test_a_paused_reply_that_the_hook_leaves_alone_is_said_once(project, model):
+    project.settings(model="claude/m")
+    project.tool()
+    hooks(project, ON_OUTPUT)
+    model.replies(paused("Let me "), ["add.", call("add", a=1, b=2)], paused("It is 3."), message())
+    result = await project.request()
+    assert replies_sent(model) == ["Let me ", "add.", "It is 3."]
+    assert [each.content for each in payloads(result.entries, "axon:agent:message")] == [
+        "",
+        "Let me add.",
+        "",
+        "It is 3.",
+    ]
+    assert result.text == "It is 3."
+
+
+async def test_a_budget_that_ends_a_continuation_has_the_text_from_before_the_pause(project, model):
+    project.settings("budget.max_tokens = 500", model="claude/m")
+    hooks(project, ON_OUTPUT)
+    model.replies(paused("It is 4242-"), "MARKER " + "word " * 2000)
+    with pytest.raises(axon.BudgetExceeded) as caught:
+        await project.request()
+    assert caught.value.text.startswith("It is [card] word")
 
 
 async def test_structured_output_and_its_repair_come_from_the_replacement(project, model):
@@ -307,8 +430,7 @@ async def test_code_gets_replacements_and_its_output_is_checked_too(project, mod
 
 
 async def test_a_sub_agent_has_the_hooks_under_its_own_name(project, model):
-    project.settings('sub_agents = ["clerk"]')
-    project.write("src/agents/clerk.toml", 'tools = ["card"]')
+    add_clerk(project, 'tools = ["card"]')
     project.tool(CARD_TOOLS)
     named = """
         def on_output(text, agent):
@@ -319,6 +441,63 @@ async def test_a_sub_agent_has_the_hooks_under_its_own_name(project, model):
     entries = await streamed(project)
     assert model.said("tool") == ["clerk: [card]"]
     assert leaks(project, entries) == []
+
+
+async def test_a_sub_agents_answer_passes_on_result_once_before_its_own_thread_gets_it(project, model):
+    add_clerk(project, "memory.enabled = true")
+    named = """
+        def on_result(call, result, agent):
+            return f"{agent} got from {call.args['agent']}: {result}".replace("4242-MARKER", "[card]")
+    """
+    hooks(project, named)
+    answer = sse(delta(reasoning_content=MARKER), delta(content=MARKER), delta("stop"), "[DONE]")
+    model.replies(call("call_agent", agent="clerk", task="Look"), answer, "ok")
+    entries = await streamed(project)
+    assert model.said("tool") == ["default got from clerk: [card]"]
+    assert leaks(project, entries) == []
+
+
+def test_the_answer_of_a_sub_agent_that_has_parked_passes_on_result_too(project, model):
+    add_clerk(project, 'tools = ["send"]')
+    project.tool(TOOLS)
+    hooks(project, ON_RESULT)
+    model.replies(call("call_agent", agent="clerk", task="Send"), call("send", to="ann"), MARKER, "ok")
+    (approval,) = park(project, "run", "-p", "Go")
+    project.axon("approve", approval)
+    assert model.said("tool") == ["[card]"]
+    assert leaks(project) == []
+
+
+async def test_a_sub_agents_failure_is_stored_only_as_the_hook_leaves_it(project, model):
+    add_clerk(project)
+    hooks(project, ON_RESULT)
+    model.replies(call("call_agent", agent="clerk", task="Look"), error(400, f"Not {MARKER}"), "ok")
+    entries = await streamed(project)
+    assert "Not [card]" in model.said("tool")[0]
+    assert leaks(project, entries) == []
+
+
+async def test_a_hook_that_fails_on_a_sub_agents_answer_ends_the_callers_turn(project, model):
+    add_clerk(project)
+    hooks(project, "def on_result(call, result): raise KeyError('oops')")
+    model.replies(call("call_agent", agent="clerk", task="Look"), MARKER)
+    with pytest.raises(axon.HookError, match="oops"):
+        await project.request()
+    assert leaks(project) == []
+
+
+async def test_a_tools_own_request_has_the_hooks_and_stores_no_text(project, model):
+    project.settings("memory.enabled = true")
+    project.tool("""
+        async def summarise():
+            return (await axon.request("Sum up 4242-MARKER", system="Mind 4242-MARKER")).text
+    """)
+    hooks(project, ON_RESULT, "def on_output(text): return f'{text}!'")
+    model.replies(call("summarise"), MARKER, "ok")
+    entries = await streamed(project)
+    assert model.said("system", 1) == [f"Mind {MARKER}"]
+    assert model.said("tool") == ["[card]!"]
+    assert leaks(project, entries) == ["requests"]
 
 
 async def test_a_scripts_own_call_is_not_hooked(project):
@@ -420,6 +599,15 @@ async def test_the_text_of_a_hooks_own_request_goes_only_to_its_provider(project
     assert model.said("tool") == [MARKER]
     assert entries[-1].payload.output == "[card] is a card"
     assert leaks(project, entries) == ["requests"]
+
+
+async def test_a_hooks_own_request_stores_neither_its_system_prompt_nor_errors_that_quote_it(project, model):
+    hooks(project, "async def on_input(text): await axon.request('Judge', system=text, output=bool)")
+    model.replies(error(500, f"Lost {MARKER}"), MARKER, MARKER, MARKER)
+    with pytest.raises(axon.HookError, match=r"InvalidOutput \(at src/hooks.py:1\)"):
+        await project.request(MARKER)
+    assert model.said("system") == [MARKER]
+    assert leaks(project) == ["requests"]
 
 
 async def test_a_hooks_call_that_needs_approval_stops_the_run(project, model):

@@ -2,7 +2,7 @@
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
-from prompt_toolkit.history import FileHistory
+from prompt_toolkit.history import FileHistory, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.shortcuts import CompleteStyle
 
@@ -31,8 +31,9 @@ def open_prompt(project: OpenProject, completions: list[str]) -> PromptSession[s
     keys.add("enter")(_send_or_continue)
     keys.add("c-j")(_new_line)
     keys.add("escape", "enter")(_new_line)
+    may_be_replaced = "on_input" in project.turn_services.load_hooks()  # What is typed must then stay off the disk.
     return PromptSession(
-        history=_RedactedHistory(project),
+        history=InMemoryHistory() if may_be_replaced else _RedactedHistory(project),
         multiline=True,
         key_bindings=keys,
         prompt_continuation="  ",

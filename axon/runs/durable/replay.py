@@ -171,8 +171,19 @@ class Replay:
 
     # Claims
 
-    def claim(self, name: str, args: object, reads: dict[str, str] | None = None, *, reusable: bool = True) -> Claim:
-        """Takes the current task's next place. If the log has something else there, the run stops."""
+    def claim(
+        self,
+        name: str,
+        args: object,
+        reads: dict[str, str] | None = None,
+        *,
+        reusable: bool = True,
+        show: Callable[[], str] | None = None,
+    ) -> Claim:
+        """Takes the current task's next place. If the log has something else there, the run stops.
+
+        The error for that is stored. It shows `args`, unless `show` says what to put in their place.
+        """
         branch = _current_branch.get()
         branch.claims_made += 1
         branch.timers_set = None
@@ -184,7 +195,8 @@ class Replay:
         record = self._unclaimed.get(key.path)
         if record and (difference := self._difference(record, key, text)):
             where = innermost(sys._getframe()) or f"step {key.path}"
-            self._depart(f"At {where} it asks for\n  {describe(name, to_jsonable(args))}\n{difference}")
+            asked = show() if show else describe(name, to_jsonable(args))
+            self._depart(f"At {where} it asks for\n  {asked}\n{difference}")
             record = None
         elif record is None and self.run.tree.mode.force and self._unclaimed and key.digest in self._digests_on_record:
             self._release_unclaimed()  # It has moved.

@@ -20,7 +20,7 @@ from axon.runtime.api.step import call_step, record_step
 from axon.runtime.open_project import current_project
 from axon.runtime.start_context import current_identity
 from axon.runtime.start_script import output_codec, prepare_script
-from axon.runtime.start_turn import Options, Text, prepare_turn, request_identity
+from axon.runtime.start_turn import Options, Text, describe_request, prepare_turn, request_identity
 from axon.runtime.tool_proxy import ToolProxy
 from axon.store.log import Thread
 from axon.turn.loop import set_last_text
@@ -139,7 +139,9 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
         codec = durable.Codec("A request", lambda: output, validator.convert, scope.replay.namespace)
         codec.check_annotation(scope.run)
         reads = {"output": durable.digest(canonical(validator.schema))}
-    run = _start_durably(scope, "a request", request_identity(project, prompt, options), prepare, codec, reads)
+    identity = request_identity(project, prompt, options)
+    show = partial(describe_request, project, identity)
+    run = _start_durably(scope, "a request", identity, prepare, codec, reads, show)
     if not (options.get("thread") or options.get("fresh")):
         _keep_item_in_thread(scope, run)
     return run
@@ -176,10 +178,11 @@ def _start_durably(
     prepare: Callable[[], RunSpec],
     codec: "durable.Codec",
     reads: dict[str, str] | None = None,
+    show: Callable[[], str] | None = None,
 ) -> BaseRun:
     """A run that has finished before is not even prepared, since its files may be gone."""
     assert scope.replay
-    claim = scope.replay.claim(name, args, reads)
+    claim = scope.replay.claim(name, args, reads, show=show)
     if claim.record and claim.outcome:
         from axon.runs.finished import FinishedRun
 

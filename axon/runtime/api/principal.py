@@ -37,7 +37,7 @@ class Principal:
     """A user, with what the application knows of them. `server/auth.py` may return one.
 
     Args:
-        name: Threads and memory go by it, so no two users may share one.
+        name: Threads and memory go by it, so no two users may share one. With tenants, write "acme/ann".
         context: A JSON object, which the user's runs read as `axon.context`.
     """
 

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from axon.core.errors import Blocked, BudgetExceeded, HookError, StoreError
+from axon.core.errors import Blocked, BudgetExceeded, HookError, IncompleteReply, InvalidOutput, StoreError
 from axon.core.to_thread import invoke
-from axon.core.tracebacks import with_location
+from axon.core.tracebacks import place, with_location
 from axon.runs.patches.tasks import TaskExit, unwrap
 from axon.runs.run import Run
 from axon.runs.scope import Scope
@@ -23,6 +23,11 @@ class _Caller(NamedTuple):
 
 
 _caller: ContextVar[_Caller | None] = ContextVar("axon.hook", default=None)
+
+
+def is_in_hook() -> bool:
+    """Whether the present code is a hook's, or was started by one."""
+    return _caller.get() is not None
 
 
 def is_started_by_hook(run: Run) -> bool:
@@ -66,9 +71,16 @@ async def call_hook(
         if isinstance(error, Blocked | BudgetExceeded | StoreError):
             raise error from None
         # A durable script's log would get the attributes of a cause, and a JSONDecodeError's have the whole text.
-        raise HookError(f"{hook.name} in {HOOKS_FILE} failed: {with_location(error)}") from None
+        raise HookError(f"{hook.name} in {HOOKS_FILE} failed: {_describe(error)}") from None
     finally:
         _caller.reset(token)
+
+
+def _describe(error: BaseException) -> str:
+    """A hook's failure as it may be stored. Some of Axon's own errors quote a reply, which no hook has seen."""
+    if isinstance(error, IncompleteReply | InvalidOutput):
+        return f"its request raised axon.{type(error).__name__} (at {place(error)}). Catch that to read the reply."
+    return with_location(error)
 
 
 @asynccontextmanager

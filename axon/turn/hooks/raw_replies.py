@@ -1,23 +1,30 @@
-"""Keeps providers' raw replies in memory for one turn, while `on_output` keeps them out of the log."""
+"""Keeps providers' raw replies in memory for one turn, while a hook keeps them out of the log."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from axon.core.messages import Assistant, Message
+from axon.engines.base import ModelResponse
 
 
 class RawReplies:
-    """The `extra` of a turn's unchanged replies. A model needs its own reasoning back to go on after a tool call."""
+    """A turn's replies as its provider needs them back: with their reasoning, and with the text before a pause."""
 
     def __init__(self) -> None:
-        self._latest: dict[str, Any] | None = None  # Its reply is not yet in the history.
-        self._by_seq: dict[int, dict[str, Any]] = {}
+        self._latest: ModelResponse | None = None  # It is not yet in the history.
+        self._by_seq: dict[int, ModelResponse] = {}
 
-    def hold(self, extra: dict[str, Any] | None) -> None:
-        """Takes the `extra` of the reply that is about to be stored."""
-        self._latest = extra
+    def hold(self, response: ModelResponse | None) -> None:
+        """Takes the reply that is about to be stored, or None if that will not be stored after all."""
+        self._latest = response
+
+    def forget_paused(self) -> None:
+        """Drops the paused replies that the next one continues."""
+        for seq, response in reversed(list(self._by_seq.items())):
+            if response.stop != "pause":
+                break
+            del self._by_seq[seq]
 
     def restore(self, messages: list[Message], seqs: Sequence[int]) -> list[Message]:
         """A history's messages, with what is held of each. `seqs` has the group of each, as `History` does."""
@@ -30,6 +37,7 @@ class RawReplies:
         self._latest = None
         restored = list(messages)
         for index, reply in replies:
-            if extra := self._by_seq.get(seqs[index]):
-                restored[index] = replace(reply, extra=extra)
+            held = self._by_seq.get(seqs[index])
+            if held and reply.model:  # One whose text or reasoning a provider has refused is no model's own.
+                restored[index] = replace(reply, text=held.text, extra=held.extra)
         return restored

@@ -36,18 +36,31 @@ class ResultHook:
         self._hook = hook
         self._run = run
         self._agent = agent
+        self._answers: dict[str, Any] = {}  # By call id: what the hook has made of a sub-agent's answer.
 
     async def __call__(self, call: Call, outcome: CallResult) -> CallResult:
         """The outcome to store. Whatever the hook does, the call stays as done or as failed as it was."""
-        finished = FinishedCall(call.tool, call.name, call.args, call.effect, outcome.ok)
+        if outcome.ok and call.call_id in self._answers:
+            replacement = self._answers.pop(call.call_id)
+        else:
+            finished = FinishedCall(call.tool, call.name, call.args, call.effect, outcome.ok)
+            replacement = await self._replacement(finished, outcome.data if outcome.ok else outcome.error)
+        return outcome if replacement is None else with_content(outcome, replacement)
+
+    async def screen_answer(self, call_id: str, call: FinishedCall, answer: str) -> str:
+        """A sub-agent's final message as it may be stored. It is the call's result, so the hook sees it only here."""
+        replacement = self._answers[call_id] = await self._replacement(call, answer)
+        return answer if replacement is None else as_text(replacement)
+
+    async def _replacement(self, call: FinishedCall, result: Any) -> Any:
+        """What takes the result's place, or None for no change."""
         try:
-            replacement = await self._ask(finished, outcome.data if outcome.ok else outcome.error)
+            return await self._ask(call, result)
         except Blocked as blocked:
-            replacement = str(blocked)
+            return str(blocked)
         except AxonError as error:
             self.failure = self.failure or error
-            replacement = _UNCHECKED
-        return outcome if replacement is None else with_content(outcome, replacement)
+            return _UNCHECKED
 
     async def _ask(self, call: FinishedCall, result: Any) -> Any:
         replacement = await call_hook(self._hook, self._run, self._agent, call, result)
@@ -80,7 +93,7 @@ class WithheldResults:
             return replace(payload, value=NOT_STORED, exception=None, exact=None, changed=())
         elif isinstance(payload, Complete) and run.kind != "turn":
             return replace(payload, output=NOT_STORED, exact=None)
-        elif isinstance(payload, Error) and run.kind != "turn":
+        elif isinstance(payload, Error) and (run.kind != "turn" or run.spec.screen_answer):
             return replace(payload, error=NOT_STORED, exception=None)
         return payload
 

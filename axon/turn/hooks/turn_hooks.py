@@ -11,7 +11,7 @@ from axon.runs.run import Run
 from axon.turn.hooks.around_model import AroundModel
 from axon.turn.hooks.calling import call_text_hook, is_started_by_hook
 from axon.turn.hooks.definitions import HOOKS_FILE, Hook
-from axon.turn.hooks.own_requests import WithheldText
+from axon.turn.hooks.own_requests import WithheldText, is_started_by_models_tool
 from axon.turn.hooks.raw_replies import RawReplies
 from axon.turn.hooks.results import ResultHook, WithheldResults
 
@@ -20,11 +20,16 @@ class TurnHooks:
     """The project's hooks, as they apply to one turn. It has no `run` while that turn is being queued."""
 
     def __init__(self, hooks: dict[str, Hook], agent: str, run: Run | None) -> None:
-        self.withheld_text: WithheldText | None = None  # Set if a hook has started the turn.
+        self.withheld_text: WithheldText | None = None  # Set if the log gets none of the turn's text.
         if run and is_started_by_hook(run):
             hooks = {}
-            self.withheld_text = run.entry_filter = WithheldText(run)
-        self.mutes_deltas = "on_output" in hooks or self.withheld_text is not None
+            self.withheld_text = WithheldText(run)
+        elif run and "on_result" in hooks and is_started_by_models_tool(run):
+            self.withheld_text = WithheldText(run)
+        self._screen_answer = run.spec.screen_answer if run else None
+        self._screens_replies = "on_output" in hooks or self._screen_answer is not None
+        self._paused_text = ""  # Of the paused replies that the next one continues. None of it is stored yet.
+        self.mutes_deltas = self._screens_replies or self.withheld_text is not None
         self.raw_replies = RawReplies()
         self.on_result: ResultHook | None = None
         self.around_model: AroundModel | None = None
@@ -34,6 +39,8 @@ class TurnHooks:
         if run and "on_result" in hooks:
             self.on_result = ResultHook(hooks["on_result"], run, agent)
             run.entry_filter = WithheldResults()
+        if run and self.withheld_text:
+            run.entry_filter = self.withheld_text
         if run and "around_model" in hooks:
             self.around_model = AroundModel(hooks["around_model"], run, agent)
 
@@ -44,10 +51,14 @@ class TurnHooks:
         return await call_text_hook(self._hooks["on_input"], self._run, self._agent, text)
 
     async def output_text(self, text: str) -> str:
-        """What `on_output` makes of text that a model has written, whole or in part."""
+        """What `on_output` makes of text that a model has written."""
         if "on_output" not in self._hooks or not text:
             return text
         return await call_text_hook(self._hooks["on_output"], self._run, self._agent, text)
+
+    async def reply_text(self, text: str) -> str:
+        """What `on_output` makes of the next reply, whole or in part, with the paused ones that it continues."""
+        return await self.output_text(self._paused_text + text)
 
     async def accept_message(self, message: UserMessage) -> UserMessage:
         """A user's message as it may be stored."""
@@ -67,14 +78,30 @@ class TurnHooks:
         return accepted
 
     async def accept_reply(self, response: ModelResponse) -> ModelResponse:
-        """A reply as it may be stored: with no thinking and no raw form, since `on_output` has read neither."""
-        if "on_output" not in self._hooks:
+        """A reply as it may be stored: with no thinking and no raw form, since no hook has read either.
+
+        A paused reply may stop in the middle of what a hook looks for, so its text is stored with its continuation.
+        """
+        if not self._screens_replies:
             return response
-        text = await self.output_text(response.text)
+        is_paused = response.stop == "pause"
+        written = self._paused_text + response.text
+        text = await self.reply_text(response.text)
+        if self._screen_answer and not (is_paused or response.calls):
+            text = await self._screen_answer(text)
         refusal = response.refusal and await self.output_text(response.refusal)
-        is_unchanged = (text, refusal) == (response.text, response.refusal)
-        self.raw_replies.hold(response.extra if is_unchanged else None)
-        return replace(response, text=text, refusal=refusal, thinking="", extra=None)
+
+        if (text, refusal) == (written, response.refusal):
+            self._hold_for_provider(response)
+        else:
+            self.raw_replies.forget_paused()
+            self._hold_for_provider(replace(response, text=text, extra=None))
+        self._paused_text = written if is_paused else ""
+        return replace(response, text="" if is_paused else text, refusal=refusal, thinking="", extra=None)
+
+    def _hold_for_provider(self, response: ModelResponse) -> None:
+        assert self._run
+        self.raw_replies.hold(replace(response, text=self._run.log.secrets.redact(response.text)))
 
     async def accept_summary(self, summary: str) -> str:
         """A compaction's summary as it may be stored. To end the turn would leave the thread too long for good."""
