@@ -72,6 +72,8 @@ if TYPE_CHECKING:
     from axon.runtime.api.wait import Proposed as Proposed
     from axon.runtime.api.wait import propose as propose
     from axon.runtime.api.wait import wait as wait
+    from axon.runtime.attachments import File as File
+    from axon.runtime.attachments import read_attachment as read_attachment
     from axon.runtime.project import Project as Project
     from axon.server.http.helpers import define_event_handler as define_event_handler
     from axon.server.http.helpers import read_body as read_body
@@ -122,6 +124,7 @@ else:
         "axon.runtime.api.sleep": ["sleep"],
         "axon.runtime.api.ui": ["ui"],
         "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
+        "axon.runtime.attachments": ["File", "read_attachment"],
         "axon.runtime.project": ["Project"],
         "axon.runtime.resources.handle": ["resources"],
         "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],

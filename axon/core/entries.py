@@ -1,8 +1,10 @@
 """Entries: the typed events of a thread, the same in Python and in JSON."""
 
+from hashlib import sha256
 from typing import Any, Generic, Literal, TypeVar, Union, get_args
 
 from msgspec import UNSET, Struct, UnsetType, field
+from msgspec.structs import force_setattr
 
 from axon.core.errors import ErrorCode
 from axon.core.settings import Budget
@@ -49,6 +51,24 @@ class Attachment(Struct, frozen=True):
     name: str
     media_type: str
     data: bytes
+
+
+class AttachmentRef(Struct, frozen=True):
+    """A file of a user's message. The log keeps its bytes apart, under their SHA-256 `digest`.
+
+    It has them `inline` on its way to the log, and in an entry of format 1. Its size and digest then follow from them.
+    """
+
+    name: str
+    media_type: str
+    size: int = 0
+    digest: str = ""
+    inline: bytes | UnsetType = field(default=UNSET, name="data")
+
+    def __post_init__(self) -> None:
+        if self.inline is not UNSET and not self.digest:
+            force_setattr(self, "size", len(self.inline))
+            force_setattr(self, "digest", sha256(self.inline).hexdigest())
 
 
 class ModelCall(Struct, frozen=True):
@@ -180,6 +200,9 @@ class Payload(Struct, frozen=True, rename=_STORED_NAMES):
     """What an entry of some type holds."""
 
 
+PayloadT = TypeVar("PayloadT", bound=Payload)
+
+
 class Start(Payload, frozen=True):
     """Opens a run, or opens it again on a resume.
 
@@ -206,7 +229,7 @@ class UserMessage(Payload, frozen=True):
     """A prompt. Its text and its attachments are the project's, unless they are marked as the principal's own."""
 
     content: str
-    attachments: tuple[Attachment, ...] = ()
+    attachments: tuple[AttachmentRef, ...] = ()
     schema: dict[str, Any] | None = None
     from_user: bool = False
     files_from_user: bool = False

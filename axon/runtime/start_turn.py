@@ -1,7 +1,6 @@
 """Turns a request and its options into a turn that is ready to start."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from axon.catalog.agents import find_skill
 from axon.contracts.parse import parse
 from axon.contracts.validator import StoredSchemaValidator, Validator, validator_for
-from axon.core.entries import LaunchOptions, UserMessage
+from axon.core.entries import AttachmentRef, LaunchOptions, UserMessage
 from axon.core.errors import ConfigError, Conflict, InputError, clip, suggest
 from axon.core.json import to_jsonable
 from axon.core.settings import Budget, Params, Policy
@@ -21,7 +20,7 @@ from axon.policy.rules import Layer
 from axon.runs.durable.records import SavedRun, describe
 from axon.runs.scope import current_scope
 from axon.runs.spec import RunSpec
-from axon.runtime.attachments import Source, attach
+from axon.runtime.attachments import Source, are_uploads, attach_all
 from axon.runtime.open_project import OpenProject
 from axon.runtime.privacy import is_own
 from axon.runtime.request_options import (
@@ -82,7 +81,9 @@ def prepare_turn(
     _check_options(options)
     validator = _output_validator(output)
     launch = launch or project.current_launch()
-    message = _user_message(prompt, options.get("attachments") or (), validator)
+    sources = options.get("attachments") or ()
+    message = _user_message(prompt, attach_all(sources, launch), validator)
+    message = replace(message, files_from_user=are_uploads(sources))
     message = _with_author(message, options.get("from_user"), launch)
     return _checked_turn(project, launch, message, validator, options)
 
@@ -227,10 +228,10 @@ def _caller_workspace(project: OpenProject, launch: LaunchOptions) -> Workspace:
 # The message
 
 
-def _user_message(prompt: Text, sources: Sequence[Source] = (), output: Validator | None = None) -> UserMessage:
+def _user_message(
+    prompt: Text, attachments: tuple[AttachmentRef, ...] = (), output: Validator | None = None
+) -> UserMessage:
     text = _prompt_text(prompt)
-    is_one_source = isinstance(sources, str | bytes | PathLike)
-    attachments = (attach(cast(Source, sources)),) if is_one_source else tuple(map(attach, sources))
     if not text.strip() and not attachments:
         raise InputError("The prompt is empty. Give the model some text.")
     return UserMessage(text, attachments, schema=output.schema if output else None)
@@ -246,7 +247,7 @@ def _prompt_text(prompt: Text) -> str:
 
 
 def _with_author(message: UserMessage, from_user: bool | None, launch: LaunchOptions) -> UserMessage:
-    """Marks what the principal wrote. Files count as its own only if the request says so."""
+    """Marks what the principal wrote. Files other than uploads count as its own only if the request says so."""
     if from_user is None:
         return replace(message, from_user=is_own(message.content, launch, current_identity.get().sender))
     if not isinstance(from_user, bool):

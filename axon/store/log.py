@@ -8,15 +8,15 @@ from hashlib import sha256
 from math import inf
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import astuple
 
-from axon.core.entries import TYPE_NAMES, Entry, Event, Payload, Sent, SetAside, Stored, Time
+from axon.core.entries import TYPE_NAMES, AttachmentRef, Entry, Event, Payload, Sent, SetAside, Stored, Time
 from axon.core.errors import AxonError, InputError, StoreError, clip
 from axon.core.ids import new_id, now_ms, root_of
 from axon.core.json import to_json
 from axon.core.secrets.masking import Secrets
-from axon.store import event_rows, projections
+from axon.store import attachments, event_rows, projections
 from axon.store.backends.base import Database
 from axon.store.formats.rows import (
     COLUMNS,
@@ -86,6 +86,7 @@ class _Pending(Struct):
     payload: Payload
     json: bytes
     hidden: str
+    files: dict[str, bytes] | None  # The bytes of its attachments, by digest.
 
 
 class _Chained(Struct):
@@ -113,6 +114,7 @@ class Log:
         self.on_lost: Callable[[StoreError], object] = lambda error: None  # Called when this process loses its locks.
         self.on_message: Callable[[], object] = lambda: None  # Called when this process has added to the inbox.
         self._pending: list[_Pending] = []
+        self._files_in_hand: dict[str, bytes] = {}  # Of the entry that is being handed to its writer.
         self._is_flush_scheduled = False
         self._is_unchecked = False  # It has committed since it last checked that the database is still attached.
         self._solo_until = 0.0
@@ -168,6 +170,9 @@ class Log:
 
     def append(self, writer: Writer, id: str, payload: Stored) -> None:
         """Queues an entry, with its secrets redacted. It is stored by the next pass of the event loop."""
+        files = None
+        if attachments.in_payload(payload):
+            payload, files = self._detach_files(payload)
         json = to_json(payload)
         hidden = ""
         if self.secrets.occur_in(json):
@@ -176,7 +181,24 @@ class Log:
         if not self._is_flush_scheduled:
             self._is_flush_scheduled = True
             asyncio.get_running_loop().call_soon(self._on_loop_pass)
-        self._pending.append(_Pending(writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden))
+        self._pending.append(_Pending(writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden, files))
+
+    def _detach_files(self, payload: Stored) -> tuple[Stored, dict[str, bytes]]:
+        """Parts a payload from the bytes of its attachments.
+
+        Those that are stored already are read too, since another process may remove them before this entry's commit.
+        """
+        payload = attachments.masked(payload, self.secrets)
+        files = {file.digest: self.read_attachment(file) for file in attachments.in_payload(payload)}
+        return attachments.without_bytes(payload), files
+
+    def read_attachment(self, file: AttachmentRef) -> bytes:
+        """An attachment's bytes. For an entry that a listener is just being given, that takes no query."""
+        if file.inline is not UNSET:
+            return file.inline
+        if file.digest in self._files_in_hand:
+            return self._files_in_hand[file.digest]
+        return attachments.read(self.database, file)
 
     def flush(self) -> None:
         """Stores what is pending, so that it outlasts this process."""
@@ -221,7 +243,9 @@ class Log:
             _report_failure(batch, failure)
             return
         for pending, entry, position in stored:
+            self._files_in_hand = pending.files or {}
             pending.writer.on_stored(entry, position, len(pending.json))
+        self._files_in_hand = {}
 
     def _commit(self, batch: list[_Pending]) -> Iterable[tuple[_Pending, Entry, int]]:
         """Stores a batch: in one statement if it can, which is most of the time, and otherwise in a transaction."""
@@ -242,7 +266,7 @@ class Log:
         heads = {}
         for pending in batch:
             thread = pending.writer.thread
-            if not thread.hash or projections.affects_projections(pending.payload):
+            if not thread.hash or pending.files or projections.affects_projections(pending.payload):
                 return None
             heads[thread.id] = (thread.seq, thread.hash)
         chained = _chain(batch, heads)
@@ -259,7 +283,10 @@ class Log:
             changed = threads.keys() - heads.keys()  # The threads whose rows must be written.
             chained = _chain(batch, heads)
             positions = database.add_entries(chained.rows)
-            for entry, position in zip(chained.entries, positions, strict=True):
+            for pending, entry, position in zip(batch, chained.entries, positions, strict=True):
+                if pending.files:
+                    attachments.store(database, pending.files)
+                    attachments.note_references(database, entry)
                 if projections.affects_projections(entry.payload):
                     projections.update(database.execute, entry, position)
                     changed.add(entry.thread_id)
@@ -387,6 +414,8 @@ def _lock_keys(batch: list[_Pending]) -> Iterator[str]:
         yield root_of(writer.id)
     if any(type(pending.payload) in (Sent, SetAside) for pending in batch):
         yield event_rows.LOCK  # Or two commits with the same keys of events could each wait for the other.
+    if any(pending.files for pending in batch):
+        yield attachments.LOCK
 
 
 def _chain(batch: list[_Pending], heads: dict[str, Head]) -> _Chained:
@@ -394,7 +423,7 @@ def _chain(batch: list[_Pending], heads: dict[str, Head]) -> _Chained:
     rows: list[Sequence[object]] = []
     entries: list[Any] = []
     for pending in batch:
-        writer, id, type, ms, payload, json, hidden = astuple(pending)
+        writer, id, type, ms, payload, json, hidden, _ = astuple(pending)
         thread_id = writer.thread.id
         run_id = writer.id
         last_seq, last_hash = heads.get(thread_id, EMPTY_HEAD)

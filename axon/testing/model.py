@@ -63,7 +63,7 @@ class Request:
         lines = [f"system: {self.system}", f"tools: {', '.join(self.tools)} ({self.contracts})"]
         for message in self.messages:
             if isinstance(message, User):
-                lines.append(f"user: {message.text}")
+                lines.append(f"user: {User(message.content, (), message.schema, message.text_files).text}")
                 lines += [f"file: {file.name} ({_digest(file)})" for file in message.attachments]
             elif isinstance(message, Assistant):
                 lines.append(f"model: {message.text}")

@@ -170,7 +170,7 @@ def _oldest_batch(history: History, window: int) -> tuple[str, int]:
 def _transcript_lines(message: Message) -> list[str]:
     if isinstance(message, User):
         files = "".join(f" [{file.name}]" for file in message.attachments)
-        return [f"User: {message.content}{files}"]
+        return [*message.text_files, f"User: {message.content}{files}"]
     if isinstance(message, Assistant):
         said = [f"Assistant: {message.text}"] if message.text else []
         return said + [f"Assistant calls {call.name} {as_text(call.args)}" for call in message.calls]

@@ -339,7 +339,7 @@ async def test_attachments_reach_both_protocols_and_outlive_their_files(project,
         ({"output": {"type": "object"}}, "takes a type"),
         ({"policy": {"denny": []}}, "Did you mean 'deny'"),
         ({"attachments": ["none.png"]}, "No such file"),
-        ({"attachments": ["axon.toml"]}, "only PNG"),
+        ({"attachments": [b"PK\3\4\0"]}, "neither PNG"),
         ({"attachments": [PNG + bytes(21 << 20)]}, "limit is 20 MiB"),
     ],
 )

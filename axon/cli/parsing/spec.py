@@ -162,6 +162,7 @@ _RUNNING = {
         _AGENT,
         _value("-s --script", "SCRIPT", "a script in src/scripts; add --help for its own flags"),
         _value("-p --prompt", "TEXT", "the message; piped input follows it"),
+        _value("--attach", "FILE", "send an image, a PDF or a text file too; can be repeated", action="append"),
         Option("--stdin", "wait for piped input, or ignore it", action=argparse.BooleanOptionalAction),
         _value("--skill", "PATH", "use this skill, not the agent's"),
         _switch("--dry-run", "show what the model would get, and send nothing"),

@@ -1,9 +1,10 @@
 """The control API, under `/_axon`. The first line of a handler's docstring is its summary in the OpenAPI document."""
 
-from axon.server.control import approvals, catalog, events, questions, runs, threads
+from axon.server.control import approvals, attachments, catalog, events, questions, runs, threads
 
 ENDPOINTS = [
     *threads.ENDPOINTS,
+    *attachments.ENDPOINTS,
     *runs.ENDPOINTS,
     *approvals.ENDPOINTS,
     *questions.ENDPOINTS,

@@ -31,7 +31,7 @@ from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.start_context import Identity, current_identity
 from axon.server.http.endpoint import Endpoint
 from axon.server.http.request_text import RequestText
-from axon.store import queries
+from axon.store import attachments, queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.queries import RunRow
 from axon.views.replay_data import REPLAY_TYPES, without_replay_data
@@ -86,6 +86,8 @@ class Caller:
 
     def view(self, entry: Entry) -> Entry | None:
         """The entry as this caller may see it, or None if it is hidden."""
+        if attachments.in_payload(entry.payload):  # An entry of format 1 holds their bytes.
+            entry = replace(entry, payload=attachments.without_bytes(entry.payload))
         if self.principal == OPERATOR:
             return entry
         if entry.type not in self._shown_types:
@@ -190,8 +192,8 @@ def caller_of(request: Request) -> Caller:
 
 
 def _redact_message(message: UserMessage) -> UserMessage:
-    attachments = message.attachments if message.files_from_user else ()
-    return replace(message, attachments=attachments, schema=None)
+    files = message.attachments if message.files_from_user else ()
+    return replace(message, attachments=files, schema=None)
 
 
 def _redact_error(error: Error) -> Error:

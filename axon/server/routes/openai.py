@@ -14,7 +14,7 @@ from axon.core.errors import InputError
 from axon.core.settings import Params
 from axon.runs.spec import RunSpec
 from axon.runs.subscription import Subscription
-from axon.runtime.attachments import attach
+from axon.runtime.attachments import File, attach
 from axon.runtime.open_project import current_project
 from axon.runtime.start_turn import prepare_turn
 from axon.server.http.caller import caller_of
@@ -109,7 +109,7 @@ def _turn_spec(body: CompletionRequest) -> RunSpec:
         current_project(),
         last.content,
         None,
-        {"agent": body.model, "attachments": [attachment.data for attachment in last.attachments]},
+        {"agent": body.model, "attachments": last.attachments},
     )
     turn.earlier = conversation
     turn.more_instructions = "\n\n".join(instructions)
@@ -134,12 +134,12 @@ def _read_content(message: ChatMessage) -> UserMessage:
     return UserMessage(text, tuple(attach(_decode_file(part)) for part in files))
 
 
-def _decode_file(part: ContentPart) -> bytes:
+def _decode_file(part: ContentPart) -> File:
     url = str(part.image_url.get("url") or part.file.get("file_data"))
     if not url.startswith("data:"):
         raise InputError("Images and files must be given as data: URLs. Axon fetches nothing for a caller.")
     try:
-        return b64decode(url.partition(",")[2])
+        return File(str(part.file.get("filename") or ""), b64decode(url.partition(",")[2]))
     except ValueError:
         raise InputError("An image or file is not valid Base64.") from None
 

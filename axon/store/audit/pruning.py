@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from axon.core.ids import now_ms
-from axon.store import event_rows, queries
+from axon.store import attachments, event_rows, queries
 from axon.store.log import Log
 
 GROUPS_PER_TRANSACTION = 100  # Short transactions hold up no running process for long.
@@ -77,7 +77,7 @@ def _idle_groups(log: Log, before_ms: int) -> list[list[str]]:
 def _remove_if_still_idle(log: Log, groups: list[list[str]], before_ms: int) -> list[str]:
     removed = []
     thread_ids = [id for group in groups for id in group]
-    with log.transaction(*thread_ids):
+    with log.transaction(*thread_ids, attachments.LOCK):
         for group in groups:
             if all(log.query(f"{_IDLE_THREADS} AND id = ?2", before_ms, id) for id in group):
                 for id in group:
@@ -89,6 +89,7 @@ def _remove_if_still_idle(log: Log, groups: list[list[str]], before_ms: int) -> 
 def _remove_thread(log: Log, thread_id: str) -> None:
     for table in ("waits", "inbox", "requests", "lock_holders", "progress"):
         log.write(f"DELETE FROM {table} WHERE run_id IN (SELECT id FROM runs WHERE thread_id = ?)", thread_id)
+    attachments.drop_references(log.database, thread_id)
     log.write("DELETE FROM entries WHERE thread_id = ?", thread_id)
     log.write("DELETE FROM runs WHERE thread_id = ?", thread_id)
     log.write("DELETE FROM threads WHERE id = ?", thread_id)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from axon.core.ids import root_of
 from axon.store import projections
+from axon.store.audit.attachment_checks import check_attachments
 from axon.store.formats.rows import MAX_SEQ, entry_hash
 from axon.store.formats.schema import TABLES
 from axon.store.log import Log
@@ -114,3 +115,4 @@ def _check_projections(log: Log) -> Iterator[tuple[str, str]]:
     sql = "SELECT DISTINCT t.id FROM threads t JOIN runs r ON r.thread_id = t.id WHERE r.principal != t.principal"
     for (thread_id,) in log.query(sql):
         yield str(thread_id), "its principal was changed"
+    yield from check_attachments(log)

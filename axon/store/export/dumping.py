@@ -9,7 +9,7 @@ from axon.core.entries import Time
 from axon.core.errors import NotFound, clip
 from axon.store import queries
 from axon.store.export import event_lines
-from axon.store.export.lines import EntryLine, HeaderLine, ThreadLine
+from axon.store.export.lines import AttachmentLine, EntryLine, HeaderLine, ThreadLine
 from axon.store.log import SELECT_THREADS, Log
 
 _SELECT_ENTRIES = "SELECT position, seq, id, type, thread_id, run_id, ms, payload, hidden, hash, format FROM entries"
@@ -28,6 +28,7 @@ def export(log: Log, thread_ids: Sequence[str]) -> Iterator[bytes]:
             yield encode(_thread_line(row))
         for row in _entry_rows(log, wanted):
             yield encode(_entry_line(row))
+        yield from map(encode, _attachment_lines(log, wanted))
         yield from map(encode, events)
 
 
@@ -49,6 +50,17 @@ def _entry_rows(log: Log, wanted: list[str]) -> Iterable[Any]:
         return log.scan(f"{_SELECT_ENTRIES} WHERE position > ? ORDER BY position", (), 0, key_column=0)
     sql = f"{_SELECT_ENTRIES} WHERE thread_id = ? AND seq > ? ORDER BY seq"
     return sorted(row for id in wanted for row in log.scan(sql, (id,), 0, key_column=1))
+
+
+def _attachment_lines(log: Log, wanted: list[str]) -> Iterator[AttachmentLine]:
+    """The attachments that those threads refer to. Only one is in memory at a time."""
+    if not log.is_migrated:
+        return
+    sql = "SELECT DISTINCT digest FROM attachment_refs"
+    rows = [row for id in wanted for row in log.query(f"{sql} WHERE thread_id = ?", id)] if wanted else log.query(sql)
+    for (digest,) in sorted(set(rows)):
+        for (data,) in log.query("SELECT data FROM attachments WHERE digest = ?", digest):
+            yield AttachmentLine(digest=digest, data=data)
 
 
 def _thread_line(row: Any) -> ThreadLine:

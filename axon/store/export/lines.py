@@ -1,4 +1,4 @@
-"""The lines of an export: one header, then a line for each thread, for each entry and for each event."""
+"""The lines of an export: one header, then a line for each thread, entry, attachment and event."""
 
 from typing import Annotated, Literal
 
@@ -43,6 +43,13 @@ class EntryLine(Line, tag="entry"):
     hidden: str
     hash: str
     format: int = 1
+
+
+class AttachmentLine(Line, tag="attachment"):
+    """The bytes of an attachment, once for all the entries above that refer to them."""
+
+    digest: str
+    data: bytes
 
 
 class EventLine(Line, tag="event"):

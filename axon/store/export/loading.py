@@ -2,22 +2,24 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 
 import msgspec
 
 from axon.core.entries import Entry
 from axon.core.errors import InputError
 from axon.core.ids import root_of
-from axon.store import projections
+from axon.store import attachments, projections
 from axon.store.export import event_lines
-from axon.store.export.lines import EntryLine, EventLine, HeaderLine, ThreadLine
+from axon.store.export.lines import AttachmentLine, EntryLine, EventLine, HeaderLine, ThreadLine
 from axon.store.formats.rows import EMPTY_HEAD, Head, entry_hash, read_entry
 from axon.store.formats.schema import check_format
 from axon.store.log import UPSERT_THREAD, Log
 
 BATCH_SIZE = 500
 
-_decode = msgspec.json.Decoder(HeaderLine | ThreadLine | EntryLine | EventLine).decode
+_AnyLine = HeaderLine | ThreadLine | EntryLine | AttachmentLine | EventLine
+_decode = msgspec.json.Decoder(_AnyLine).decode
 _BAD_INPUT = (msgspec.DecodeError, ValueError, RecursionError)
 
 
@@ -33,7 +35,7 @@ def load(log: Log, lines: Iterable[bytes], source: str) -> Imported:
     """Imports all of an export or nothing."""
     loader = _Loader(log)
     number = 0
-    with log.transaction("import"):
+    with log.transaction("import", attachments.LOCK):
         try:
             for number, line in enumerate(lines, 1):
                 if line.strip():
@@ -62,11 +64,12 @@ class _Loader:
         self._file_heads: dict[str, Head] = {}  # How far the lines have come in each thread.
         self._stored_heads: dict[str, Head] = {}  # The last entry that the log and the file must both have.
         self._batch: list[tuple[Entry, Sequence[object]]] = []
+        self._digests: set[str] = set()  # Of the attachments that the new entries refer to.
         self._entries_added = 0
         self._events_read = 0
         self._events_added = 0
 
-    def add(self, line: HeaderLine | ThreadLine | EntryLine | EventLine) -> None:
+    def add(self, line: _AnyLine) -> None:
         is_first = self._header is None
         if isinstance(line, HeaderLine) != is_first:
             raise ValueError("give one whole file that `axon export` wrote")
@@ -77,6 +80,8 @@ class _Loader:
             self._add_thread(line)
         elif isinstance(line, EntryLine):
             self._add_entry(line)
+        elif isinstance(line, AttachmentLine):
+            self._add_attachment(line)
         else:
             self._add_event(line)
 
@@ -85,6 +90,9 @@ class _Loader:
         self._store_batch()
         if not self._is_complete():
             raise ValueError("its end is missing. Export it again")
+        for digest in self._digests:
+            if not attachments.is_stored(self._log.database, digest):
+                raise ValueError(f"the attachment {digest} is missing from it. Export it again")
         grown = 0
         for id, thread in self._threads.items():
             stored_seq, _ = self._stored_heads[id]
@@ -127,6 +135,13 @@ class _Loader:
         if len(self._batch) >= BATCH_SIZE:
             self._store_batch()
 
+    def _add_attachment(self, line: AttachmentLine) -> None:
+        if sha256(line.data).hexdigest() != line.digest:
+            raise ValueError("this attachment does not match its digest, so the file has been changed. Export it again")
+        self._store_batch()
+        if self._log.query("SELECT 1 FROM attachment_refs WHERE digest = ? LIMIT 1", line.digest):
+            attachments.store(self._log.database, {line.digest: line.data})
+
     def _add_event(self, line: EventLine) -> None:
         self._store_batch()  # It may be reserved for a wait that one of those entries opens.
         self._events_read += 1
@@ -163,5 +178,6 @@ class _Loader:
             if entry.type != "event:sent":  # Its event may have been taken since, by a run that is not in the file.
                 projections.update(database.execute, entry, position)
             event_lines.note_taken(self._log, entry)
+            self._digests.update(attachments.note_references(database, entry))
         self._entries_added += len(self._batch)
         self._batch = []

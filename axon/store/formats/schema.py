@@ -36,6 +36,9 @@ CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) W
 CREATE INDEX lock_holders_by_run ON lock_holders (run_id);
 CREATE INDEX runs_interrupted ON runs (kind) WHERE status = 'interrupted' AND parent_id IS NULL;
 CREATE INDEX runs_parked ON runs (name, principal) WHERE kind = 'script' AND status IN {PARKED};
+CREATE TABLE attachments (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE attachment_refs (thread_id TEXT, digest TEXT, PRIMARY KEY (thread_id, digest)) WITHOUT ROWID;
+CREATE INDEX attachment_refs_by_digest ON attachment_refs (digest);
 CREATE TABLE probes (padding TEXT NOT NULL);
 """
 # `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests` and `ticks` index it, in

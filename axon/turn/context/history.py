@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from axon.core.entries import (
     AgentMessage,
     AgentsMd,
+    AttachmentRef,
     Call,
     CallResult,
     Compacted,
@@ -25,7 +26,7 @@ from axon.core.entries import (
 )
 from axon.core.json import as_text
 from axon.core.media import as_attachment
-from axon.core.messages import Assistant, Message, ToolResult, ToolResults, User
+from axon.core.messages import Assistant, Message, ToolResult, ToolResults, User, as_user
 from axon.runs.call_state import UNKNOWN_OUTCOME, CallEvent, CallState
 from axon.store.log import Log
 from axon.turn.context.sizes import BYTES_PER_TOKEN, message_size, text_size, truncate
@@ -51,7 +52,8 @@ class History:
     They come in groups, which a compaction never parts: a user message, or a reply with its results and notes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, read_attachment: Callable[[AttachmentRef], bytes]) -> None:
+        self._read_attachment = read_attachment
         self.instructions = Instructions("", "")
         self.found_tools: tuple[str, ...] = ()  # Those that the model has searched for.
         self.last_entry: Entry | None = None
@@ -166,8 +168,9 @@ class History:
         if not message.repair:
             self.request = message
             self.request_seq = seq
+            self.carried = 1 if self.summary else 0  # A prompt that was kept word for word can now be given up.
         self._reply_text_seq = 0
-        self._append(_as_user(message), seq)
+        self._append(as_user(message, self._read_attachment), seq)
 
     def _add_reply(self, reply: Reply, seq: int) -> None:
         self.read_as(reply.model)  # The count is of what that model was sent.
@@ -262,7 +265,7 @@ class History:
             self._append(User(f"A summary stands for the start of this conversation:\n\n{self.summary}"), seq=0)
         if compacted.request:
             self.request = compacted.request
-            self._append(_as_user(compacted.request), seq=0)
+            self._append(as_user(compacted.request, self._read_attachment), seq=0)
         self.carried = len(self.messages)
         for message, seq in kept:
             if isinstance(message, ToolResults) and compacted.longest_result:
@@ -279,10 +282,6 @@ class History:
                 del self._agents_md_seqs[path]
                 del self.agents_md_sent[path]
                 self.agents_md_seen.pop(path, None)
-
-
-def _as_user(message: UserMessage) -> User:
-    return User(message.content, message.attachments, message.schema)
 
 
 def _agents_md_note(file: AgentsMd) -> str:
@@ -325,10 +324,10 @@ class Histories:
 
     def load(self, log: Log, thread_id: str) -> History:
         """The thread's history, up to date. The caller holds the thread's lock."""
-        history = self._recent.pop(thread_id, History())
+        history = self._recent.pop(thread_id, History(log.read_attachment))
         entries = _entries_after(log, thread_id, history.last_entry)
         if entries is None:
-            history = History()
+            history = History(log.read_attachment)
             entries = _entries_since_compaction(log, thread_id)
         for entry in entries:
             history.add(entry)

@@ -1,6 +1,7 @@
 """Estimates of how much room a message takes in a model's context, and the way that text is shortened to fit."""
 
 import re
+from itertools import islice
 
 from axon.core.entries import Attachment
 from axon.core.json import as_text
@@ -34,9 +35,9 @@ def text_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
-def fewest_tokens(text: str) -> int:
-    """A count of a text's tokens that errs low, for any model."""
-    return sum(1 for _ in re.finditer(_LONGEST_TOKEN, text))
+def fewest_tokens(text: str, stop_at: int | None = None) -> int:
+    """A count of a text's tokens that errs low, for any model. A huge text need only be counted up to `stop_at`."""
+    return sum(1 for _ in islice(re.finditer(_LONGEST_TOKEN, text), stop_at))
 
 
 def truncate(text: str, limit: int) -> str:

@@ -22,6 +22,7 @@ from axon.core.entries import (
 )
 from axon.runs.run import Run
 from axon.runs.scope import current_scope
+from axon.store import attachments
 from axon.turn.hooks.calling import is_in_hook
 from axon.turn.hooks.results import NOT_STORED, WithheldResults, with_content
 
@@ -51,7 +52,7 @@ class WithheldText:
 
     def __call__(self, run: Run, payload: Stored) -> Stored | None:
         if run is self._run and isinstance(payload, _READ_BY_HISTORY):
-            masked, _ = run.log.secrets.redact_payload(payload)
+            masked, _ = run.log.secrets.redact_payload(attachments.masked(payload, run.log.secrets))
             self._originals.append(masked)
         kept = self._withhold_results(run, payload)
         return None if kept is None else _without_text(kept)
@@ -68,7 +69,9 @@ def _without_text(payload: Stored) -> Stored | None:
         return None
     if isinstance(payload, Instructions):
         return _NO_INSTRUCTIONS
-    if isinstance(payload, UserMessage | AgentMessage):
+    if isinstance(payload, UserMessage):
+        return replace(payload, content=NOT_STORED, attachments=())
+    if isinstance(payload, AgentMessage):
         return replace(payload, content=NOT_STORED)
     if isinstance(payload, Reply):
         return replace(payload, extra=None, refusal=None)

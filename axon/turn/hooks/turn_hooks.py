@@ -9,6 +9,7 @@ from axon.core.errors import Blocked, HookError
 from axon.engines.base import ModelResponse
 from axon.runs.run import Run
 from axon.turn.hooks.around_model import AroundModel
+from axon.turn.hooks.attachments import accept_attachments
 from axon.turn.hooks.calling import call_text_hook, is_started_by_hook
 from axon.turn.hooks.definitions import HOOKS_FILE, Hook
 from axon.turn.hooks.own_requests import WithheldText, is_started_by_models_tool
@@ -65,7 +66,7 @@ class TurnHooks:
         content = await self.input_text(message.content)
         if message.content.strip() and not content.strip() and not message.attachments:
             raise HookError(f"on_input in {HOOKS_FILE} left the message empty. To refuse one, raise axon.Blocked.")
-        return replace(message, content=content)
+        return await accept_attachments(replace(message, content=content), self.input_text, self._run)
 
     async def accept_history(self, earlier: Sequence[UserMessage | str]) -> list[UserMessage | str]:
         """Messages that a client has kept. What it says that the agent said is the client's text too."""

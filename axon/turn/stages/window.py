@@ -2,6 +2,7 @@
 
 from axon.core.entries import Retrying, UserMessage
 from axon.core.errors import ContextOverflow
+from axon.core.messages import as_user
 from axon.models.registry import Model
 from axon.runs.run import Run
 from axon.turn.agent import LoadedAgent
@@ -13,10 +14,11 @@ def check_message_fits(run: Run, agent: LoadedAgent, models: list[Model], system
 
     Some servers would cut the prompt and answer, with no error.
     """
+    text = as_user(message, run.log.read_attachment).text if message.attachments else message.content
     while window := agent.context_window(models[0]):
-        if len(system) + len(message.content) <= window:
+        if len(system) + len(text) <= window:
             return
-        tokens = fewest_tokens(system) + fewest_tokens(message.content)
+        tokens = fewest_tokens(system) + fewest_tokens(text, stop_at=4 * window)
         if tokens <= window:
             return
         name = models[0].name

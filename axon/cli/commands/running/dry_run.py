@@ -1,16 +1,19 @@
 """`axon run --dry-run`: what a turn would send. It needs no key, opens no connection and writes nothing."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from msgspec.structs import asdict
 
 from axon.cli.commands.running.launch import read_principal
 from axon.core.entries import Instructions, LaunchOptions, UserMessage
 from axon.core.errors import ConfigError
+from axon.core.messages import as_user
 from axon.core.settings import Params
 from axon.engines.providers import split_name
 from axon.policy.files import FilePolicy
 from axon.runs.budget import effective_budget
+from axon.runtime.attachments import attach, read_attachment
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_turn import build
 from axon.turn import system_prompt
@@ -19,13 +22,14 @@ from axon.turn.loop import TurnLoop
 
 
 async def preview(
-    project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, message: str, options: Namespace
+    project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, prompt: str, files: list[Path], options: Namespace
 ) -> str:
     """Returns the turn's settings, system prompt and message, as text or JSON, with secrets redacted."""
     model = launch.model or agent.settings.model
     if not model:
         raise ConfigError('No model is set. Add model = "PROVIDER/MODEL" to the settings, or pass --model.')
     split_name(model)  # This raises if the name is malformed.
+    message = as_user(UserMessage(prompt, tuple(map(attach, files))), read_attachment).text
     turn = build(project, agent, launch, [], UserMessage(message), None, {"skill": options.skill})
     instructions = await _instructions(project, agent, turn, read_principal(options).name)
     budget = effective_budget(project.settings.budget, agent.budget, launch.limits)

@@ -64,7 +64,7 @@ async def _run_script(invocation: Invocation) -> int:
 
 async def _run_turn(invocation: Invocation) -> int:
     from axon.cli.terminal.stdin import read_message
-    from axon.runtime.start_turn import prepare_turn
+    from axon.runtime.start_turn import Options, prepare_turn
 
     project = invocation.project
     options = invocation.options
@@ -72,15 +72,15 @@ async def _run_turn(invocation: Invocation) -> int:
     agent = project.agents.get(options.agent, launch)
     context = invocation.start_context(launch, stdin_is_free=options.stdin is False)
     message = read_message(options.prompt, options.stdin)
+    files = [invocation.cwd / path for path in options.attach or ()]
     if options.dry_run:
         from axon.cli.commands.running.dry_run import preview
 
-        invocation.output.show(await preview(project, agent, launch, message, options))
+        invocation.output.show(await preview(project, agent, launch, message, files, options))
         return 0
 
-    turn = prepare_turn(
-        project, message, None, {"agent": options.agent, "thread": options.thread, "skill": options.skill}, launch
-    )
+    request = Options(agent=options.agent, thread=options.thread, skill=options.skill, attachments=files)
+    turn = prepare_turn(project, message, None, request, launch)
     invocation.output.streams = agent.settings.stream
     return await _start(invocation, turn.spec(), context)
 
@@ -93,10 +93,10 @@ def _check_has_project(project: OpenProject, target: str) -> None:
 
 
 def _check_no_turn_options(options: Namespace) -> None:
-    has_input = options.prompt is not None or options.stdin is not None
+    has_input = options.prompt is not None or options.stdin is not None or options.attach
     if has_input or options.agent or options.skill or options.dry_run or options.user:
         raise ConfigError(
-            "-s runs a script, which takes no AGENT, -p, --stdin, --skill, --user or --dry-run. "
+            "-s runs a script, which takes no AGENT, -p, --stdin, --attach, --skill, --user or --dry-run. "
             "Pass it flags of its own."
         )
 
