@@ -249,8 +249,10 @@ class Text(Payload, frozen=True):
     content: str
 
 
-class AgentMessage(Text, frozen=True):
-    """What the model said."""
+class AgentMessage(Text, frozen=True, omit_defaults=True):
+    """What the model said. It is `partial` if the reply was stopped or broken off, and then no `Reply` follows."""
+
+    partial: bool = False
 
 
 class Thinking(Text, frozen=True):

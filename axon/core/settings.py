@@ -46,6 +46,8 @@ CommandRule = Annotated[
 VariablePattern = Annotated[
     str, Meta(pattern=r"^[A-Za-z_*][\w.*-]*$", description='the name of a variable, "DB_LOGIN" or "ACME_*"')
 ]
+Probability = Annotated[float, Meta(ge=0, le=1)]
+StopSequences = Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=256)], ...], Meta(max_length=16)]
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -175,6 +177,8 @@ class Params(Struct, frozen=True):
     reasoning_effort: str | None = None
     cache_enabled: bool = True
     extra: dict[str, Any] = {}
+    top_p: Probability | None = None
+    stop: StopSequences = ()
 
 
 class ProviderSettings(Struct, frozen=True):
@@ -244,6 +248,7 @@ class Server(Struct, frozen=True):
     drain_seconds: Annotated[float, Meta(ge=0)] = 5
     ping_seconds: Annotated[float, Meta(gt=0)] = 15
     principal_entries: tuple[str, ...] = ("user:message", "axon:agent:message*")
+    principal_agents: tuple[str, ...] = ()  # Those that a principal may use through `/v1`.
 
 
 class Agent(Struct, frozen=True):

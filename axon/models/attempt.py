@@ -11,7 +11,9 @@ from axon.core.entries import Usage
 from axon.core.errors import ConfigError, ProviderError
 from axon.core.settings import Retry
 from axon.engines.base import Engine, Listener, ModelRequest, ModelResponse
+from axon.models.params import without_unsupported_params
 from axon.models.registry import Model
+from axon.models.stop_sequences import StopReached, StopSequences
 
 BYTES_A_TOKEN = 4  # For whatever the provider has not counted.
 CHECK_EVERY_BYTES = 256  # How often a reply that is streaming is checked against the budget.
@@ -53,15 +55,17 @@ class Attempt(Listener):
         self._accepted = True
 
     def text(self, piece: str) -> None:
-        self._listener.text(piece)
-        self.other_output(piece)
+        try:
+            self._listener.text(piece)
+        finally:  # The piece that brings a stop sequence is paid for too.
+            self.other_output(piece)
 
     def texts(self, pieces: list[str]) -> None:
         if self._check_budget:  # The budget may end the reply at any piece.
             super().texts(pieces)
         else:
-            self._listener.texts(pieces)
             self.other_output("".join(pieces))
+            self._listener.texts(pieces)
 
     def thinking(self, piece: str) -> None:
         self._listener.thinking(piece)
@@ -93,11 +97,11 @@ class Attempt(Listener):
         """The engine's response, with its usage complete and priced."""
         if requested_tier := request.params.extra.get("service_tier"):
             self._service_tier = str(requested_tier)
-        response = await self._stream_until_deadline(engine, request)
-        if not isinstance(response, ModelResponse):
-            raise ConfigError(
-                f"The engine of {self._model.name} returned {type(response).__name__}. Return an axon.ModelResponse."
-            )
+        sent = without_unsupported_params(request, self._model)
+        if request.params.stop:
+            response = await self._stream_until_stop(engine, sent, request.params.stop)
+        else:
+            response = await self._stream_until_deadline(engine, sent)
         self._accepted = True
         self._service_tier = response.service_tier or self._service_tier
         if response.usage != self._reported:
@@ -138,13 +142,20 @@ class Attempt(Listener):
         # A cached prompt costs a fraction, and a reply must not be ended for dollars that were never spent.
         self._check_budget(self.total_usage(assume_cached=True))
 
+    async def _stream_until_stop(self, engine: Engine, request: ModelRequest, stop: tuple[str, ...]) -> ModelResponse:
+        self._listener = sequences = StopSequences(stop, self._listener)
+        try:
+            return sequences.finish(await self._stream_until_deadline(engine, request))
+        except StopReached:
+            return sequences.reply_so_far()
+
     async def _stream_until_deadline(self, engine: Engine, request: ModelRequest) -> ModelResponse:
         deadline = asyncio.timeout(None)
         try:
             async with deadline:
                 self._watch(deadline)
                 try:
-                    return await engine.stream(request, self)
+                    response = await engine.stream(request, self)
                 finally:
                     self._timer.cancel()
         except TimeoutError:
@@ -152,6 +163,11 @@ class Attempt(Listener):
                 raise
             self._timed_out = True
             raise self._timeout_error() from None
+        if not isinstance(response, ModelResponse):
+            raise ConfigError(
+                f"The engine of {self._model.name} returned {type(response).__name__}. Return an axon.ModelResponse."
+            )
+        return response
 
     def _watch(self, deadline: asyncio.Timeout) -> None:
         """Expires `deadline` once a token is overdue. Looking now and then is cheaper than a timer for each token."""

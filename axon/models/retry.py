@@ -12,7 +12,6 @@ from axon.core.settings import Retry
 from axon.engines.base import Engine, Listener, ModelRequest, ModelResponse
 from axon.models.attempt import Attempt, BudgetCheck
 from axon.models.limits import LONGEST_HOLD, Refusals
-from axon.models.params import without_unsupported_params
 from axon.models.registry import Model
 from axon.models.remedies import files_are_to_blame, remedy
 
@@ -108,7 +107,7 @@ class RetryLoop:
                 model, self._retry, self._listener, prompt_bytes=self._prompt_bytes, check_budget=check_budget
             )
             try:
-                response = await attempt.run(engine, without_unsupported_params(request, model.info))
+                response = await attempt.run(engine, request)
                 _check_not_empty(response, request)
             except BaseException as error:
                 if attempt.may_be_billed(error):
@@ -168,6 +167,8 @@ class RetryLoop:
 def _check_not_empty(response: ModelResponse, request: ModelRequest) -> None:
     """Raises for a reply that ends the turn with neither text nor a call."""
     if response.stop != "end" or response.calls or response.text.strip():
+        return
+    if request.params.stop:  # The reply may have begun with one of those.
         return
     for message in reversed(request.messages):  # A reply that was paused may have said it all before the pause.
         if not isinstance(message, Assistant):

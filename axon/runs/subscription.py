@@ -75,7 +75,7 @@ class Subscription:
     async def _read_from_log(self) -> None:
         page, self._position = self._run.log.read_run(self.run_id, self._position, self._run.span[1])
         if page:
-            self.ready.extend(_with_deltas(page) if self._is_replaying_deltas else page)
+            self.ready.extend(_with_deltas(page, self._run) if self._is_replaying_deltas else page)
             await asyncio.sleep(0)  # A long catch-up must not keep the loop to itself.
             return
         self._is_behind = False
@@ -108,9 +108,13 @@ class Subscription:
         return True
 
 
-def _with_deltas(page: list[Entry]) -> Iterator[Any]:
-    """A replayed script that adds up deltas must get the same text as before, so each message brings one."""
+def _with_deltas(page: list[Entry], run: BaseRun) -> Iterator[Any]:
+    """A replayed script that adds up deltas must get the same text as before, so each message brings one.
+
+    Only a replay can tell whether a resume has replaced a partial message, so no other reader gets a delta of one.
+    """
     for entry in page:
-        if entry.type in ("axon:agent:message", "axon:agent:thinking"):
+        may_be_replaced = entry.type == "axon:agent:message" and entry.payload.partial and not run.claim
+        if entry.type in ("axon:agent:message", "axon:agent:thinking") and not may_be_replaced:
             yield replace(entry, type=f"{entry.type}:delta")
         yield entry

@@ -1,6 +1,6 @@
 """The options with which a request changes its agent's settings: `system`, `tools`, `params` and `budget`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from msgspec.structs import replace
@@ -27,6 +27,8 @@ class ParamsOption(TypedDict, total=False):
     reasoning_effort: str | None
     cache_enabled: bool
     extra: dict[str, Any]
+    top_p: float | None
+    stop: Sequence[str]
 
 
 class BudgetOption(TypedDict, total=False):

@@ -58,6 +58,7 @@ class App:
     """Serves one project's routes, the control API, `/v1`, `/mcp` and the console."""
 
     def __init__(self, project: OpenProject, dev: bool) -> None:
+        openai.check_principal_agents(project)
         self._project = project
         self._auth = Auth(project, project_files.load_authenticate(project), dev)
         self._middleware = project_files.load_middleware(project)

@@ -129,7 +129,7 @@ async def _summarise(
     max_tokens = min(int(SUMMARY_SHARE * window), MAX_SUMMARY_TOKENS)
     system = _SYSTEM_PROMPT.format(words=max_tokens // 2)
     text = f"Notes so far:\n{history.summary or '(none)'}\n\nMessages:\n{transcript}\n\nWrite the new notes."
-    params = settings.params
+    params = replace(settings.params, stop=())
     if params.max_tokens:
         params = replace(params, max_tokens=max(params.max_tokens, max_tokens))
     request = ModelRequest(system, [User(text)], (), params, {})

@@ -11,15 +11,15 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from axon.core.entries import AgentMessage, FailedUsage, Reply, Retrying, Thinking, Usage, Withheld
-from axon.core.errors import BudgetExceeded, ConfigError, IncompleteReply, ProviderError
+from axon.core.errors import ConfigError, IncompleteReply, ProviderError
 from axon.core.messages import ToolResults
-from axon.core.secrets.masking import Redactor
 from axon.core.settings import Retry
 from axon.engines.base import Listener, ModelRequest, ModelResponse
 from axon.models.attempt import BudgetCheck
 from axon.models.registry import Model
 from axon.models.retry import Account, RetryLoop
 from axon.runs.run import Run
+from axon.turn.draft import Draft
 from axon.turn.replies import read_call
 
 if TYPE_CHECKING:
@@ -53,22 +53,18 @@ async def ask(
     size: int,
     hooks: "TurnHooks | None",
     *,
+    draft: Draft,
     withheld: Withheld | None = None,
     raise_refusal: bool = False,
 ) -> tuple[str, Reply]:
-    """Asks for the conversation's next reply, streams it and records it.
+    """Asks for the conversation's next reply, streams it into `draft` and records it.
 
     `size` is about the prompt's bytes. `withheld` is what the request leaves out, which is recorded if a reply comes.
     With `raise_refusal`, a reply that is a refusal is not recorded, so that the caller can ask again.
     """
-    deltas = _MutedDeltas(run) if hooks and hooks.mutes_deltas else _DeltaEmitter(run)
     started_at = time.monotonic()
-    try:
-        response = await _send(run, models, request, retry, size, deltas, hooks)
-    except BudgetExceeded as error:
-        error.text = await hooks.reply_text(deltas.text_so_far()) if hooks else deltas.text_so_far()
-        raise
-    deltas.flush()
+    response = await _send(run, models, request, retry, size, draft, hooks)
+    draft.finish()
     if hooks:
         with charged_on_error(run, models[0], response):
             response = await hooks.accept_reply(response)
@@ -81,9 +77,9 @@ async def ask(
         run.emit(withheld)
     calls = tuple(read_call(run.new_id(), call, response) for call in response.calls)
     if response.thinking:
-        run.emit(Thinking(response.thinking), deltas.thinking_id)
+        run.emit(Thinking(response.thinking), draft.thinking_id)
     if response.text or not calls:
-        run.emit(AgentMessage(response.text), deltas.message_id)
+        run.emit(AgentMessage(response.text), draft.message_id)
     duration_ms = round((time.monotonic() - started_at) * 1000)
     reply = Reply(models[0].name, response.stop, calls, response.usage, duration_ms, response.extra, response.refusal)
     run.emit(reply)
@@ -121,7 +117,7 @@ async def request_unrecorded(
     run: Run, models: list[Model], request: ModelRequest, retry: Retry, size: int, hooks: "TurnHooks | None"
 ) -> ModelResponse:
     """Makes a request that is no part of the conversation, such as for a summary. The caller records it."""
-    return await _send(run, models, request, retry, size, deltas=None, hooks=hooks)
+    return await _send(run, models, request, retry, size, draft=None, hooks=hooks)
 
 
 async def _send(
@@ -130,7 +126,7 @@ async def _send(
     request: ModelRequest,
     retry: Retry,
     size: int,
-    deltas: "_DeltaEmitter | None",
+    draft: Draft | None,
     hooks: "TurnHooks | None",
 ) -> ModelResponse:
     """Passes a request through the middleware, and then to the retry layer."""
@@ -141,13 +137,13 @@ async def _send(
         prompt_bytes = size
         if final is not original:
             prompt_bytes = max(0, size + _text_length(final) - _text_length(original))
-        account = _RunAccount(run, deltas, hooks, prompt_bytes=prompt_bytes, max_tokens=final.params.max_tokens)
-        loop = RetryLoop(models, retry, account=account, listener=deltas or Listener(), prompt_bytes=prompt_bytes)
+        account = _RunAccount(run, draft, hooks, prompt_bytes=prompt_bytes, max_tokens=final.params.max_tokens)
+        loop = RetryLoop(models, retry, account=account, listener=draft or Listener(), prompt_bytes=prompt_bytes)
         return await loop.complete(final)
 
     handler: CallNext = complete
     if hooks and hooks.around_model:
-        handler = partial(_call_around_model, hooks.around_model, complete, run, models, deltas)
+        handler = partial(_call_around_model, hooks.around_model, complete, run, models, draft)
     for make_middleware in reversed(MIDDLEWARE):
         handler = partial(_call_middleware, make_middleware(run), handler)
     return await handler(original)
@@ -162,16 +158,17 @@ async def _call_around_model(
     call_next: CallNext,
     run: Run,
     models: list[Model],
-    deltas: "_DeltaEmitter | None",
+    draft: Draft | None,
     request: ModelRequest,
 ) -> ModelResponse:
     """Calls the hook, and records the cost of each reply that it asks for and does not return."""
     unreturned: list[FailedUsage] = []
 
     async def call_and_note(final: ModelRequest) -> ModelResponse:
-        if unreturned and deltas:
-            deltas.discard_held()
-            run.emit(Retrying(len(unreturned), None, 0, models[0].name, "around_model asked again", models[0].name))
+        if draft and (unreturned or draft.has_text):
+            draft.discard()
+            model = models[0].name
+            run.emit(Retrying(len(unreturned) or 1, None, 0, model, "around_model asked again", model))
         response = await call_next(final)
         unreturned.append(FailedUsage(models[0].name, response.usage))
         return response
@@ -200,10 +197,10 @@ class _RunAccount(Account):
     """A run's budgets and log, as the retry layer uses them."""
 
     def __init__(
-        self, run: Run, deltas: "_DeltaEmitter | None", hooks: "TurnHooks | None", *, prompt_bytes: int, max_tokens: int
+        self, run: Run, draft: Draft | None, hooks: "TurnHooks | None", *, prompt_bytes: int, max_tokens: int
     ) -> None:
         self._run = run
-        self._deltas = deltas
+        self._draft = draft
         self._hooks = hooks
         self._prompt_bytes = prompt_bytes
         self._max_tokens = max_tokens
@@ -232,8 +229,8 @@ class _RunAccount(Account):
         self._run.spend(usage)
 
     def record(self, notice: FailedUsage | Retrying) -> None:
-        if self._deltas and isinstance(notice, Retrying):
-            self._deltas.discard_held()
+        if self._draft and isinstance(notice, Retrying):
+            self._draft.discard()
         self._run.emit(notice)
 
     async def screen_error(self, error: ProviderError) -> None:
@@ -249,79 +246,3 @@ class _RunAccount(Account):
         usage = Usage(input_tokens=prompt_tokens, output_tokens=longest_reply, cache_write_tokens=prompt_tokens)
         dollars = model.price.of(usage)
         return usage.tokens, inf if dollars is None else dollars
-
-
-class _DeltaEmitter(Listener):
-    """A listener that emits a reply as deltas, with secrets redacted. Deltas share the id of the entry they add up to.
-
-    Text that may be the start of a secret is held back until what follows shows whether it is.
-    """
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self.thinking_id = run.new_id()
-        self.message_id = run.new_id()
-        self._thinking = Redactor(run.log.secrets)
-        self._message = Redactor(run.log.secrets)
-
-    def text(self, piece: str) -> None:
-        if self._thinking.held:
-            self._flush_thinking()
-        if shown := self._message.feed(piece):
-            self._run.emit_deltas("axon:agent:message:delta", self.message_id, [shown])
-
-    def texts(self, pieces: list[str]) -> None:
-        if not self._thinking.held and all(pieces) and self._message.passes("".join(pieces)):
-            self._run.emit_deltas("axon:agent:message:delta", self.message_id, pieces)
-        else:
-            super().texts(pieces)
-
-    def thinking(self, piece: str) -> None:
-        if shown := self._thinking.feed(piece):
-            self._run.emit_deltas("axon:agent:thinking:delta", self.thinking_id, [shown])
-
-    def flush(self) -> None:
-        """Emits what was held back, now that the reply is complete."""
-        self._flush_thinking()
-        if rest := self._message.flush():
-            self._run.emit_deltas("axon:agent:message:delta", self.message_id, [rest])
-
-    def discard_held(self) -> None:
-        """Drops what was held back of an attempt that failed."""
-        self._thinking.flush()
-        self._message.flush()
-
-    def text_so_far(self) -> str:
-        _, pieces = self._run.streaming.get(self.message_id, (None, []))
-        return "".join(pieces)
-
-    def _flush_thinking(self) -> None:
-        if rest := self._thinking.flush():
-            self._run.emit_deltas("axon:agent:thinking:delta", self.thinking_id, [rest])
-
-
-class _MutedDeltas(_DeltaEmitter):
-    """A listener that emits nothing, for text that a hook may yet replace. It keeps that, in case it is cut off."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self._pieces: list[str] = []
-
-    def text(self, piece: str) -> None:
-        self._pieces.append(self._message.feed(piece))
-
-    def texts(self, pieces: list[str]) -> None:
-        self.text("".join(pieces))
-
-    def thinking(self, piece: str) -> None:
-        pass
-
-    def flush(self) -> None:
-        pass
-
-    def discard_held(self) -> None:
-        super().discard_held()
-        self._pieces.clear()
-
-    def text_so_far(self) -> str:
-        return "".join(self._pieces)

@@ -185,7 +185,11 @@ class _ModelRequests:
         payload = entry.payload
         unexplained = self._unexplained
         self._unexplained = None
-        if isinstance(payload, entries.AgentMessage):
+        if isinstance(payload, entries.AgentMessage) and payload.partial:
+            self._unexplained = unexplained
+            if unexplained:
+                unexplained.result = clip(payload.content, self._max_text)
+        elif isinstance(payload, entries.AgentMessage):
             self._message = clip(payload.content, self._max_text)
         elif isinstance(payload, entries.Reply):
             self._add_reply(entry, payload)

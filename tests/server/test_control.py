@@ -176,7 +176,7 @@ def test_v1_failures_are_errors_that_the_sdk_does_not_retry(client, model):
     create = client.chat.completions.create
     with pytest.raises(openai.NotFoundError, match="No agent 'gpt-5'"):
         create(model="gpt-5", messages=HI)
-    for wrong in ({"n": 2}, {"tools": [{"type": "function"}]}, {"messages": []}):
+    for wrong in ({"n": 2}, {"tool_choice": "required"}, {"messages": []}):
         with pytest.raises(openai.BadRequestError):
             create(**{"model": "default", "messages": HI} | wrong)
     model.replies(error(403, "no way"), error(400, "no way"))

@@ -25,8 +25,9 @@ def anthropic_faults(body):
     """What Anthropic's types find wrong with a request to Messages."""
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-    # The SDK has dropped `temperature`, which only older models take.
-    return faults({key: value for key, value in body.items() if key != "temperature"}, MessageCreateParamsStreaming)
+    # The SDK has dropped `temperature` and `top_p`, which only older models take.
+    known = {key: value for key, value in body.items() if key not in ("temperature", "top_p")}
+    return faults(known, MessageCreateParamsStreaming)
 
 
 def faults(value, kind, place="body"):

@@ -78,12 +78,17 @@ class MessagesEngine:
             body["tools"] = _encode_tools(tuple(request.tools), self._endpoint.provider)
         if params.temperature is not None:
             body["temperature"] = params.temperature
+        if params.top_p is not None:
+            body["top_p"] = params.top_p
+        if params.stop:
+            body["stop_sequences"] = params.stop
         if self._claude and self._claude.thinks_by_default:
             body["thinking"] = claude.SUMMARIZED_THINKING
         if params.reasoning_effort and claude.thinks_with_budget(self._endpoint.model):
             if budget := claude.thinking_budget(params.reasoning_effort, body["max_tokens"]):
                 body["thinking"] = {"type": "enabled", "budget_tokens": budget}
-                body.pop("temperature", None)  # The two cannot go together.
+                body.pop("temperature", None)  # Neither of these can go with thinking.
+                body.pop("top_p", None)
         elif params.reasoning_effort:
             body["output_config"] = {"effort": params.reasoning_effort}
         if output_format:

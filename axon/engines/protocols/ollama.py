@@ -136,6 +136,8 @@ def _options(request: ModelRequest) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if params.temperature is not None:
         options["temperature"] = params.temperature
+    if params.top_p is not None:
+        options["top_p"] = params.top_p
     if params.max_tokens:
         options["num_predict"] = params.max_tokens
     # Other protocols have these at the top of the request, where Ollama would ignore them.

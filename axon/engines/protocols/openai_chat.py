@@ -83,6 +83,10 @@ def _own_fields(endpoint: Endpoint, request: ModelRequest) -> dict[str, Any]:
         body["tools"] = encode_tools(tuple(request.tools), provider)
     if params.temperature is not None:
         body["temperature"] = params.temperature
+    if params.top_p is not None:
+        body["top_p"] = params.top_p
+    if params.stop:
+        body["stop"] = params.stop
     if params.max_tokens:
         body[provider.max_tokens_field] = params.max_tokens
     if params.reasoning_effort:

@@ -67,6 +67,8 @@ class ResponsesEngine:
             body["tools"] = self._encoded_tools(tuple(request.tools))
         if params.temperature is not None:
             body["temperature"] = params.temperature
+        if params.top_p is not None:
+            body["top_p"] = params.top_p
         if params.max_tokens:
             body["max_output_tokens"] = max(params.max_tokens, SMALLEST_TOKEN_CAP)
         if params.reasoning_effort or self._endpoint.reasons:  # A model that does not reason refuses these fields.

@@ -266,6 +266,8 @@ def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
     if entry.type == "user:message":
         saved.messages.append(entry.payload)
         saved.last_reply = None
+    elif entry.type == "axon:agent:message" and entry.payload.partial:
+        saved.partial_messages[entry.id] = len(saved.end_ids)
     elif entry.type == "axon:agent:message":
         saved.last_message = saved.next_reply_text = entry.payload.content
         saved.settled_messages.add(entry.id)

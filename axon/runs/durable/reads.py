@@ -89,6 +89,8 @@ class RecordedFeed:
     async def _from_feed(self, *, with_deltas: bool) -> Entry | None:
         while self._feed.ready or await self._feed.fill():
             entry: Any = self._feed.ready.popleft()
+            if self._is_superseded(entry):
+                continue
             if _is_delta(entry):
                 rest = self._unread_part(entry.type, entry.payload.content) if with_deltas else ""
                 if rest:
@@ -105,6 +107,11 @@ class RecordedFeed:
             self._opened.add(entry.run_id)
             return is_repeated
         return isinstance(entry.payload, End) and entry.payload.cut
+
+    def _is_superseded(self, entry: Entry) -> bool:
+        """Whether it is a partial message, or the delta of one, that a resume replaces with a new reply."""
+        saved = self._replay.run.tree.saved_runs.get(entry.run_id)
+        return saved is not None and saved.is_superseded(entry.id)
 
     def _was_retried(self, entry: Entry) -> bool:
         """Whether it is a failure of the run that a resume has undone, and so is not the run's last word."""

@@ -107,7 +107,8 @@ class SavedRun(Struct):
     last_reply: entries.Reply | None = None
     reply_text: str = ""  # Of the last reply, after that of the paused replies which it continues.
     next_reply_text: str = ""  # A message is stored before its reply.
-    settled_messages: set[str] = set()  # The ids of those that were stored.
+    settled_messages: set[str] = set()  # The ids of those that were stored whole.
+    partial_messages: dict[str, int] = {}  # By id, how many times the run had ended before each.
 
     @property
     def is_open(self) -> bool:
@@ -124,6 +125,11 @@ class SavedRun(Struct):
         if self.end:
             return self.end.duration_ms
         return self.earlier_duration_ms + self.last_entry_ms - self.started_ms
+
+    def is_superseded(self, message_id: str) -> bool:
+        """Whether it is a partial message whose reply a resume has asked for again, or is about to."""
+        earlier_ends = self.partial_messages.get(message_id)
+        return earlier_ends is not None and (self.is_open or earlier_ends + 1 < len(self.end_ids))
 
     def add_record(self, record: OperationRecord) -> None:
         self.records[record.id] = record

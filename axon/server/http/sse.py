@@ -105,7 +105,7 @@ class EntryStream(Response):
 
     async def _stream(self, receive: Receive, send: Send) -> None:
         """Has the entries written, and pings meanwhile, until they end or the client leaves."""
-        tasks = [asyncio.create_task(self._write_body(send)), asyncio.create_task(_wait_for_disconnect(receive))]
+        tasks = [asyncio.create_task(self._write_body(send)), asyncio.create_task(wait_for_disconnect(receive))]
         try:
             while True:
                 done, _ = await asyncio.wait(tasks, timeout=self._ping_seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -177,7 +177,7 @@ async def _send_in_time(send: Send, message: Message) -> None:
         await send(message)
 
 
-async def _wait_for_disconnect(receive: Receive) -> None:
+async def wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 

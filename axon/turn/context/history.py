@@ -35,6 +35,7 @@ from axon.turn.context.withholding import after_compaction, withhold
 
 MAX_RESULT_CHARACTERS = 50_000  # Of one tool result, as a model gets it.
 MAX_CACHED_THREADS = 32
+PARTIAL_NOTE = "[This reply was interrupted here.]"
 
 _CallPayload = Call | CallEvent
 
@@ -44,6 +45,13 @@ class _OpenCall(Struct):
 
     name: str
     state: CallState
+
+
+class _Partial(Struct, frozen=True):
+    """A reply that was stopped or broken off."""
+
+    text: str
+    seq: int
 
 
 class History:
@@ -80,6 +88,8 @@ class History:
         # What is not yet in the messages
         self._reply_text = ""
         self._reply_text_seq = 0
+        # It waits for the user's next message. A resume asks for the reply again, and the new one takes its place.
+        self._partial: _Partial | None = None
         self._open_calls: dict[str, _OpenCall] = {}
         self._results: dict[str, ToolResult] = {}  # What the model would be told of each call if its turn ended now.
         self._notes: list[User] = []  # They wait, since nothing may come between calls and their results.
@@ -132,7 +142,9 @@ class History:
     def add(self, entry: Entry) -> None:
         self.last_entry = entry
         payload = entry.payload
-        if isinstance(payload, AgentMessage):
+        if isinstance(payload, AgentMessage) and payload.partial:
+            self._partial = _Partial(payload.content, entry.time.seq)
+        elif isinstance(payload, AgentMessage):
             self._reply_text = payload.content
             self._reply_text_seq = entry.time.seq
         elif isinstance(payload, Reply):
@@ -164,6 +176,7 @@ class History:
         self.size += size
 
     def _add_user_message(self, message: UserMessage, seq: int) -> None:
+        self._add_partial()
         self._close_calls()  # Whatever a stopped turn left open will not be resumed now.
         if not message.repair:
             self.request = message
@@ -172,7 +185,15 @@ class History:
         self._reply_text_seq = 0
         self._append(as_user(message, self._read_attachment), seq)
 
+    def _add_partial(self) -> None:
+        """Adds it as plain text, and as no model's own: it has neither calls nor signed reasoning."""
+        if self._partial:
+            text = f"{self._partial.text.rstrip()}\n\n{PARTIAL_NOTE}"
+            self._append(Assistant(text, calls=(), model=""), self._partial.seq)
+            self._partial = None
+
     def _add_reply(self, reply: Reply, seq: int) -> None:
+        self._partial = None
         self.read_as(reply.model)  # The count is of what that model was sent.
         self._counted_tokens = reply.usage.input_tokens
         self._counted_size = self.size
@@ -256,6 +277,8 @@ class History:
         through_seq = compacted.through_seq
         kept = [(message, seq) for message, seq in zip(self._originals, self.seqs, strict=True) if seq > through_seq]
         self._clear_messages()
+        if self._partial and self._partial.seq <= through_seq:  # A history that is loaded anew would not read it.
+            self._partial = None
         self.compactions += 1
         self.summary = compacted.summary
         self.through_seq = through_seq

@@ -57,9 +57,9 @@ class TurnHooks:
             return text
         return await call_text_hook(self._hooks["on_output"], self._run, self._agent, text)
 
-    async def reply_text(self, text: str) -> str:
-        """What `on_output` makes of the next reply, whole or in part, with the paused ones that it continues."""
-        return await self.output_text(self._paused_text + text)
+    async def partial_text(self, text: str) -> str:
+        """What may be stored of a reply that ended early. Nothing of a sub-agent's is, if `on_result` would read it."""
+        return "" if self._screen_answer else await self.output_text(self._paused_text + text)
 
     async def accept_message(self, message: UserMessage) -> UserMessage:
         """A user's message as it may be stored."""
@@ -87,7 +87,7 @@ class TurnHooks:
             return response
         is_paused = response.stop == "pause"
         written = self._paused_text + response.text
-        text = await self.reply_text(response.text)
+        text = await self.output_text(written)
         if self._screen_answer and not (is_paused or response.calls):
             text = await self._screen_answer(text)
         refusal = response.refusal and await self.output_text(response.refusal)

@@ -1,11 +1,12 @@
 """Builds a turn's model requests from its history, and mends the history when it is too long or is refused."""
 
+import asyncio
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from axon.core.entries import Reply, Retrying, Withheld
-from axon.core.errors import ContextOverflow, ProviderError
+from axon.core.errors import BudgetExceeded, ContextOverflow, ProviderError
 from axon.core.messages import ToolDefinition
 from axon.core.settings import Params
 from axon.engines.base import ModelRequest
@@ -17,6 +18,7 @@ from axon.turn.agent import LoadedAgent
 from axon.turn.context.history import History
 from axon.turn.context.toolset import Toolset
 from axon.turn.context.withholding import withhold
+from axon.turn.draft import Draft
 
 if TYPE_CHECKING:
     from axon.turn.hooks.turn_hooks import TurnHooks
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 MAX_WINDOW_GUESSES = 4  # How often a request may overflow a context window whose size is unknown.
 
 
-class Prompter(Struct, frozen=True, kw_only=True):
+class Prompter(Struct, kw_only=True):
     """Asks the model for the next reply in one turn's thread."""
 
     run: Run
@@ -35,9 +37,13 @@ class Prompter(Struct, frozen=True, kw_only=True):
     history: History
     toolset: Toolset
     hooks: "TurnHooks | None"
+    _draft: Draft | None = None  # Of the latest request, unless that is to be made again.
 
     async def ask(self, *, repairing: bool) -> tuple[str, Reply]:
-        """The reply's text, and the entry that closes it. Both are recorded."""
+        """The reply's text, and the entry that closes it. Both are recorded.
+
+        A reply that is stopped or broken off is recorded as a partial message, and the error is raised.
+        """
         await self.run.log.join_commit(self.run)
         await self.run.scope.checkpoint()
         await self.run.flush()  # The history follows the log, so this brings it up to date.
@@ -47,6 +53,27 @@ class Prompter(Struct, frozen=True, kw_only=True):
         schema = secrets.redact_data(self.schema) if repairing or not tools else None
         overhead = len(self.history.instructions.content) + self.toolset.size
 
+        self._draft = None
+        try:
+            return await self._request_until_accepted(tools, schema, overhead)
+        except (asyncio.CancelledError, BudgetExceeded, ProviderError) as error:
+            await self._store_partial(error)
+            raise
+
+    async def _store_partial(self, error: BaseException) -> None:
+        if self._draft is None:
+            return
+        text = await self._draft.store_partial(error)
+        if isinstance(error, BudgetExceeded):
+            error.text = text
+
+    def _record_retry(self, notice: Retrying) -> None:
+        self._draft = None
+        self.run.emit(notice)
+
+    async def _request_until_accepted(
+        self, tools: tuple[ToolDefinition, ...], schema: dict[str, Any] | None, overhead: int
+    ) -> tuple[str, Reply]:
         try:
             return await self._request_within_window(tools, schema, overhead)
         except ProviderError as error:
@@ -78,7 +105,9 @@ class Prompter(Struct, frozen=True, kw_only=True):
                     raise
                 failed = self.models.pop(0).name
                 model = self.models[0].name
-                self.run.emit(Retrying(1, error.status, delay_ms=0, model=model, error=str(error), failed_model=failed))
+                self._record_retry(
+                    Retrying(1, error.status, delay_ms=0, model=model, error=str(error), failed_model=failed)
+                )
         return await self._request(tools, schema, overhead)
 
     async def _request_without_refused(
@@ -92,7 +121,7 @@ class Prompter(Struct, frozen=True, kw_only=True):
         attempt = 0
         while withheld := search.next_after(error):
             attempt += 1
-            self.run.emit(
+            self._record_retry(
                 Retrying(attempt, error.status, delay_ms=0, model=model, error=str(error), failed_model=model)
             )
             try:
@@ -125,6 +154,7 @@ class Prompter(Struct, frozen=True, kw_only=True):
         request = ModelRequest(system, messages, tools, self.params, history.encoding_cache, schema)
         size = history.size + overhead
         raise_refusal = history.is_failing or withheld is not None  # It may then be about what the thread holds.
+        self._draft = Draft(self.run, self.hooks)
         return await model_request.ask(
             self.run,
             models,
@@ -132,6 +162,7 @@ class Prompter(Struct, frozen=True, kw_only=True):
             self.agent.settings.retry,
             size,
             self.hooks,
+            draft=self._draft,
             withheld=withheld,
             raise_refusal=raise_refusal,
         )
