@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from axon.runs.host import Verdict as Verdict
     from axon.runs.stream import Result as Result
     from axon.runs.stream import Stream as Stream
+    from axon.runtime.api.approvals import approvals as approvals
     from axon.runtime.api.batch import map as map
     from axon.runtime.api.events import receive as receive
     from axon.runtime.api.events import send as send
@@ -117,6 +118,7 @@ else:
         "axon.engines.providers": ["Endpoint"],
         "axon.runs.host": ["Verdict"],
         "axon.runs.stream": ["Result", "Stream"],
+        "axon.runtime.api.approvals": ["approvals"],
         "axon.runtime.api.batch": ["map"],
         "axon.runtime.api.events": ["receive", "send"],
         "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools"],

@@ -17,10 +17,10 @@ from axon.toolbox.mcp.server import concerns
 def check(policy: Policy, tools: Tools, where: Where, servers: Callable[[], Iterable[str]]) -> None:
     """Raises `ConfigError` for a rule that can match no tool.
 
-    A typo in `deny` or `ask` would let through the very call that the rule was meant to stop. A rule about one of the
-    MCP `servers` is checked later, when that has listed its tools.
+    A typo in `deny`, `ask` or `confirm` would let through the very call that the rule was meant to stop. A rule about
+    one of the MCP `servers` is checked later, when that has listed its tools.
     """
-    for key in ("deny", "ask", "allow", "only", "rate"):
+    for key in ("deny", "ask", "confirm", "allow", "only", "rate"):
         for rule in getattr(policy, key) or ():
             if remedy := _remedy_for_typo(key, rule, tools, servers):
                 raise ConfigError(f"{where(('policy', key))}: the {key} rule {rule!r} matches no tool. {remedy}")

@@ -13,6 +13,8 @@ RunKind = Literal["script", "turn", "tool"]
 Caller = Literal["model", "script", "tool", "prompt", "user", "mcp"]
 Stop = Literal["end", "length", "refused", "pause"]
 WaitKind = Literal["approval", "question", "timer", "event"]
+Decider = Literal["operator", "principal"]
+Role = Literal["operator", "principal", "expiry"]
 CLIENT = "client"  # The "model" of a reply that a client supplied as history.
 
 
@@ -453,6 +455,8 @@ class ApprovalRequested(Payload, frozen=True):
     durable: bool = True  # Whether it can still be decided once its run has stopped.
     repeat: bool = False  # It asks because the call was cut off, and may have taken effect.
     signature: str | None = None  # A digest of the tool's parameters.
+    decider: Decider = "operator"  # With "principal", the run's own principal may decide, as may the operator.
+    name: str = ""  # The tool's name, as its caller knows it.
 
 
 class Decision(Payload, frozen=True):
@@ -465,6 +469,7 @@ class Decision(Payload, frozen=True):
     reason: str | None
     done: bool = False
     result: Any = None
+    role: Role = "operator"  # By what right it was decided. `by` is only a label.
 
 
 class Step(Payload, frozen=True):

@@ -87,6 +87,7 @@ class Policy(Struct, frozen=True):
 
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
+    confirm: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     only: tuple[str, ...] | None = None
     rate: dict[str, Rate] = {}

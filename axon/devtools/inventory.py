@@ -51,7 +51,7 @@ class Item(Struct, omit_defaults=True):
     source: str | None = None
     effect: str | None = None
     lifecycle: str | None = None
-    verdict: Literal["allow", "ask", "deny"] | None = None
+    verdict: Literal["allow", "confirm", "ask", "deny"] | None = None
     usage: str | None = None
     schema: dict[str, Any] | None = None
     contract: dict[str, Any] | None = None
@@ -168,7 +168,8 @@ def _fill_tool(project: OpenProject, tool: Tool, layers: tuple[Layer, ...], item
         item.state = "shadowed"
         item.reason = f"{owner} has the name {_first_part(tool.name)!r}. Call it as axon.tools.{tool.id}."
     elif objection:
-        item.reason = f"It needs approval ({objection.layer}: {objection.rule})."
+        needs = "its principal's confirmation" if objection.action == "confirm" else "approval"
+        item.reason = f"It needs {needs} ({objection.layer}: {objection.rule})."
     if tool.why_scripts_only:
         item.scripts_only = True
         item.reason = f"{item.reason or ''} Only a script can call it: {tool.why_scripts_only}.".lstrip()

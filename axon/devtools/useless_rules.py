@@ -12,7 +12,7 @@ from axon.turn.agent import LoadedAgent
 
 def find(project: OpenProject, agent: LoadedAgent, tools: list[Tool]) -> Iterator[str]:
     """Yields a message for each such rule of an agent's policy. The default agent's policy is the project's."""
-    for key in ("allow", "ask", "only"):
+    for key in ("allow", "confirm", "ask", "only"):
         for rule in getattr(agent.settings.policy, key) or ():
             if reason := _why_useless(project, agent, tools, key, rule):
                 message = f"{agent.where(('policy', key))}: the {key} rule {rule!r} does nothing, as {reason}"
@@ -27,14 +27,19 @@ def _why_useless(project: OpenProject, agent: LoadedAgent, tools: list[Tool], ke
     if rule.startswith("effect:") or any(concerns(rule, name) for name in servers):
         return None
 
-    matched = [tool for tool in tools if rules.matches(rule, tool, undeclared_as_write=key == "ask")]
+    matched = [tool for tool in tools if rules.matches(rule, tool, undeclared_as_write=key in ("ask", "confirm"))]
     if not matched:
         if project.tools.can_match(rule):  # Its tool may be in a file that is broken, or a module that is disabled.
             return None
         return f"it matches no tool. {project.tools.suggest(rule).rstrip('.')}"
 
     actions = {_action(agent, tool) for tool in matched}
-    if actions == {"deny"} or (key == "allow" and "allow" not in actions):
+    if key == "confirm" and "confirm" in actions:
+        layers = project.with_project_policy(tuple(agent.layers))
+        verdicts = [rules.decide(layers, tool) for tool in matched]
+        if all(verdict and verdict.cause == "default" for verdict in verdicts):
+            return "only axon.toml can replace the default of a write-external tool, which is to ask. Move it there"
+    if actions == {"deny"} or (key in ("allow", "confirm") and key not in actions):
         return "a stricter rule covers all that it matches. Remove one of the two"
     if key == "allow" and not any(tool.assess or tool.contract.effect == "write-external" for tool in matched):
         return "only write-external tools need one. Remove it, or declare the tool's effect"

@@ -9,7 +9,7 @@ from axon.core.entries import ApprovalRequested, CallStart, Decision, WaitSummar
 from axon.core.errors import ApprovalRequired, Conflict, Rejected, clip
 from axon.core.ids import new_id, now_ms
 from axon.core.json import as_text
-from axon.policy.rules import PolicyVerdict
+from axon.policy.rules import PolicyVerdict, strictest
 from axon.runs.durable.records import OperationRecord
 from axon.runs.host import Host
 from axon.runs.run import Run
@@ -52,6 +52,8 @@ class ApprovalWait(Wait[Decision]):
             f"    {request.layer}: {request.rule}",
             f"    axon approve {self.id}, or axon reject {self.id} --reason TEXT",
         ]
+        if request.decider == "principal":
+            lines.append(f"    {approvals.confirm_hint(self._run.thread.principal)}")
         if request.repeat:
             lines.append(f"    {approvals.done_hint(self.id)}")
         return lines
@@ -67,6 +69,7 @@ class Subject(NamedTuple):
 
     call_id: str
     tool: str
+    name: str
     args: Any
     diff: str | None = None
     signature: str | None = None
@@ -78,8 +81,6 @@ async def request_approval(
     """The decision on this one call. With nobody to ask, the tree parks or halts."""
     run = scope.run
     earlier = record.call.request if record else None
-    if earlier:
-        verdict = PolicyVerdict("ask", earlier.layer, earlier.rule, "repeat" if earlier.repeat else "rule")
     request = ApprovalRequested(
         approval_id=None,
         **subject._asdict(),
@@ -87,6 +88,7 @@ async def request_approval(
         rule=verdict.rule,
         durable=scope.resumable,
         repeat=verdict.cause == "repeat",
+        decider="principal" if verdict.action == "confirm" else "operator",
     )
     if not request.durable and not run.tree.host:
         run.emit(request)
@@ -103,14 +105,31 @@ async def request_approval(
     return decision
 
 
+def standing_verdict(earlier: ApprovalRequested, present: PolicyVerdict | None) -> PolicyVerdict | None:
+    """The verdict on a resumed call that was asked about: the same as then, unless the `present` one is stricter."""
+    standing = PolicyVerdict(
+        action="confirm" if earlier.decider == "principal" else "ask",
+        layer=earlier.layer,
+        rule=earlier.rule,
+        cause="repeat" if earlier.repeat else "rule",
+    )
+    return strictest([standing, present])
+
+
 def _still_holds(run: Run, earlier: ApprovalRequested, request: ApprovalRequested) -> bool:
-    """Consent lapses when the tool's signature changes. A rejection does not, nor word that the call was done."""
+    """Whether the approval that an earlier process stored, and any decision on it, can stand for `request`.
+
+    Consent lapses when the tool's signature changes, and a principal's when the call has come to need the operator.
+    A rejection does not lapse, nor word that the call was done.
+    """
     id = str(earlier.approval_id)
     if approvals.get(run.log, id).status == "void":
         return False
     decision = approvals.decision(run.log, id)
     if decision and (decision.done or not decision.approved):
         return True
+    if request.decider != earlier.decider and (decision is None or decision.role != "operator"):
+        return False
     return earlier.signature in (None, request.signature)
 
 
@@ -128,7 +147,7 @@ async def before_repeating(scope: Scope, id: str, name: str, args: Any) -> Decis
     If the decision says `done`, the caller takes its `result` and runs nothing.
     """
     run = scope.run
-    decision = await request_approval(scope, Subject(id, name, args), REPEAT, run.saved.records.get(id))
+    decision = await request_approval(scope, Subject(id, name, name, args), REPEAT, run.saved.records.get(id))
     run.emit(CallStart(id))
     if denial := rejection(decision):
         raise Rejected(name, denial.layer, denial.rule)

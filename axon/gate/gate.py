@@ -123,7 +123,7 @@ class GatedCall(Operation[Any]):
         with self.scope.owning_current_task():
             args, call = await self._validate_and_record()
             verdict = await self._judge(args, call)
-            if verdict and verdict.action == "ask":
+            if verdict and verdict.action != "deny":
                 verdict = await self._ask(args, call, verdict)
             if self._decision and self._decision.done:
                 outcome = self._result(ok=True, data=self._decision.result)
@@ -156,11 +156,7 @@ class GatedCall(Operation[Any]):
         verdict = await self._gate.judge.verdict(self.scope, self._tool, args, call, self._assessment)
         if verdict and verdict.action == "deny":
             return verdict
-        if self._needs_approval_again():
-            from axon.gate.approval import REPEAT
-
-            return REPEAT
-        return self._ask_if_unmatched() or verdict
+        return self._ask_again(verdict) or self._ask_if_unmatched() or verdict
 
     async def _ask(self, args: dict[str, Any], call: Call, verdict: PolicyVerdict) -> PolicyVerdict | None:
         """None means approved. An approval covers the arguments and the edit that the approver saw, and no others."""
@@ -170,7 +166,7 @@ class GatedCall(Operation[Any]):
         diff = await self._preview(args)
         parameters = self._tool.parameters
         shown = call.args | defaults_of(parameters, self._given, self._validated)
-        subject = approval.Subject(call.call_id, call.tool, shown, diff, signature_of(parameters))
+        subject = approval.Subject(call.call_id, call.tool, call.name, shown, diff, signature_of(parameters))
         with self.run.tree.idle(self):
             self._decision = await approval.request_approval(self.scope, subject, verdict, self.record)
         denial = approval.rejection(self._decision)
@@ -333,12 +329,16 @@ class GatedCall(Operation[Any]):
                 self.run.emit(self._entry)
         return self._entry
 
-    def _needs_approval_again(self) -> bool:
+    def _ask_again(self, verdict: PolicyVerdict | None) -> PolicyVerdict | None:
         """A question that was put stands, and a call that may have taken effect is not simply made again."""
         if self.record is None:
-            return False
+            return None
+        from axon.gate import approval
+
         earlier = self.record.call
-        return earlier.request is not None or (earlier.may_have_run and not self._tool.contract.repeatable)
+        if earlier.request:
+            return approval.standing_verdict(earlier.request, verdict)
+        return approval.REPEAT if earlier.may_have_run and not self._tool.contract.repeatable else None
 
     def _ask_if_unmatched(self) -> PolicyVerdict | None:
         """After a rewind, a new call may be an earlier one over again, with other arguments."""

@@ -10,6 +10,7 @@ from msgspec import Struct
 from axon.contracts.tool import Assessment, Tool
 from axon.core.entries import Call, Caller
 from axon.core.errors import clip
+from axon.core.ids import ANONYMOUS
 from axon.core.settings import read_rate
 from axon.core.tracebacks import with_location
 from axon.gate import access
@@ -50,9 +51,13 @@ class Judge(Struct, frozen=True):
             return unavailable
         verdict = _apply_rules(scope, tool, args, assessment)
         hook = self.load_hook()
-        if hook is None or _in_hook.get() or (verdict and verdict.action == "deny"):
+        if verdict and verdict.action == "deny":
             return verdict
-        return await _ask_hook(hook, scope, args, call) or verdict
+        if hook and not _in_hook.get():
+            verdict = rules.strictest([await _ask_hook(hook, scope, args, call), verdict])
+        if verdict and verdict.action == "confirm":
+            return _ask_if_only_operator_may(verdict, scope.run, assessment)
+        return verdict
 
     def _check_available(self, run: Run, tool: Tool) -> PolicyVerdict | None:
         if tool.contract.lifecycle != "active" and not run.tree.launch.any_lifecycle:
@@ -70,7 +75,16 @@ def _apply_rules(scope: Scope, tool: Tool, args: dict[str, Any], assessment: Ass
     if not tool.contract.access:
         return verdict
     verdicts = [verdict, *access.verdicts(tool, args, scope.run), assessment.verdict if assessment else None]
-    return min(filter(None, verdicts), key=lambda each: each.action != "deny", default=None)
+    return rules.strictest(verdicts)
+
+
+def _ask_if_only_operator_may(confirm: PolicyVerdict, run: Run, assessment: Assessment | None) -> PolicyVerdict:
+    """The verdict `confirm`, or `ask` for a call that no user may consent to."""
+    if assessment and assessment.unsandboxed:
+        return confirm._replace(action="ask", rule=f"{confirm.rule}, but a command with no sandbox needs the operator")
+    if run.thread.principal == ANONYMOUS:
+        return confirm._replace(action="ask", rule=f"{confirm.rule}, but an anonymous run needs the operator")
+    return confirm
 
 
 async def _ask_hook(hook: Hook, scope: Scope, args: dict[str, Any], call: Call) -> PolicyVerdict | None:
@@ -89,7 +103,9 @@ async def _ask_hook(hook: Hook, scope: Scope, args: dict[str, Any], call: Call) 
         return None
     if answer == "ask":
         return PolicyVerdict("ask", HOOK_FILE, "decide returned 'ask'")
-    advice = "" if answer == "deny" else ", where 'ask', 'deny' or None was expected"
+    if answer == "confirm":
+        return PolicyVerdict("confirm", HOOK_FILE, "decide returned 'confirm'")
+    advice = "" if answer == "deny" else ", where 'confirm', 'ask', 'deny' or None was expected"
     return PolicyVerdict("deny", HOOK_FILE, f"decide returned {clip(repr(answer))}{advice}")
 
 

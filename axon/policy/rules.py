@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from axon.contracts.tool import EFFECTS, Tool
 from axon.core.settings import Policy
 
+_STRICTNESS = {"confirm": 1, "ask": 2, "deny": 3}
+
 
 class Layer(NamedTuple):
     """One source of rules, such as axon.toml or an agent. Layers are listed outermost first."""
@@ -16,27 +18,47 @@ class Layer(NamedTuple):
 
 
 class PolicyVerdict(NamedTuple):
-    """A decision to ask about a call or to deny it, with the layer and the rule that made it."""
+    """What stands in the way of a call, with the layer and the rule that say so.
 
-    action: Literal["ask", "deny"]
+    `ask` needs the operator's consent. For `confirm`, that of the run's own principal is enough.
+    """
+
+    action: Literal["confirm", "ask", "deny"]
     layer: str
     rule: str
     cause: Literal["rule", "default", "repeat", "rejection"] = "rule"
 
 
 def decide(layers: Sequence[Layer], tool: Tool) -> PolicyVerdict | None:
-    """The strictest verdict of any layer, or None to allow. Only the first layer's `allow` counts."""
-    ask = None
-    for name, policy in layers:
-        if rule := _first_match(policy.deny, tool, undeclared_as_write=True):
-            return PolicyVerdict("deny", name, f"deny {rule!r}")
-        if policy.only is not None and not _first_match(policy.only, tool):
-            return PolicyVerdict("deny", name, f"only {list(policy.only)}")
-        if ask is None and (rule := _first_match(policy.ask, tool, undeclared_as_write=True)):
-            ask = PolicyVerdict("ask", name, f"ask {rule!r}")
-    if ask is None and tool.contract.effect == "write-external" and not _first_match(layers[0].policy.allow, tool):
-        return PolicyVerdict("ask", layers[0].name, "write-external calls ask by default", cause="default")
-    return ask
+    """The strictest verdict of any layer, or None to allow.
+
+    A `write-external` tool asks by default. Only an `allow` or a `confirm` of the first layer replaces that.
+    """
+    return strictest([*(_verdict_of(layer, tool) for layer in layers), _default_verdict(layers[0], tool)])
+
+
+def strictest(verdicts: Iterable[PolicyVerdict | None]) -> PolicyVerdict | None:
+    """The first of the strictest verdicts. None, which allows, is the least strict."""
+    return max(filter(None, verdicts), key=lambda verdict: _STRICTNESS[verdict.action], default=None)
+
+
+def _verdict_of(layer: Layer, tool: Tool) -> PolicyVerdict | None:
+    name, policy = layer
+    if rule := _first_match(policy.deny, tool, undeclared_as_write=True):
+        return PolicyVerdict("deny", name, f"deny {rule!r}")
+    if policy.only is not None and not _first_match(policy.only, tool):
+        return PolicyVerdict("deny", name, f"only {list(policy.only)}")
+    if rule := _first_match(policy.ask, tool, undeclared_as_write=True):
+        return PolicyVerdict("ask", name, f"ask {rule!r}")
+    if rule := _first_match(policy.confirm, tool, undeclared_as_write=True):
+        return PolicyVerdict("confirm", name, f"confirm {rule!r}")
+    return None
+
+
+def _default_verdict(first: Layer, tool: Tool) -> PolicyVerdict | None:
+    if tool.contract.effect != "write-external" or _first_match((*first.policy.allow, *first.policy.confirm), tool):
+        return None
+    return PolicyVerdict("ask", first.name, "write-external calls ask by default", cause="default")
 
 
 def matches(rule: str, tool: Tool, *, undeclared_as_write: bool = False) -> bool:

@@ -1,4 +1,4 @@
-"""Decides, as a run starts, what of it its principal may see. The answers are stored in its entries."""
+"""What a principal may see of a run. Most is decided as the run starts, and stored in its entries."""
 
 import sys
 from collections.abc import Iterator
@@ -9,12 +9,13 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from axon.core.entries import LaunchOptions
-from axon.core.ids import ANONYMOUS
+from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.core.json import to_jsonable
 from axon.runs.scope import Scope
 from axon.runs.spec import RunSpec
 from axon.store import queries
 from axon.store.log import Log, Thread
+from axon.store.waiting.approvals import Approval
 
 
 class Sender(Protocol):
@@ -90,6 +91,16 @@ def _is_side_thread(spec: RunSpec, thread: Thread, above: Scope | None) -> bool:
     if above:
         return thread.id != above.run.root.thread.id
     return spec.thread is not None
+
+
+def approval_as_seen_by(principal: str, approval: Approval) -> Approval:
+    """An approval, for one who may decide it. A user gets the call, and nothing of the project's rules or people."""
+    if principal == OPERATOR:
+        return approval
+    shown = replace(approval, layer="", rule="", diff=None, script="")
+    if approval.decided_as == "principal":
+        return shown
+    return replace(shown, decided_by=approval.decided_as, reason=None)
 
 
 def visitor_thread(log: Log, visit: str, name: str) -> Thread:

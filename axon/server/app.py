@@ -18,6 +18,7 @@ from axon.runs.patches.tasks import unwrap
 from axon.runs.stream import Stream
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
+from axon.runtime.parked.continued import ContinuedStream
 from axon.runtime.start_context import current_identity
 from axon.server import console, control
 from axon.server.http import openapi, sse
@@ -171,7 +172,7 @@ async def _run_endpoint(endpoint: Endpoint, request: Request) -> object:
         return sse.follow(request, root_of(last_event_id))
     try:
         answer = await invoke(endpoint.handler, request)
-        if isinstance(answer, Stream):
+        if isinstance(answer, Stream | ContinuedStream):
             answer = send_stream(request, answer)
         if isinstance(answer, sse.EntryStream):
             await answer.begin()

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from axon.testing.client import Client as Client
     from axon.testing.host import ScriptedHost as ScriptedHost
     from axon.testing.host import approve as approve
+    from axon.testing.host import confirm as confirm
     from axon.testing.host import reject as reject
     from axon.testing.model import ScriptedModel as ScriptedModel
     from axon.testing.model import call as call
@@ -22,6 +23,7 @@ else:
         "WatchedRun": "run",
         "approve": "host",
         "call": "model",
+        "confirm": "host",
         "reject": "host",
     }
 

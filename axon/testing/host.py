@@ -10,6 +10,15 @@ from axon.store.waiting.approvals import Approval
 from axon.testing.strict import Strict
 
 
+class _Confirmation(Verdict):
+    """A user's yes, which is not enough for a call that needs the operator."""
+
+
+def confirm() -> Verdict:
+    """An answer that approves a call, and fails the test unless its principal could have confirmed it."""
+    return _Confirmation(True, "test")
+
+
 def approve(reason: str | None = None) -> Verdict:
     """An answer that approves a call."""
     return Verdict(True, "test", reason)
@@ -30,7 +39,8 @@ class ScriptedHost(Strict):
     def answers(self, *answers: object) -> None:
         """Queues answers, one for each question and approval.
 
-        An answer is an option, a value for `output=`, `approve()`, `reject()`, `TimeoutError`, or None for nobody.
+        An answer is an option, a value for `output=`, `approve()`, `confirm()`, `reject()`, `TimeoutError`, or None
+        for nobody.
         """
         self.queue.extend(answers)
 
@@ -59,4 +69,6 @@ class ScriptedHost(Strict):
         answer = self.next(f"the approval of {approval.tool}")
         if answer is not None and not isinstance(answer, Verdict):
             self.refuse(f"{answer!r} cannot decide the approval of {approval.tool}. Give approve() or reject().")
+        if isinstance(answer, _Confirmation) and approval.decider != "principal":
+            self.refuse(f"confirm() cannot approve {approval.tool}, which needs the operator: {approval.rule}.")
         return answer

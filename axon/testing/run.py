@@ -7,7 +7,8 @@ from axon.core.errors import Parked
 from axon.runtime.project import Project
 from axon.store import queries
 from axon.store.log import MAX_POSITION
-from axon.store.waiting import waits
+from axon.store.waiting import approvals, waits
+from axon.store.waiting.approvals import Approval
 from axon.testing.timeline import Timeline
 
 
@@ -34,6 +35,11 @@ class WatchedRun:
         """What it waits for. Each has an `id`, a `kind`, a `name` and a `due_ms`."""
         self._project.log.flush()
         return waits.pending(self._project.log, self.id, limit=MAX_POSITION)
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The approvals that it waits for. Each has an `id`, a `tool`, its `args` and a `decider`."""
+        return [approvals.get(self._project.log, wait.id) for wait in self.waits if wait.kind == "approval"]
 
     @property
     def output(self) -> Any:

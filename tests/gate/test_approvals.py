@@ -237,7 +237,7 @@ def test_approvals_over_http_outlive_a_restart_and_keep_the_principal(project, m
     assert conflict.status_code == 409
     assert id in conflict.json()["error"]
     assert [item["args"] for item in server.get("/_axon/approvals").json()["items"]] == [{"to": "ann"}]
-    assert server.post(f"/_axon/approvals/{id}/approve", headers=ann).status_code == 403
+    assert server.post(f"/_axon/approvals/{id}/approve", headers=ann).status_code == 404
     assert server.post("/_axon/approvals/ap_1/approve").status_code == 404
     assert server.post(f"/_axon/approvals/{id}/approve", json={"by": "kim"}).json()["output"] == "Done."
     assert server.post(f"/_axon/approvals/{id}/reject").status_code == 409

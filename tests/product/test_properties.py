@@ -191,7 +191,9 @@ def test_front_matter_never_swallows_prose(parts):
 rules = st.lists(
     st.sampled_from(["*", "f", "kit.f", "g", "kit.*", "effect:*", "effect:write-*", "effect:none"]), max_size=2
 )
-layers = st.builds(lambda **p: Layer("layer", Policy(**p)), deny=rules, ask=rules, allow=rules, only=st.none() | rules)
+layers = st.builds(
+    lambda **p: Layer("layer", Policy(**p)), deny=rules, ask=rules, confirm=rules, allow=rules, only=st.none() | rules
+)
 
 
 @given(st.lists(layers, min_size=1, max_size=3), layers, st.sampled_from(EFFECTS))
@@ -201,7 +203,8 @@ def test_a_further_layer_never_loosens(outer, inner, effect):
 
     def strictness(layers):
         objection = decide(layers, tool)
-        return [None, "ask", "deny"].index(objection and objection.action)
+        return [None, "confirm", "ask", "deny"].index(objection and objection.action)
 
     assert strictness([*outer, inner]) >= strictness(outer)
     assert strictness([*outer, Layer("lax", Policy(allow=("*",)))]) == strictness(outer)
+    assert strictness([*outer, Layer("wary", Policy(confirm=("*",)))]) == max(strictness(outer), 1)

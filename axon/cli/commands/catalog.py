@@ -71,7 +71,7 @@ def _state_label(item: Item) -> str:
     if item.state == "available" and item.scripts_only:
         return "scripts only"
     if item.state == "available":
-        return "asks" if item.verdict == "ask" else ""
+        return {"ask": "asks", "confirm": "confirms"}.get(str(item.verdict), "")
     if item.state != "filtered":
         return item.state
     if item.verdict == "deny":

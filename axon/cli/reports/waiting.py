@@ -51,6 +51,8 @@ def _approval_lines(log: Log, approval: approvals.Approval) -> Iterator[str]:
     for line in (approval.diff or "").split("\n")[2:]:  # The first two lines only name the file.
         yield f"    {escape_invisible(line.expandtabs(4))}"
     yield f"  {approval.layer}: {approval.rule}"
+    if approval.decider == "principal" and approval.status == "pending":
+        yield f"  {one_line(approvals.confirm_hint(approval.principal))}"
     if approval.repeat and approval.status == "pending":
         yield f"  {approvals.done_hint(approval.id)}"
     yield _origin(log, approval.run_id, approval.created_ms)
@@ -94,6 +96,7 @@ def _question_data(question: StoredQuestion) -> dict[str, object]:
         layer="",
         rule="",
         diff=None,
+        name="ui.ask",
     )
     return asdict(as_approval) | asdict(question) | {"kind": "question"}
 

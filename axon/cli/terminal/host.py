@@ -88,7 +88,8 @@ class TerminalHost:
         if approval.diff:
             choices += "; a shows all the arguments"
         async with self._asking():
-            self._print(self._styled(f"{one_line(approval.tool)} needs approval", _BOLD_YELLOW))
+            needs = "confirmation" if approval.decider == "principal" else "approval"
+            self._print(self._styled(f"{one_line(approval.tool)} needs {needs}", _BOLD_YELLOW))
             self._print(self._styled("  " + one_line(f"{approval.layer}: {approval.rule}"), _DIM))
             if approval.diff:
                 self._print(*_argument_lines(approval, omit=_ARGUMENTS_IN_DIFF), *self._diff_lines(approval.diff))

@@ -27,7 +27,7 @@ _OURS = "\uf8f0"  # A temporary flag, which tells a mark that we made from text 
 _STRUCTURAL = frozenset(
     "kind stop caller effect tool model call_id within parent_run_id approval_id ask_id approvals operation source "  # noqa: SIM905
     "media_type error_type error_code types workdir cwd agents root tick idempotency locks failed_model "
-    "wait_id event_id batch digest".split()
+    "wait_id event_id batch digest decider role".split()
 )
 
 

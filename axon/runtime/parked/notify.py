@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from axon.core.entries import WaitSummary
 from axon.core.errors import AxonError, BudgetExceeded
+from axon.core.ids import OPERATOR
 from axon.core.settings import Budget
 from axon.core.terminal import escape_controls
 from axon.core.tracebacks import with_location
@@ -28,8 +29,9 @@ def notify(project: OpenProject, run: Run, wait: WaitSummary) -> None:
     if name is None or (run.root.kind, run.root.name) == ("script", name):
         return
     offered = {"run_id": run.root.id, "principal": run.thread.principal, **_details(project.log, wait)}
+    is_for_user = offered.get("decider") == "principal" and run.thread.principal != OPERATOR
     try:
-        Context().run(_start_notify_script, project, name, offered, run.tree.launch.context)
+        Context().run(_start_notify_script, project, name, offered, run.tree.launch.context, is_for_user=is_for_user)
     except AxonError as error:
         _report_notify_failure(project, error)
 
@@ -38,7 +40,7 @@ def _details(log: Log, wait: WaitSummary) -> dict[str, object]:
     """They come from the log, where secrets are masked."""
     if wait.kind == "approval":
         approval = approvals.get(log, wait.id)
-        return {"approval_id": wait.id, "tool": approval.tool, "args": approval.args}
+        return {"approval_id": wait.id, "tool": approval.tool, "args": approval.args, "decider": approval.decider}
     question = questions.get(log, wait.id)
     return {
         "question_id": wait.id,
@@ -49,10 +51,17 @@ def _details(log: Log, wait: WaitSummary) -> dict[str, object]:
     }
 
 
-def _start_notify_script(project: OpenProject, name: str, offered: dict[str, object], context: dict[str, Any]) -> None:
-    """It is the operator's run, with the context of the run that waits."""
+def _start_notify_script(
+    project: OpenProject, name: str, offered: dict[str, object], context: dict[str, Any], *, is_for_user: bool
+) -> None:
+    """It is the operator's run, with the context of the run that waits.
+
+    What a user is to confirm goes only to a script that can tell it from what waits for the operator.
+    """
     current_identity.set(Identity(context=context))
     declared = project.scripts.parameters(project.scripts.get(name)).named
+    if is_for_user and "decider" not in declared:
+        return
     spec = prepare_script(project, name, {key: value for key, value in offered.items() if key in declared}, None)
     launch = replace(project.launch, limits=Budget(max_seconds=NOTIFY_SECONDS))
     run = project.start(spec, StartContext(launch=launch, unlimited=True))

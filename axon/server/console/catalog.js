@@ -64,7 +64,7 @@ function runForm({ kind, name, schema = {}, verdict }) {
     fields.label,
     h(
       "footer",
-      h("span.dim", verdict === "ask" ? "It will wait for your approval." : ""),
+      h("span.dim", ["ask", "confirm"].includes(verdict) ? "It will wait for your approval." : ""),
       h("button.primary", `Run ${kind}`),
     ),
   );

@@ -6,16 +6,21 @@ from msgspec import UNSET, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
+from axon.core.entries import Decision
+from axon.core.errors import Forbidden
 from axon.core.ids import OPERATOR, root_of
 from axon.core.states import ACTIVE
+from axon.runtime.api import approvals as api
 from axon.runtime.open_project import current_project
-from axon.runtime.parked.approvals import decide
+from axon.runtime.parked.approvals import check_can_approve, find_pending, obstacles_as_conflicts, record_all
 from axon.runtime.parked.done_calls import checked_result
+from axon.runtime.privacy import approval_as_seen_by
 from axon.server.control.host import start_context
 from axon.server.control.query import PAGING, read_choice, read_limit
 from axon.server.control.runs import run_response
+from axon.server.http.caller import caller_of
 from axon.server.http.endpoint import Endpoint
-from axon.server.http.helpers import read_body
+from axon.server.http.helpers import read_body, send_stream
 from axon.store import queries
 from axon.store.queries import Page
 from axon.store.waiting import approvals
@@ -23,9 +28,11 @@ from axon.store.waiting.approvals import Approval
 from axon.store.waiting.due import resolve_due
 from axon.views.summary import Summary
 
+_PRINCIPALS_FIELDS = {"reason", "wait"}
+
 
 class Verdict(Struct, forbid_unknown_fields=True):
-    """`by` names the person, for a front end that has the operator's token."""
+    """A principal may give only `reason` and `wait`. `by` names the person behind the operator's token."""
 
     reason: str | None = None
     by: str = OPERATOR
@@ -42,55 +49,67 @@ class Consent(Verdict):
 
 
 async def list_approvals(request: Request) -> object:
-    """List approvals, the oldest first. `status` is pending unless given, and may be `all`."""
+    """List the approvals that the caller may decide, the oldest first. `status` is pending unless given, or `all`."""
     log = current_project().log
+    principal = caller_of(request).principal
     resolve_due(log)
     status = read_choice(request, "status", ("pending", "approved", "rejected", "void", "all")) or "pending"
     wanted = None if status == "all" else status
-    return approvals.page(log, wanted, read_limit(request), request.query_params.get("cursor"))
+    page = approvals.page(log, wanted, read_limit(request), request.query_params.get("cursor"), principal)
+    return Page([approval_as_seen_by(principal, approval) for approval in page.items], page.next_cursor)
 
 
 async def approve(request: Request) -> Response:
     """Approve a call, and carry its run on."""
     body = await read_body(request, Consent)
-    return await _decide(request, body, approved=True, done=body.done, result=body.result)
+    if caller_of(request).is_operator:
+        return await _decide(request, body, approved=True, done=body.done, result=body.result)
+    return await _decide_as_principal(request, body, approved=True)
 
 
 async def reject(request: Request) -> Response:
     """Reject a call, and carry its run on."""
-    return await _decide(request, await read_body(request, Verdict), approved=False)
+    body = await read_body(request, Verdict)
+    if caller_of(request).is_operator:
+        return await _decide(request, body, approved=False)
+    return await _decide_as_principal(request, body, approved=False)
 
 
 async def _decide(
     request: Request, body: Verdict, *, approved: bool, done: bool = False, result: Any = UNSET
 ) -> Response:
     project = current_project()
-    approval_id = request.path_params["id"]
-    run_id = root_of(approvals.get(project.log, approval_id).run_id)
-    attended = body.attended and queries.launch(project.log, run_id).attended
-    if project.supervisor.status(run_id) in ACTIVE and not body.wait:
-        # It is enough to store the decision. The run's process acts on it, or else the housekeeper does.
-        resolve_due(project.log)
-        data = checked_result(project, approvals.get_pending(project.log, approval_id), done=done, result=result)
-        approvals.decide(project.log, approval_id, approved, body.by, body.reason, done=done, result=data)
-    else:
-        context = start_context(project, attended=attended)
-        await decide(
-            project,
-            [approval_id],
-            approved=approved,
-            by=body.by,
-            reason=body.reason,
-            force=body.force,
-            done=done,
-            result=result,
-            context=context,
-        )
+    (approval,) = find_pending(project, [request.path_params["id"]], OPERATOR)
+    run_id = root_of(approval.run_id)
+    with obstacles_as_conflicts():
+        data = checked_result(project, approval, done=done, result=result)
+        decision = Decision(approval.id, approval.call_id, approved, body.by, body.reason, done, data)
+        if project.supervisor.status(run_id) in ACTIVE and not body.wait:
+            # It is enough to store the decision. The run's process acts on it, or else the housekeeper does.
+            if approved:
+                check_can_approve(project, approval)
+            approvals.record(project.log, [decision])
+        else:
+            attended = body.attended and queries.launch(project.log, run_id).attended
+            decided = record_all(project, [(approval, decision)])
+            await decided.carry_on(force=body.force, context=start_context(project, attended=attended))
     return await run_response(request, run_id, wait=body.wait)
 
 
+async def _decide_as_principal(request: Request, body: Verdict, *, approved: bool) -> Response:
+    if refused := (await read_body(request)).keys() - _PRINCIPALS_FIELDS:
+        raise Forbidden(f"Only the operator may set `{min(refused)}`. Leave it out.")
+    decide = api.approvals.approve if approved else api.approvals.reject
+    stream = await decide(request.path_params["id"], body.reason)
+    if request.headers.get("accept") == "text/event-stream":
+        return send_stream(request, stream)
+    if not caller_of(request).sees_run(stream.run_id):
+        return Response(status_code=204)
+    return await run_response(request, stream.run_id, wait=body.wait)
+
+
 ENDPOINTS = [
-    Endpoint("GET", "/_axon/approvals", list_approvals, "operator", returns=Page[Approval], query=(*PAGING, "status")),
-    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "operator", body=Consent, returns=Summary),
-    Endpoint("POST", "/_axon/approvals/{id}/reject", reject, "operator", body=Verdict, returns=Summary),
+    Endpoint("GET", "/_axon/approvals", list_approvals, "principal", returns=Page[Approval], query=(*PAGING, "status")),
+    Endpoint("POST", "/_axon/approvals/{id}/approve", approve, "principal", body=Consent, returns=Summary),
+    Endpoint("POST", "/_axon/approvals/{id}/reject", reject, "principal", body=Verdict, returns=Summary),
 ]

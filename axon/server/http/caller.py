@@ -29,6 +29,7 @@ from axon.runs.run import Run
 from axon.runtime.error_log import report_failure
 from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.start_context import Identity, current_identity
+from axon.server.http.confirmations import CONFIRMATION_TYPES, Confirmations
 from axon.server.http.endpoint import Endpoint
 from axon.server.http.request_text import RequestText
 from axon.store import attachments, queries
@@ -56,6 +57,7 @@ class Caller:
         self._shown_types = _shown_types(project.settings.server.principal_entries)
         self._is_run_visible: dict[str, bool] = {}
         self._streamed_runs: dict[str, Streamed] = {}
+        self._confirmations = Confirmations(project)
 
     @property
     def is_operator(self) -> bool:
@@ -90,11 +92,12 @@ class Caller:
             entry = replace(entry, payload=attachments.without_bytes(entry.payload))
         if self.principal == OPERATOR:
             return entry
+        confirmation = self._confirmations.view(entry) if entry.type in CONFIRMATION_TYPES else None
         if entry.type not in self._shown_types:
-            return None
+            return confirmation
         start = entry.payload if isinstance(entry.payload, Start) else None
         if not self.sees_run(entry.run_id, start):
-            return None
+            return confirmation
         return self._redact(entry)
 
     def _redact(self, entry: Entry) -> Entry | None:

@@ -14,6 +14,7 @@ from axon.contracts.validator import ValidationError, validator_for
 from axon.core.entries import Entry
 from axon.core.errors import ConfigError, InputError, clip
 from axon.runs.stream import Stream
+from axon.runtime.parked.continued import ContinuedStream
 from axon.server.http.caller import caller_of
 from axon.server.http.iterable_source import IterableSource
 
@@ -101,6 +102,8 @@ def send_stream(event: Request, entries: AsyncIterable[Entry]) -> Response:
     caller = caller_of(event)
     if isinstance(entries, Stream):
         caller.record_streamed(entries.run_id, output=True)
+        return EntryStream(caller, entries.feed)
+    if isinstance(entries, ContinuedStream):  # A decision shows its principal no more of the run than before.
         return EntryStream(caller, entries.feed)
     if isinstance(entries, AsyncIterable):
         return EntryStream(caller, IterableSource(caller, entries))

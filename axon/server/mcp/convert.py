@@ -17,7 +17,7 @@ from axon.views.summary import Summary
 
 def to_tool(project: OpenProject, name: str, item: Item) -> types.Tool:
     description = item.description or f"The {item.kind} {item.name}."
-    if item.verdict == "ask":
+    if item.verdict in ("ask", "confirm"):
         description += " It needs a person's approval."
     schema = project.secrets.redact_schema(schema_of(item))
     return types.Tool(name=name, description=description, input_schema=schema, annotations=_hints(item))

@@ -40,7 +40,7 @@ def resolve_some(log: Log) -> bool:
     for id, run_id, kind, name, due_ms in overdue:
         if kind == "approval":
             with suppress(Conflict):
-                approvals.decide(log, id, approved=False, by="expiry", reason="Nobody decided in time.")
+                approvals.decide(log, id, approved=False, by="expiry", reason="Nobody decided in time.", role="expiry")
             continue
         if kind == "event":  # One that came before the deadline wins.
             events.offer(log, name)

@@ -117,7 +117,7 @@ class Server:
             self._tools = [self._describe(each) for each in listed.values()]
         tools = self._tools
         for layer, policy in layers:
-            for rule in (*policy.deny, *policy.ask, *policy.rate):
+            for rule in (*policy.deny, *policy.ask, *policy.confirm, *policy.rate):
                 if rule.startswith(f"{self.name}.") and not any(matches(rule, tool) for tool in tools):
                     remedy = suggest(rule, [tool.id for tool in tools])
                     raise ConfigError(f"{layer}: the rule {rule!r} matches no tool of that MCP server. {remedy}")
