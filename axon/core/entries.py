@@ -12,7 +12,7 @@ from axon.core.settings import Budget
 RunKind = Literal["script", "turn", "tool"]
 Caller = Literal["model", "script", "tool", "prompt", "user", "mcp"]
 Stop = Literal["end", "length", "refused", "pause"]
-WaitKind = Literal["approval", "question", "timer", "event"]
+WaitKind = Literal["approval", "question", "timer", "event", "thread"]
 Decider = Literal["operator", "principal"]
 Role = Literal["operator", "principal", "expiry"]
 CLIENT = "client"  # The "model" of a reply that a client supplied as history.
@@ -236,6 +236,23 @@ class UserMessage(Payload, frozen=True):
     from_user: bool = False
     files_from_user: bool = False
     repair: bool = False  # Axon wrote it, to have the model correct a reply that does not fit `output=`.
+    sent_by: str | UnsetType = UNSET  # The run whose `user:waiting` it was, if it had to wait for its thread.
+
+
+class Waiting(Payload, frozen=True):
+    """A message that a busy thread has accepted. A steer has the `terms` that a turn must have for it to join."""
+
+    message: UserMessage
+    terms: dict[str, str] | None = None
+    durable: bool = False  # Its run can be carried on after a stop.
+
+
+class Joined(Payload, frozen=True):
+    """Another turn has read the run's waiting message, as the entry `message_id`. The run ends as that turn does."""
+
+    turn_id: str
+    message_id: str
+    durable: bool = False
 
 
 class Queued(Start, frozen=True):
@@ -744,6 +761,8 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["thread:withheld"], Withheld],
     Event[Literal["thread:artifacts"], Artifacts],
     Event[Literal["user:message"], UserMessage],
+    Event[Literal["user:waiting"], Waiting],
+    Event[Literal["user:joined"], Joined],
     Event[Literal["axon:agent:message"], AgentMessage],
     Event[Literal["axon:agent:message:delta"], Text],
     Event[Literal["axon:agent:thinking"], Thinking],
@@ -791,7 +810,7 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 Stored = Union[  # noqa: UP007
     Start, Complete, Paused, Abort, Error,
     Instructions, AgentsMd, FileVersion, Compacted, Withheld, Artifacts,
-    UserMessage, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
+    UserMessage, Waiting, Joined, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
     Question, AnswerGiven, Answer, WaitStart, SetAside, WaitEnd, Sent, Progress,
     Printed, Step, Timer, StreamRead, Rewound, Reused, Streamed,

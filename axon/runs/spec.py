@@ -39,6 +39,7 @@ class RunSpec(Struct, kw_only=True):
     screen: Callable[[], Awaitable[UserMessage]] | None = None  # Passes `message` through `on_input`, if there is one.
     is_screened: bool = False
     screen_answer: Callable[[str], Awaitable[str]] | None = None  # A sub-agent's: its caller's `on_result`.
+    steers: bool = False  # A turn's message may join the turn that has its thread.
     exclusive: bool = False  # A script's EXCLUSIVE.
     locks: tuple[str, ...] = ()
     concealed: bool = False  # It is hidden from its principal.

@@ -1,6 +1,7 @@
 """What a caller holds of a run: a stream while it goes on, and a result when it has ended."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
@@ -9,9 +10,10 @@ from axon.core.errors import Cancelled
 from axon.runs import durable
 from axon.runs.run import BaseRun
 from axon.runs.scope import CLEANUP_SECONDS, current_scope
-from axon.runs.subscription import Subscription
+from axon.runs.subscription import Feed, Subscription
 
 T = TypeVar("T")
+Subscribe = Callable[..., Feed]  # Takes a run, and the options `deltas` and `so_far` of a `Subscription`.
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,13 @@ class Result(Generic[T]):
 class Stream(Generic[T]):
     """The entries of a run and of all below it, deltas included. The run goes on unread."""
 
-    def __init__(self, run: BaseRun, *, live: bool = True) -> None:
+    def __init__(self, run: BaseRun, *, live: bool = True, subscribe: Subscribe = Subscription) -> None:
         self.run = run
         self.run_id = run.id
         self.thread_id = run.thread.id
-        self._record = Subscription(run, deltas=False)
+        self._record = subscribe(run, deltas=False)
         self._entries: list[Entry] = []
-        self.feed = Subscription(run, so_far=bool(run.claim) and run.is_resumed) if live else self._record
+        self.feed = subscribe(run, so_far=bool(run.claim) and run.is_resumed) if live else self._record
         self._interruption = Cancelled(f"The {run.kind} was interrupted.")
         self._recorded_feed = durable.RecordedFeed(run.claim, self.feed, run.thread.id) if run.claim and live else None
 
@@ -75,7 +77,9 @@ class Stream(Generic[T]):
         while await self._record.fill():
             self._entries += self._record.ready
             self._record.ready.clear()
-        result = Result(run.text, run.value, run.usage, run.id, run.thread.id)
+        joined = (entry for entry in self._entries if entry.type == "user:joined" and entry.run_id == run.id)
+        run_id = next((entry.payload.turn_id for entry in joined), run.id)
+        result = Result(run.text, run.value, run.usage, run_id, run.thread.id)
         object.__setattr__(result, "_entries", self._entries)  # The class is frozen.
         return result
 
@@ -89,9 +93,9 @@ class Stream(Generic[T]):
             raise self.run.error
 
 
-async def drain(run: BaseRun) -> Result[Any]:
+async def drain(run: BaseRun, subscribe: Subscribe = Subscription) -> Result[Any]:
     """The run's result. If the caller is cancelled, the run is too."""
-    stream: Stream[Any] = Stream(run, live=False)
+    stream: Stream[Any] = Stream(run, live=False, subscribe=subscribe)
     try:
         return await stream.result()
     except asyncio.CancelledError:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -13,6 +13,19 @@ from axon.runs.run import BaseRun
 
 BACKLOG_BYTES = 4 << 20
 _ENTRY_BYTES = 150
+
+
+class Feed(Protocol):
+    """The entries that one reader gets of a run."""
+
+    run_id: str
+    ready: deque[Entry]
+
+    async def fill(self) -> bool:
+        """Waits until `ready` holds an entry. False means that there are no more."""
+
+    def close(self) -> None:
+        """Says that nobody reads it any more."""
 
 
 class Subscription:

@@ -1,11 +1,13 @@
 """What a root run and all the runs below it share."""
 
+import asyncio
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -18,6 +20,7 @@ from axon.runs.host import Host
 from axon.runs.lifecycle import Lifecycle, State
 from axon.runs.scope import Scope
 from axon.runs.sync_calls import SyncCalls
+from axon.runs.thread_watch import ThreadWatch
 from axon.store.log import Log
 
 if TYPE_CHECKING:
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 MAX_UNRECORDED = 10_000
 
 
-class RunServices(Struct, frozen=True, kw_only=True):
+class RunServices(Struct, frozen=True, kw_only=True, dict=True):
     """What the process provides to every run."""
 
     log: Log
@@ -37,6 +40,10 @@ class RunServices(Struct, frozen=True, kw_only=True):
     approval_seconds: float  # How long an approval may wait. 0 is for ever.
     announce: Callable[["Run", WaitSummary], object]  # Tells people of an approval or a question.
     take_locks: Callable[["Run"], Awaitable[None]]
+
+    @cached_property
+    def threads(self) -> ThreadWatch:
+        return ThreadWatch(self.log)
 
 
 class Print(NamedTuple):
@@ -60,8 +67,8 @@ class _Work(Struct):
     """A `with` block that changes a tree's work. Every operation has several, and a generator would cost more."""
 
     token: object
-    on_enter: Callable[[object], None]
-    on_exit: Callable[[object], None]
+    on_enter: Callable[[Any], None]
+    on_exit: Callable[[Any], None]
 
     def __enter__(self) -> None:
         self.on_enter(self.token)
@@ -105,6 +112,7 @@ class RunTree:
         self.replays: set[Replay] = set()  # Those of the durable scripts that are going on.
         self.working_tools: set[Scope] = set()  # What must finish before a halting tree stops.
         self.queued_turns: set[Scope] = set()  # Those that wait for their thread.
+        self._turn_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.closing: dict[Run, Callable[[], None]] = {}  # Cancelled runs that wait for a sync call to return.
         self.ended_again: set[str] = set()  # The ids of the resumed runs that have ended.
         self.released_runs: set[str] = set()  # The ids of the runs that a rewound script may never ask for again.
@@ -155,6 +163,14 @@ class RunTree:
     def idle(self, token: object) -> "_Work":
         """Inside `busy(token)`, lets the tree park for a while."""
         return _Work(token, self.work.discard, self.work.add)
+
+    def queued(self, scope: Scope) -> "_Work":
+        """While a turn waits for its thread, the scripts above it do not keep the tree from parking."""
+        return _Work(scope, self.queued_turns.add, self.queued_turns.discard)
+
+    def turn_lock(self, thread_id: str) -> asyncio.Lock:
+        """Keeps the tree's own requests in a thread in order."""
+        return self._turn_locks.setdefault(thread_id, asyncio.Lock())
 
     @property
     def is_idle(self) -> bool:

@@ -90,6 +90,10 @@ class OpenProject(ABC):
         """Takes the locks of an exclusive run."""
 
     @abstractmethod
+    def _wake(self, root_id: str, host: Host | None) -> bool:
+        """Carries on a stopped run that a turn waits for, if it is due. Returns whether it was."""
+
+    @abstractmethod
     def _start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
         """Starts a root run, or resumes an interrupted one in its place."""
 
@@ -148,6 +152,7 @@ class OpenProject(ABC):
             shared_log=lambda: self.log if self.is_shared else None,
             start=self.start,
             check_not_parked=lambda thread, root_id: self.supervisor.check_not_parked(thread, root_id),
+            wake=self._wake,
             relocate_path=self.relocate_path,
         )
 

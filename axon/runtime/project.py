@@ -287,6 +287,11 @@ class Project(OpenProject):
 
         await exclusive.take_locks(run, partial(due.settle, self))
 
+    def _wake(self, root_id: str, host: Host | None) -> bool:
+        from axon.runtime.steering.waking import wake
+
+        return wake(self, root_id, host)
+
     def _start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
         return in_place.start_or_resume(self, spec, launch, context)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -39,6 +39,7 @@ from axon.turn.loop import TurnLoop
 from axon.turn.stages import narrowing
 
 Text = str | Sequence[str]
+OnBusy = Literal["queue", "steer"]
 DEFAULT_DEPTH = 3  # Levels of sub-agents.
 
 
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
 
     thread: str | None
     fresh: bool
+    on_busy: OnBusy
     from_user: bool
     agent: str | None
     model: str | None
@@ -100,6 +102,8 @@ def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOp
     validator = None if message.schema is None else StoredSchemaValidator(message.schema)
     turn = _checked_turn(project, launch, message, validator, cast(Options, options))
     turn.is_screened = saved.queued is not None and saved.queued.screened
+    if saved.waiting and saved.waiting.terms is not None:
+        turn.options["on_busy"] = "steer"
     if params:
         turn.params = msgspec.convert(params, Params)
     return turn.spec()
@@ -195,6 +199,9 @@ def _check_options(options: Options) -> None:
     thread = options.get("thread")
     if options.get("fresh") and thread is not None:
         raise ConfigError(f"A request cannot be both fresh and in the thread {thread!r}. Drop one of the two.")
+    on_busy = options.get("on_busy", "queue")
+    if on_busy not in ("queue", "steer"):
+        raise ConfigError(f'on_busy= takes "queue" or "steer", and not {clip(repr(on_busy), 60)}.')
 
 
 def _output_validator(output: Any) -> Validator | None:
@@ -258,6 +265,8 @@ def _with_author(message: UserMessage, from_user: bool | None, launch: LaunchOpt
 def _stored_message(saved: SavedRun) -> UserMessage:
     if saved.messages:
         return saved.messages[0]
+    if saved.waiting:
+        return saved.waiting.message
     if saved.queued and saved.queued.message:
         return saved.queued.message
     raise Conflict("That turn was stopped before its message was stored. Send the message again.")

@@ -83,7 +83,7 @@ class Supervisor:
         launch = _for_identity(launch, identity)
         default_thread = context.thread or identity.thread
         thread = self._thread_for(spec, identity.principal, default_thread, launch)
-        if spec.kind == "turn" and (spec.thread or default_thread):
+        if spec.kind == "turn" and not spec.steers and (spec.thread or default_thread):
             self.check_not_parked(thread, id)
         launch = privacy.remember_own_words(launch, spec, identity.sender)
         spec = _with_privacy(spec, thread, None, launch)
@@ -181,8 +181,12 @@ class Supervisor:
 
     def _register(self, run: Run) -> Run:
         self.live[run.id] = run
-        run.done.add_done_callback(lambda _: self.live.pop(run.id))
+        run.done.add_done_callback(lambda _: self._unregister(run))
         return run
+
+    def _unregister(self, run: Run) -> None:
+        del self.live[run.id]
+        self.services.threads.notify(run.thread.id)  # Those that wait go on in the next pass, when its locks are free.
 
     def _disown(self, run: Run, release: Release) -> None:
         principal = run.thread.principal
@@ -229,6 +233,7 @@ class Supervisor:
             self._watch_inbox()
             events.offer_released(self.log)  # A process may die between storing an event and offering it.
             self._read_inbox()
+            self.services.threads.notify_all()
 
     def _read_inbox(self) -> None:
         """Hands each message to its run, if that is one of this process's. To get one twice does no harm."""

@@ -1,6 +1,7 @@
 """The inbox: the one route by which anything from outside reaches a run, from any process.
 
 A message stays until its run has acted on it. The process that owns the run reads the inbox several times a second.
+A user's message to a busy thread is here too, with a `thread_id`: see `scheduling/waiting_messages.py`.
 """
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from axon.core.ids import now_ms, root_of
 from axon.core.states import PARKED
 from axon.store.backends.base import Execute
+from axon.store.scheduling.waiting_messages import IS_ANSWERED, IS_NEXT
 
 if TYPE_CHECKING:
     from axon.store.log import Log
@@ -15,12 +17,17 @@ if TYPE_CHECKING:
 _SELECT = "SELECT inbox.id, run_id, inbox.kind, value, ms FROM inbox"
 # Whatever resolves a wait that is overdue counts as having happened when the wait was due.
 _INSERT = (
-    "INSERT INTO inbox SELECT ?1, id, root_id, ?3, ?4,"
+    "INSERT INTO inbox (id, run_id, root_id, kind, value, ms) SELECT ?1, id, root_id, ?3, ?4,"
     " coalesce((SELECT due_ms FROM waits WHERE waits.id = ?1 AND due_ms < ?5), ?5) FROM runs WHERE id = ?2"
 )
+# Whether a row gives its run something to go on with.
+_IS_RESOLUTION = (
+    f"CASE inbox.kind WHEN 'cancel' THEN FALSE WHEN 'message' THEN {IS_NEXT} WHEN 'joined' THEN {IS_ANSWERED}"
+    " ELSE TRUE END"
+)
 SELECT_DUE = (
-    "SELECT root_id FROM inbox WHERE kind != 'cancel' AND"
-    f" (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN {(*PARKED, 'interrupted')}"
+    "SELECT root_id FROM inbox WHERE"
+    f" (SELECT status FROM runs WHERE runs.id = inbox.root_id) IN {(*PARKED, 'interrupted')} AND {_IS_RESOLUTION}"
 )
 
 
@@ -52,6 +59,7 @@ def remove_spent(execute: Execute, run_id: str) -> None:
     execute(
         "DELETE FROM inbox WHERE root_id = ?2 AND run_id = ?1 AND CASE kind"
         " WHEN 'cancel' THEN (SELECT status FROM runs WHERE id = ?1) NOT IN ('running', 'queued')"
+        " WHEN 'joined' THEN (SELECT status FROM runs WHERE id = ?1) = 'succeeded'"
         " ELSE (SELECT open FROM waits WHERE waits.id = inbox.id) = 0 END",
         (run_id, root_of(run_id)),
     )
@@ -64,12 +72,12 @@ def get(log: "Log", id: str) -> Message | None:
 
 def for_running_runs(log: "Log") -> list[Message]:
     running = "SELECT id FROM runs WHERE ended_ms IS NULL AND status = 'running'"
-    return [Message(*row) for row in log.query(f"{_SELECT} WHERE root_id IN ({running})")]
+    return [Message(*row) for row in log.query(f"{_SELECT} WHERE root_id IN ({running}) AND thread_id IS NULL")]
 
 
 def has_resolution(log: "Log", root_id: str) -> bool:
     """Whether one of the tree's waits has been resolved, and the tree has not yet acted on that."""
-    return any(log.query("SELECT 1 FROM inbox WHERE root_id = ? AND kind != 'cancel' LIMIT 1", root_id))
+    return any(log.query(f"SELECT 1 FROM inbox WHERE root_id = ? AND {_IS_RESOLUTION} LIMIT 1", root_id))
 
 
 def due_roots(log: "Log") -> list[str]:

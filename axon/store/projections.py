@@ -7,7 +7,7 @@ from axon.core.entries import Entry, Payload, WaitSummary
 from axon.core.ids import root_of
 from axon.store import event_rows, inbox
 from axon.store.backends.base import Execute
-from axon.store.scheduling import ticks
+from axon.store.scheduling import ticks, waiting_messages
 
 _PAYLOADS: frozenset[type[Payload]] = frozenset(
     (
@@ -30,6 +30,9 @@ _PAYLOADS: frozenset[type[Payload]] = frozenset(
         entries.WaitEnd,
         entries.Sent,
         entries.Progress,
+        entries.Waiting,
+        entries.Joined,
+        entries.Rewound,
     )
 )
 TYPES = frozenset(entries.TYPE_NAMES[payload] for payload in _PAYLOADS)
@@ -44,6 +47,8 @@ def affects_projections(payload: Payload) -> bool:
     """Whether `update` may have anything to do."""
     if type(payload) is entries.CallResult:
         return not payload.attempts
+    if type(payload) is entries.UserMessage:
+        return bool(payload.sent_by)
     return type(payload) in _PAYLOADS
 
 
@@ -64,6 +69,8 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
         _resolve_wait(execute, entry, payload, position)
     elif isinstance(payload, entries.SetAside):
         _wait_again(execute, payload, position)
+    elif isinstance(payload, entries.Waiting | entries.Joined | entries.UserMessage | entries.Rewound):
+        waiting_messages.update(execute, entry, position)
     else:
         _close_wait(execute, entry)
 
@@ -116,6 +123,8 @@ def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:
         execute(f"{_CLOSE_WAITS} AND run_id = ? AND durable = 0", (run_id,))
     else:
         execute(f"{_CLOSE_WAITS} AND run_id = ?", (run_id,))
+    if not isinstance(end, entries.Complete):
+        waiting_messages.on_run_stopped(execute, run_id, end)
     inbox.remove_spent(execute, run_id)
     event_rows.release_of_run(execute, run_id)
 

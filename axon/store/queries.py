@@ -12,6 +12,7 @@ from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.core.states import PARKED
 from axon.store.log import Log
+from axon.store.scheduling import waiting_messages
 
 
 class RunRow(Struct, frozen=True):
@@ -139,8 +140,8 @@ def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
 
 
 def roots_parked_in_thread(log: Log, thread_id: str) -> list[str]:
-    sql = f"{_PARKED_ROOTS} AND r.ended_ms IS NULL AND r.thread_id = ?"
-    return [root_id for (root_id,) in log.query(sql, thread_id)]
+    """The root runs that keep a thread parked. One whose message only waits for the thread does not."""
+    return sorted({root_of(holder.run_id) for holder in waiting_messages.holders(log, thread_id) if holder.is_parked})
 
 
 def thread(log: Log, id: str) -> ThreadRow | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from axon.contracts.validator import ValidationError, Validator
-from axon.core.entries import Instructions, UserMessage
-from axon.core.errors import TurnLimitError
+from axon.core.entries import Entry, Instructions, UserMessage
+from axon.core.errors import Conflict, TurnLimitError
 from axon.core.settings import Budget, Params
 from axon.models.registry import Model
 from axon.policy.files import Workspace
@@ -29,7 +30,7 @@ from axon.turn.stages import narrowing
 from axon.turn.stages.conversation import Conversation
 from axon.turn.stages.preamble import write_preamble
 from axon.turn.stages.prompter import Prompter
-from axon.turn.stages.thread import take_thread
+from axon.turn.stages.thread import HeldThread, take_if_free, take_out_of_order, wait_for_own_tree
 from axon.turn.stages.window import check_message_fits
 from axon.turn.stages.workspace import enter_workspace
 from axon.turn.tool_calls import ToolCallRunner
@@ -74,6 +75,7 @@ class TurnLoop(Struct, kw_only=True):
             budget=self.agent.budget.tightened(self.budget),
             tools=self.tools,
             message=self.message,
+            steers=self.options.get("on_busy") == "steer",
             screen=self._screen_for_queue if "on_input" in self.services.load_hooks() else None,
         )
 
@@ -84,17 +86,20 @@ class TurnLoop(Struct, kw_only=True):
         withheld = hooks.withheld_text if hooks else None
         async with AsyncExitStack() as cleanup:
             enter_workspace(run, self.services, self.agent.settings, self.workspace, cleanup)
+            thread = await self._take_thread(run, hooks)
+            if not isinstance(thread, HeldThread):
+                return await self._follow(run, thread)
+            history = thread.history
             toolset = await self._load_toolset(run, hooks)
-            await self.models[0].engine()  # It may be slow to load, and the thread need not be held for that.
-            history = await take_thread(run, self.services, withheld.restore if withheld else None)
+            await self.models[0].engine()
             if hooks:
                 await self._accept_input(run, hooks)
             if not run.saved.messages:
                 instructions = await self._render_instructions(run, history)
                 check_message_fits(run, self.agent, self.models, instructions.content, self.message)
                 write_preamble(run, history, toolset, instructions, self.earlier)
-                run.emit(self.message)
-            conversation = self._conversation(run, history, toolset, hooks)
+                thread.add_own_message(self.message)
+            conversation = self._conversation(thread, toolset, hooks)
             tool_calls = ToolCallRunner(run, self.services.gate, self.agent.settings, toolset, history, cleanup, hooks)
             value = await self._loop(run, conversation, tool_calls)
         if not withheld:
@@ -103,12 +108,15 @@ class TurnLoop(Struct, kw_only=True):
 
     async def _loop(self, run: Run, conversation: Conversation, tool_calls: ToolCallRunner) -> Any:
         while conversation.may_continue:
+            await conversation.take_steers()
             reply = await conversation.next_reply()
             await tool_calls.answer(reply.calls, reply.text)
             if not reply.is_final:
                 continue
             set_last_text(run.scope, reply.text)
             reply.check_complete()
+            if await conversation.take_late_steers():
+                continue
             try:
                 return read_output(reply.text, self.output) if self.output else reply.text
             except ValidationError as error:
@@ -116,6 +124,45 @@ class TurnLoop(Struct, kw_only=True):
         raise TurnLimitError(
             f"The model was still calling tools after {conversation.replies} replies. Raise max_turns for more."
         )
+
+    # The thread
+
+    async def _take_thread(self, run: Run, hooks: "TurnHooks | None") -> HeldThread | Entry:
+        """The thread, or else the `user:message` with which another turn has read this one's message."""
+        withheld = hooks.withheld_text if hooks else None
+        if run.saved.messages or withheld:
+            return await take_out_of_order(run, self.services, withheld.restore if withheld else None)
+        if run.parent and not (run.spec.steers or run.saved.waiting):
+            await wait_for_own_tree(run)
+        if run.saved.waiting:
+            self.message = run.saved.waiting.message
+            self.is_screened = True
+        take = partial(take_if_free, run, self.services)
+        if thread := take():
+            return thread
+        from axon.turn.steering.sending import Sender
+
+        return await Sender(run, self.services).send(partial(self._screen_for_inbox, run, hooks), take)
+
+    async def _screen_for_inbox(self, run: Run, hooks: "TurnHooks | None") -> UserMessage:
+        if hooks and not self.is_screened:
+            self.message = await hooks.accept_message(self.message)
+            self.is_screened = True
+        check_message_fits(run, self.agent, self.models, "", self.message)
+        return self.message
+
+    async def _follow(self, run: Run, delivery: Entry) -> Any:
+        """Ends as the turn does that has read this one's message."""
+        from axon.turn.steering.sending import Sender
+
+        text = await Sender(run, self.services).follow(delivery)
+        set_last_text(run.scope, text)
+        try:
+            return read_output(text, self.output) if self.output else text
+        except ValidationError:
+            raise Conflict(
+                f"The turn {delivery.run_id} has read this message, and its reply does not fit output=. Ask again."
+            ) from None
 
     # Hooks
 
@@ -195,18 +242,18 @@ class TurnLoop(Struct, kw_only=True):
         content = f"{instructions.content}\n\n{self.more_instructions}".strip()
         return Instructions(content, source="", notes=instructions.notes)
 
-    def _conversation(self, run: Run, history: History, toolset: Toolset, hooks: "TurnHooks | None") -> Conversation:
+    def _conversation(self, thread: HeldThread, toolset: Toolset, hooks: "TurnHooks | None") -> Conversation:
         prompter = Prompter(
-            run=run,
+            run=thread.run,
             agent=self.agent,
             models=self.models,
             params=self.params,
             schema=self.message.schema,
-            history=history,
+            history=thread.history,
             toolset=toolset,
             hooks=hooks,
         )
-        return Conversation(run, prompter, self.agent.settings.max_turns)
+        return Conversation(thread, prompter, self.agent.settings.max_turns)
 
     async def _remember(self, run: Run) -> None:
         """Adds the task and its result to the agent's memory, if it has one."""

@@ -11,6 +11,7 @@ from axon.catalog.imports import Globals
 from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError
 from axon.gate.gate import Gate
+from axon.runs.host import Host
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.store.log import Log, Thread
@@ -30,6 +31,7 @@ class TurnServices(Struct, frozen=True, kw_only=True):
     shared_log: Callable[[], Log | None]  # The log, if it is in Postgres, and so holds the memories instead.
     start: Callable[[RunSpec], Run]  # Starts a run below the current one.
     check_not_parked: Callable[[Thread, str], None]
+    wake: Callable[[str, Host | None], bool]  # Carries on a stopped root run if it is due, and says whether it is.
     relocate_path: Callable[[str, LaunchOptions | None], str]
 
 

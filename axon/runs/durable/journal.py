@@ -264,10 +264,13 @@ def _failure_start(saved: SavedRun, end: entries.End) -> int:
 def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
     saved = run_and_above[0]
     if entry.type == "user:message":
-        saved.messages.append(entry.payload)
+        if not entry.payload.sent_by or entry.payload.sent_by == entry.run_id:
+            saved.messages.append(entry.payload)
         saved.last_reply = None
     elif entry.type == "axon:agent:message" and entry.payload.partial:
         saved.partial_messages[entry.id] = len(saved.end_ids)
+    elif entry.type == "user:waiting":
+        saved.waiting = entry.payload
     elif entry.type == "axon:agent:message":
         saved.last_message = saved.next_reply_text = entry.payload.content
         saved.settled_messages.add(entry.id)

@@ -12,13 +12,13 @@ from axon.runs.durable.claim import Claim
 from axon.runs.durable.journal import read_key
 
 if TYPE_CHECKING:
-    from axon.runs.subscription import Subscription
+    from axon.runs.subscription import Feed
 
 
 class RecordedFeed:
     """A child run's entries, as its durable parent reads them: first those that it read before, and then the rest."""
 
-    def __init__(self, claim: Claim, feed: "Subscription", thread_id: str) -> None:
+    def __init__(self, claim: Claim, feed: "Feed", thread_id: str) -> None:
         self._replay = claim.replay
         self._stream = claim.key.path
         self._feed = feed

@@ -100,7 +100,8 @@ class SavedRun(Struct):
     guards_writes: bool = False
 
     # A turn's
-    messages: list[entries.UserMessage] = []
+    waiting: entries.Waiting | None = None  # Its message, if that found the thread busy.
+    messages: list[entries.UserMessage] = []  # Those that other runs sent are left out.
     code: list[entries.CallInput] = []
     replies: int = 0
     last_message: str = ""

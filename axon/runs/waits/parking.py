@@ -45,7 +45,7 @@ class Parking:
         """Whether the tree parks at the next check, unless something happens first."""
         return self._next_check is not None and bool(self._waits) and self._has_only_long_waits()
 
-    async def park_unless(self, wait: Wait[Any], woken: "asyncio.Future[None]") -> None:
+    async def park_unless(self, wait: Wait[Any], woken: "asyncio.Future[Any]") -> None:
         """It seldom returns: the tree parks, unless other work keeps it going until the wait is resolved."""
         self._waits[wait.id] = wait, woken
         if wait.summary.kind == "approval":

@@ -12,7 +12,6 @@ from axon.runtime.parked import waking
 from axon.runtime.parked.approvals import (
     DecidedRun,
     check_outside_run,
-    decision_of,
     find_pending,
     obstacles_as_conflicts,
     record_all,
@@ -22,7 +21,7 @@ from axon.runtime.privacy import approval_as_seen_by
 from axon.runtime.start_context import DEFAULT_CONTEXT, current_identity
 from axon.store import queries
 from axon.store.waiting import approvals as stored
-from axon.store.waiting.approvals import Approval
+from axon.store.waiting.approvals import Approval, decision_of
 from axon.store.waiting.due import resolve_due
 
 LONGEST_REASON = 10_000

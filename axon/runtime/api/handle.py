@@ -14,7 +14,8 @@ from axon.runs import durable
 from axon.runs.run import BaseRun
 from axon.runs.scope import Scope, current_scope, item_of
 from axon.runs.spec import RunSpec
-from axon.runs.stream import Result, Stream, drain
+from axon.runs.stream import Result, Stream, Subscribe, drain
+from axon.runs.subscription import Subscription
 from axon.runtime.api.principal import ReadOnlyContext
 from axon.runtime.api.step import call_step, record_step
 from axon.runtime.open_project import current_project
@@ -35,7 +36,7 @@ async def request(prompt: Text, *, output: type[T], **options: Unpack[Options]) 
 async def request(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Result[Any]: ...
 async def request(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Result[Any]:
     """Runs one turn, and returns when the model has given its final message."""
-    return await drain(start_turn(prompt, output, options))
+    return await drain(start_turn(prompt, output, options), _subscribe_for(options))
 
 
 @overload
@@ -44,7 +45,7 @@ def stream(prompt: Text, *, output: type[T], **options: Unpack[Options]) -> Stre
 def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Stream[Any]: ...
 def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Stream[Any]:
     """Starts one turn, and returns its entries as they come."""
-    return Stream(start_turn(prompt, output, options))
+    return Stream(start_turn(prompt, output, options), subscribe=_subscribe_for(options))
 
 
 async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more: object) -> str:
@@ -145,6 +146,15 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     if not (options.get("thread") or options.get("fresh")):
         _keep_item_in_thread(scope, run)
     return run
+
+
+def _subscribe_for(options: Options) -> Subscribe:
+    """The sender of a steer also reads the turn that it joins."""
+    if options.get("on_busy") != "steer":
+        return Subscription
+    from axon.runtime.steering.feed import SteerFeed
+
+    return partial(SteerFeed, current_project().supervisor)
 
 
 def start_script(name: str, args: Arguments, *, thread: str | None = None) -> BaseRun:

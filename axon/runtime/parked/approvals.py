@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import UNSET, Struct
 
 from axon.catalog.modules import Disabled
-from axon.core.entries import Decision, Role
+from axon.core.entries import Decision
 from axon.core.errors import AxonError, ConfigError, Conflict, Diverged, Forbidden, InputError, Rejected
 from axon.core.ids import OPERATOR, root_of
 from axon.core.tracebacks import with_location
@@ -111,12 +111,6 @@ def find_pending(project: OpenProject, ids: Sequence[str], principal: str) -> li
     if len({root_of(approval.run_id) for approval in pending}) > 1:
         raise InputError("These approvals belong to different runs. Decide those of one run at a time.")
     return pending
-
-
-def decision_of(principal: str, approval: Approval, *, approved: bool, reason: str | None) -> Decision:
-    """The entry for what a principal decides in their own name."""
-    role: Role = "operator" if principal == OPERATOR else "principal"
-    return Decision(approval.id, approval.call_id, approved, principal, reason, role=role)
 
 
 def record_all(project: OpenProject, decided: Sequence[tuple[Approval, Decision]]) -> DecidedRun:

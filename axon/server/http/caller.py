@@ -22,6 +22,7 @@ from axon.core.entries import (
     Start,
     Streamed,
     UserMessage,
+    Waiting,
 )
 from axon.core.errors import ConfigError, NotFound, clip
 from axon.core.ids import ANONYMOUS, OPERATOR
@@ -39,7 +40,7 @@ from axon.views.replay_data import REPLAY_TYPES, without_replay_data
 
 CALLER_KEY = "axon.caller"  # Where a request's ASGI scope holds its caller.
 _SHOWN_ERROR_CODES = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
-_ALWAYS_SHOWN_TYPES = ("pathway:*", "engine:retry", "stream:closed")
+_ALWAYS_SHOWN_TYPES = ("pathway:*", "engine:retry", "stream:closed", "user:waiting", "user:joined")
 # These hold the names and data of events, which belong to the whole project, and answers that a script may refuse.
 _OPERATOR_TYPES = frozenset({"wait:start", "wait:set_aside", "wait:end", "event:sent", "ui:reply"})
 
@@ -105,6 +106,9 @@ class Caller:
         payload = without_replay_data(entry.payload)
         if isinstance(payload, UserMessage):
             return replace(entry, payload=_redact_message(payload)) if payload.from_user else None
+        if isinstance(payload, Waiting):
+            message = _redact_message(payload.message) if payload.message.from_user else UserMessage("")
+            return replace(entry, payload=Waiting(message))
         if isinstance(payload, Start):
             return replace(entry, payload=Start(payload.kind, payload.name, payload.parent_run_id))
         if isinstance(payload, Retrying):

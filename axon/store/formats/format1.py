@@ -120,7 +120,7 @@ MIGRATION = (
     "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
     *TABLES_ADDED_IN_2.split(";")[:-1],
     f"INSERT INTO waits {_WAITS}",
-    f"INSERT INTO inbox {_INBOX}",
+    f"INSERT INTO inbox (id, run_id, root_id, kind, value, ms) {_INBOX}",
     "DROP TABLE approvals",
     "DROP TABLE cancels",
     "DROP TABLE answers",
@@ -134,7 +134,7 @@ def read_as_present(sql: str, schema: str) -> str:
     tables = {
         "entries": _ENTRIES.format(schema=f"{schema}."),
         "waits": _WAITS,
-        "inbox": _INBOX,
+        "inbox": f"SELECT *, nullif('', '') AS thread_id, 0 AS position, 0 AS durable FROM ({_INBOX}) AS inbox",
         "events": _EVENTS,
         "progress": _PROGRESS,
     }

@@ -18,9 +18,10 @@ CREATE INDEX waits_due ON waits (due_ms) WHERE status = 'pending';
 CREATE INDEX waits_for_events ON waits (name, position) WHERE kind = 'event' AND status = 'pending';
 CREATE TABLE inbox (
     id TEXT PRIMARY KEY, run_id TEXT NOT NULL, root_id TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL,
-    ms INTEGER NOT NULL
+    ms INTEGER NOT NULL, thread_id TEXT, position INTEGER, durable INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX inbox_by_root ON inbox (root_id);
+CREATE INDEX inbox_by_thread ON inbox (thread_id, position) WHERE thread_id IS NOT NULL;
 CREATE TABLE events (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, name TEXT NOT NULL, key TEXT, sender TEXT NOT NULL,
     ms INTEGER NOT NULL, payload TEXT NOT NULL, hidden TEXT NOT NULL, status TEXT NOT NULL, run_id TEXT, wait_id TEXT,

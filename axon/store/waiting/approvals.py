@@ -63,6 +63,12 @@ def may_decide(principal: str, approval: Approval) -> bool:
     return principal == OPERATOR or (approval.decider == "principal" and approval.principal == principal)
 
 
+def decision_of(principal: str, approval: Approval, *, approved: bool, reason: str | None) -> Decision:
+    """The entry for what a principal decides in their own name."""
+    role: Role = "operator" if principal == OPERATOR else "principal"
+    return Decision(approval.id, approval.call_id, approved, principal, reason, role=role)
+
+
 def confirm_hint(principal: str) -> str:
     """Tells the operator that an approval does not wait for them alone."""
     return f"It is a confirmation, which the run's principal may decide: {principal}"

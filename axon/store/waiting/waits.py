@@ -50,6 +50,7 @@ def describe(wait: WaitSummary) -> str:
         "question": f"an answer to {clip(wait.name, 200)!r}",
         "event": f"the event {wait.name!r}",
         "timer": "a timer",
+        "thread": f"its thread, in which the run {wait.name} is parked",
     }
     if wait.due_ms is None:
         return subjects[wait.kind]
