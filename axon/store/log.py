@@ -290,6 +290,8 @@ class Log:
                 if projections.affects_projections(entry.payload):
                     projections.update(database.execute, entry, position)
                     changed.add(entry.thread_id)
+                elif not pending.writer.thread.hash:  # It may stand in for a run that has ended.
+                    changed.add(entry.thread_id)
             for id in changed:
                 thread = threads[id]
                 seq, hash = chained.heads[id]
