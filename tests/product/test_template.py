@@ -61,8 +61,8 @@ def test_hello_on_the_real_embedded_model(project, tmp_path):
 
 
 def test_a_file_that_is_no_model_is_named(project):
-    project.write("fake.gguf", "not a model")
-    assert "cannot load fake.gguf" in project.axon("run", "--model", "local/fake.gguf", code=3).stderr
+    path = project.write("fake.gguf", "not a model")
+    assert f"cannot load {path}" in project.axon("run", "--model", "local/fake.gguf", code=3).stderr
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -236,12 +236,12 @@ async def test_of_many_tools_a_model_gets_a_search(project, model, mode):
     numbered = "".join(f'def report_{n}():\n    """Report {n}."""\n' for n in range(30))
     project.tool(numbered)
     project.settings(f'mode = "{mode}"\n{table()}')
-    use = call("demo__get-sum", a=1, b=2) if mode == "tools" else call("run_code", code="await demo__get_sum(a=1, b=2)")
+    use = call("demo__get-sum", a=1, b=2) if mode == "tools" else call("run_code", code="await demo.get_sum(a=1, b=2)")
     model.replies(call("find_tools", query="sum of two numbers"), use, "Done.", "Later.")
     await project.request(thread="t")
     assert "sum of" not in json.dumps(model.requests[0]["tools"])
     assert "kit (30)" in model.offered["find_tools"]["description"]
-    assert model.said("tool")[0].startswith('{"demo__get')
+    assert model.said("tool")[0].startswith('{"demo__get' if mode == "tools" else '{"demo.get_sum')
     assert "is 3" in model.said("tool")[1]
     await project.request(thread="t")
     assert "sum of two" in json.dumps(model.offered)
