@@ -100,4 +100,4 @@ def _serve(model: str, key: str) -> Any:
     try:
         return xllamacpp.Server(params)
     except RuntimeError as error:
-        raise ProviderError(f"llama.cpp cannot load {path}: {error}. Check that it is a whole GGUF file.") from None
+        raise ProviderError(f"llama.cpp cannot load {path}. Check that it is a whole GGUF file. {error}") from None
