@@ -88,11 +88,13 @@ class OperationKey(Struct, frozen=True, omit_defaults=True):
     """Where a durable script asked for something, and a digest of what it asked for.
 
     `reads` has, by name, a digest of each further value that it depends on, such as a variable that a step reads.
+    `iteration` is a digest of where in its loops the script was. Only a rewind compares that.
     """
 
     path: str = field(name="key")
     digest: str
     reads: dict[str, str] | None = None
+    iteration: str = ""
 
 
 class ExactValue(Struct, frozen=True, omit_defaults=True):
@@ -573,6 +575,10 @@ class Answer(Payload, frozen=True):
     operation: OperationKey | None = None
     exact: ExactValue | None = None  # Of `selected`, for a durable script.
 
+    def __repr__(self) -> str:
+        flags = [f"{name}=True" for name in ("timeout", "unavailable", "cancelled") if getattr(self, name)]
+        return f"Answer({', '.join(flags) or f'selected={self.selected!r}'})"
+
     def __contains__(self, outcome: str) -> bool:
         if outcome == "selected":
             return self.selected is not None
@@ -587,6 +593,7 @@ class WaitStart(Payload, frozen=True):
     due_ms: int | None
     durable: bool  # It outlasts a stop of its run.
     operation: OperationKey | None = None
+    accepts: str = ""  # A digest of the type that the event must have.
 
 
 class WaitEnd(Payload, frozen=True):

@@ -249,26 +249,25 @@ class Project(OpenProject):
     async def send(self, name: str, data: Any = None, key: str | None = None) -> Result[Any] | None:
         """Sends an event, and resumes the run that takes it. It returns or raises as the request that parked would.
 
-        It gives None if no parked run takes the event, or if that run is another principal's.
+        It gives None if no parked run takes the event, or if that run is another principal's. An event that does not
+        fit is a `ConfigError`.
         """
-        from axon.runtime.api import rights
+        from axon.runtime.api.delivery import deliver
         from axon.runtime.api.events import send_from_outside
-        from axon.runtime.parked import waking
 
         event, is_new = await send_from_outside(self, name, data, key, sender=axon.principal)
-        if not (is_new and event.run_id and rights.may_act_on(self.log, event.run_id)):
-            return None
-        run = await waking.carry_on(self, root_of(event.run_id), DEFAULT_CONTEXT)
-        return await drain(run) if run else None
+        return await deliver(self, event) if is_new else None
 
     async def resume_due(self) -> dict[str, Result[Any] | BaseException]:
         """Resumes each parked run whose wait is over. By run id, it gives the result, or the error such as `Parked`."""
         from axon.runtime.api import rights
+        from axon.runtime.parked.mended import restore_stranded
         from axon.runtime.unattended import due
 
         rights.check_operator("resume all that is due")
+        stranded = await restore_stranded(self)
         runs = await due.resume_all_due(self, DEFAULT_CONTEXT)
-        return {run.id: run.error or await drain(run) for run in runs}
+        return {**stranded, **{run.id: run.error or await drain(run) for run in runs}}
 
     async def _close_resources(self) -> None:
         try:

@@ -146,10 +146,11 @@ def _open_wait(
         wait = WaitSummary(opening.approval_id, "approval", opening.tool, opening.expires_ms)
     else:
         return
+    accepts = opening.accepts if isinstance(opening, entries.WaitStart) else ""
     execute(
-        "INSERT INTO waits (id, kind, name, due_ms, call_id, durable, position, run_id, root_id, status, open)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', 1)",
-        (*astuple(wait), owner, opening.durable, position, entry.run_id, root_of(entry.run_id)),
+        "INSERT INTO waits (id, kind, name, due_ms, call_id, durable, position, run_id, root_id, accepts, status, open)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', 1)",
+        (*astuple(wait), owner, opening.durable, position, entry.run_id, root_of(entry.run_id), accepts),
     )
 
 
@@ -169,7 +170,7 @@ def _wait_again(execute: Execute, set_aside: entries.SetAside, position: int) ->
     execute("UPDATE waits SET status = 'pending', resolution = ? WHERE id = ?", (position, set_aside.wait_id))
     execute("DELETE FROM inbox WHERE id = ?", (set_aside.wait_id,))
     if set_aside.event_id:
-        event_rows.set_aside(execute, set_aside.event_id, set_aside.reason)
+        event_rows.refuse(execute, set_aside.event_id, set_aside.wait_id, set_aside.reason)
 
 
 def _close_wait(execute: Execute, entry: Entry) -> None:

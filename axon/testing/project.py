@@ -16,6 +16,7 @@ from axon.core.ids import OPERATOR, Clock, now_ms, root_of
 from axon.core.to_thread import invoke
 from axon.runs.stream import Result, drain
 from axon.runtime.api import handle, rights
+from axon.runtime.api.delivery import check_not_set_aside
 from axon.runtime.api.events import send_from_outside
 from axon.runtime.api.waiting import Duration, read_due_ms, read_seconds
 from axon.runtime.parked import waking
@@ -23,7 +24,7 @@ from axon.runtime.project import Project
 from axon.runtime.resources.definitions import Opener, is_async_generator
 from axon.runtime.resources.registry import registry_of
 from axon.runtime.supervisor import Supervisor
-from axon.store.waiting import waits
+from axon.store.waiting import events, waits
 from axon.testing.run import WatchedRun
 from axon.testing.timeline import Timeline
 
@@ -151,9 +152,13 @@ class ProjectCopy(Project):
             await self._timeline.settle()
             event, is_new = await send_from_outside(self, name, data, key, sender=handle.principal())
             await self._timeline.settle()
-        if not (is_new and event.run_id and rights.may_act_on(self.log, event.run_id)):
+        if not is_new:
             return None
-        return await self._result_if_ended(root_of(event.run_id))
+        check_not_set_aside(self, event)
+        run_id = events.latest(self.log, event).run_id
+        if not (run_id and rights.may_act_on(self.log, run_id)):
+            return None
+        return await self._result_if_ended(root_of(run_id))
 
     async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> Result[Any] | None:
         """Answers a question, and lets the runs go on. It gives the result of the run that asked, if that ends."""

@@ -12,6 +12,7 @@ from axon.runs.durable.recovery import recover
 from axon.runs.host import Host
 from axon.runtime.error_log import log_error
 from axon.runtime.open_project import OpenProject
+from axon.runtime.parked.mended import restore_stranded
 from axon.runtime.unattended.due import resume_if_due
 from axon.store import inbox, queries
 from axon.store.waiting import events
@@ -59,6 +60,15 @@ class Housekeeper:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._sweep_forever())
                 group.create_task(self._wake_forever())
+                group.create_task(self._restore_stranded())
+
+    async def _restore_stranded(self) -> None:
+        """A restart may have brought the code that a run needs, which failed as it woke."""
+        try:
+            for run_id, reason in (await restore_stranded(self._project)).items():
+                log_error(f"Resuming {run_id}", reason)
+        except StoreError as error:
+            log_error("Looking for stranded runs", error)
 
     async def _sweep_forever(self) -> None:
         lag_ms = WORKERS_FIRST_MS if self._project.is_shared and not self._queue else 0

@@ -1,5 +1,7 @@
 """`axon.map`."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import axon
@@ -16,6 +18,18 @@ TWO_REQUESTS = """
     async def main(errors: str):
         results = await axon.map(rate, ["al", "bo", "cy"], concurrency=2, errors=errors)
         return [type(result).__name__ if isinstance(result, Exception) else result for result in results]
+"""
+
+SAVES = """
+    import os
+    DURABLE = True
+
+    async def work(item):
+        await axon.step("check", lambda: 1 / (item[0] != "b" or os.path.exists("mended")))
+        await save(item[0].lower())
+
+    async def main():
+        await axon.map(work, [name * 30_000 for name in {names!r}], concurrency=1, errors="keep")
 """
 
 
@@ -63,6 +77,24 @@ async def test_a_kept_failure_is_reported_and_retried_in_its_own_thread(project,
     assert retried.output == [f"Meet {name}/Who was that?" for name in ("al", "bo", "cy")]
     assert len(model.requests) == 6
     assert last_progress(retried).failed == 0
+
+
+@pytest.mark.parametrize(("names", "asks"), [("abc", False), ("xbca", False), ("abC", True)])
+async def test_a_retried_items_write_asks_only_if_an_item_that_wrote_has_left_the_batch(project, names, asks):
+    project.tool("""
+        @axon.tool(effect="write-local")
+        def save(name: str):
+            with open("saved", "a") as file:
+                file.write(name)
+    """)
+    project.script(SAVES.format(names="abc"))
+    first = await project.run()
+    project.script(SAVES.format(names=names))
+    project.write("mended", "")
+    async with project.open() as opened:
+        with pytest.raises(axon.Parked, match="already made") if asks else nullcontext():
+            await opened.resume(first.run_id, retry_failed=True)
+    assert sorted((project.root / "saved").read_text()) == sorted("ac" if asks else names)
 
 
 async def test_the_first_failure_ends_the_batch_and_a_resume_finishes_it(project, remembering):
@@ -115,9 +147,17 @@ async def test_it_works_outside_a_script(project, remembering):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("str, [1]", "async def"), ("[1], str", "function and then"), ("str, 'abc'", "not a str"), ("str, [], 0", "1 or")],
+    [
+        ("plain, [1]", "Write `async def plain`"),
+        ("lambda n: n, [1]", "this one gave a value of type int"),
+        ("yields, [1]", "Collect what it yields"),
+        ("plain, yields(1)", "async for item in"),
+        ("[1], str", "function and then"),
+        ("str, 'abc'", "not a str"),
+        ("str, [], 0", "1 or"),
+    ],
 )
 async def test_a_mistaken_call_names_the_remedy(project, arguments, message):
-    project.script(f"await axon.map({arguments})")
+    project.script(f"def plain(n): pass\nasync def yields(n): yield\nawait axon.map({arguments})")
     with pytest.raises(axon.ConfigError, match=message):
         await project.run()

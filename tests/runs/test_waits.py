@@ -152,9 +152,11 @@ async def test_an_event_that_does_not_fit_is_set_aside_and_the_run_goes_on_waiti
     """)
     async with project.open() as opened:
         await park()
-        for data in ({"amuont": 1}, {"amount": "0"}, {"amount": "1.50"}):
-            with pytest.raises(axon.Parked):
+        for data in ({"amuont": 1}, {"amount": "0"}):
+            with pytest.raises(axon.ConfigError, match="was set aside: "):
                 await opened.send("reply", data)
+        with pytest.raises(axon.Parked):
+            await opened.send("reply", {"amount": "1.50"})
         advance("1d")
         assert await outputs(opened) == ["Reply(amount=Decimal('1.50'))"]
     assert event_states(project) == ["set_aside", "set_aside", "taken"]

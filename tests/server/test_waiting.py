@@ -44,7 +44,7 @@ def test_a_run_says_what_it_waits_for_and_an_event_wakes_it_once(project):
     assert (parked["status"], parked["waits"], parked["progress"]) == ("waiting", row["waits"], row["progress"])
 
     server.post("/_axon/events/reply/7", json={"data": "no number"})
-    first, again = [server.post("/_axon/events/reply/7", json={"data": n, "key": "k"}) for n in (41, 42)]
+    first, again = [server.post("/_axon/events/reply/7", json={"data": 41, "key": "k"}) for _ in range(2)]
 
     assert (first.status_code, first.json()["duplicate"]) == (202, False)
     assert (again.status_code, again.json()["duplicate"], again.json()["id"]) == (200, True, first.json()["id"])

@@ -216,7 +216,7 @@ async def test_verify_passes_after_a_deadline_and_an_event_that_was_set_aside(pr
     project.script(RECEIVE.replace("int)", "int, '1d')"))
     async with project.open() as opened:
         await park()
-        with pytest.raises(axon.Parked):
+        with pytest.raises(axon.ConfigError, match="set aside"):
             await opened.send("reply", "no number")
         advance("1d")
         await opened.resume_due()

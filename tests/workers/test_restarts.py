@@ -243,4 +243,8 @@ def test_resume_due_fails_a_run_whose_script_is_gone_only_once(project):
     path.unlink()
     time.sleep(0.1)
     assert run_id in project.axon("resume", "--due", code=1).stderr
+    entries = project.types()
+    assert "still cannot go on" in project.axon("resume", "--due", code=1).stderr
+    assert project.types() == entries
+    project.axon("cancel", run_id)
     project.axon("resume", "--due")

@@ -12,7 +12,7 @@ from axon.runtime.open_project import OpenProject
 from axon.store import inbox, queries
 from axon.store.log import Log
 from axon.store.queries import RunRow
-from axon.store.waiting import waits
+from axon.store.waiting import stranded, waits
 from axon.views.wording import describe_progress
 
 MAX_WAITS = 20  # Of one run, in the JSON.
@@ -20,10 +20,14 @@ MAX_DESCRIBED = 2
 
 
 class ListedRun(RunRow, frozen=True):
-    """A root run, with the first of its waits and its latest batch. One that `is_due` has only to be resumed."""
+    """A root run, with the first of its waits and its latest batch. One that `is_due` has only to be resumed.
+
+    One that `is_stranded` failed as it woke, and goes on once its code is put right.
+    """
 
     waits: list[WaitSummary]
     is_due: bool
+    is_stranded: bool
     progress: Progress | None
 
 
@@ -48,6 +52,7 @@ def _look_up(log: Log, row: RunRow) -> ListedRun:
         **asdict(row),
         waits=waits.pending(log, row.id, MAX_WAITS),
         is_due=inbox.is_due(log, row.id),
+        is_stranded=row.status == "failed" and stranded.is_stranded(log, row.id),
         progress=replace(progress, failures=()) if progress else None,
     )
 
@@ -56,7 +61,9 @@ def _note(run: ListedRun) -> str:
     parts = []
     if run.progress:
         parts.append(f"{run.progress.name}: {describe_progress(run.progress, is_running=run.status == 'running')}")
-    if run.is_due:
+    if run.is_stranded:
+        parts.append("could not wake with this code: see `axon resume --check`, then `axon resume --due`")
+    elif run.is_due:
         parts.append("due to go on")
     elif run.waits:
         parts += [f"waits for {waits.describe(wait)}" for wait in run.waits[:MAX_DESCRIBED]]

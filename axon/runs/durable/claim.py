@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from axon.runs.durable.replay import Replay
 
 HandOver = Callable[[], object]
+_NO_ITEM = object()
 
 
 class WorldFuture(asyncio.Future[Any]):
@@ -24,6 +25,8 @@ class Branch:
     def __init__(self, path: str, coroutine: Any) -> None:
         self.path = path
         self.coroutine = coroutine
+        self.iteration = ""  # The one in which it was started.
+        self.item: object = _NO_ITEM  # That of the `axon.map` which it works for.
         self.tasks_started = 0
         self.claims_made = 0
         self.timers_set: Counter[str] | None = None  # By kind, since its last claim.

@@ -23,12 +23,19 @@ MAX_PARTS = 200
 MAX_TEXT = 20_000
 _SCALARS = frozenset((NoneType, bool, float))
 _MODULES_OF_VALUES = ("datetime", "decimal", "fractions", "uuid")
-_PROJECT_PACKAGES = ("src.", "modules.")
+PROJECT_PACKAGES = ("src.", "modules.")
 _OPAQUE = "?"
 
 
 class _TooLarge(Exception):
     """A value has more parts than are compared."""
+
+
+class _Allowance(Struct):
+    """How many more parts a value may have, and how long each text in it may be."""
+
+    parts: int
+    text: int
 
 
 def digest(text: str, length: int = 16) -> str:
@@ -84,10 +91,10 @@ class StepInputs:
         """Keeps an object out of the identity of the steps that read it."""
         self._left_out[id(value)] = value
 
-    def digest(self, value: Any) -> str | None:
-        """None is for a value that is too large to compare, or is a library's object."""
+    def digest(self, value: Any, *, scale: int = 1) -> str | None:
+        """None is for a value that is too large to compare, or is a library's object. `scale` widens the limits."""
         try:
-            text = _describe(value, [MAX_PARTS])
+            text = _describe(value, _Allowance(MAX_PARTS * scale, MAX_TEXT * scale))
         except (_TooLarge, RuntimeError):  # The second is for a value that another thread is changing.
             return None
         return None if text == _OPAQUE else digest(self._portable(text), 10)
@@ -119,7 +126,7 @@ def _variables(function: Any, prefix: str, seen: set[int], assigned: set[str]) -
 def _variables_of_function(function: FunctionType, prefix: str, assigned: set[str]) -> list[tuple[str, Any]]:
     names = function.__globals__
     module = str(names.get("__name__"))
-    if not module.startswith(_PROJECT_PACKAGES):
+    if not module.startswith(PROJECT_PACKAGES):
         return []
     code = function.__code__
     assigned.update(_assigned_names(code))
@@ -158,10 +165,10 @@ def _assigned_names(code: CodeType) -> frozenset[str]:
     )
 
 
-def _describe(value: Any, parts_left: list[int]) -> str:
+def _describe(value: Any, allowed: _Allowance) -> str:
     """The same text for equal plain values, in any process."""
-    parts_left[0] -= 1
-    if parts_left[0] < 0:
+    allowed.parts -= 1
+    if allowed.parts < (len(value) if type(value) in (list, dict) else 0):
         raise _TooLarge
     kind = type(value)
     if isinstance(value, Enum):
@@ -170,19 +177,19 @@ def _describe(value: Any, parts_left: list[int]) -> str:
         return hex(value)
     if isinstance(value, str | bytes | PurePath):
         text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
-        if len(text) > MAX_TEXT:
+        if len(text) > allowed.text:
             raise _TooLarge
         return f"'{text}'"
     if kind in _SCALARS or kind.__module__ in _MODULES_OF_VALUES:
         return str(value)
     if isinstance(value, list | tuple | deque):
-        return f"[{','.join(_describe(item, parts_left) for item in value)}]"
+        return f"[{','.join(_describe(item, allowed) for item in value)}]"
     if isinstance(value, set | frozenset):
-        return f"{{{','.join(sorted(_describe(item, parts_left) for item in value))}}}"
+        return f"{{{','.join(sorted(_describe(item, allowed) for item in value))}}}"
     fields = _fields(value)
     if fields is None:
         return _OPAQUE
-    pairs = sorted(f"{_describe(key, parts_left)}:{_describe(item, parts_left)}" for key, item in fields.items())
+    pairs = sorted(f"{_describe(key, allowed)}:{_describe(item, allowed)}" for key, item in fields.items())
     return f"{{{','.join(pairs)}}}"
 
 
@@ -198,4 +205,4 @@ def _fields(value: Any) -> dict[Any, Any] | None:
 
 
 def _is_projects_object(value: object) -> bool:
-    return type(value).__module__.startswith(_PROJECT_PACKAGES)
+    return type(value).__module__.startswith(PROJECT_PACKAGES)

@@ -103,6 +103,8 @@ def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun
         _add_step(saved, entry.id, payload)
     elif isinstance(payload, entries.WaitStart | entries.Question):
         _open_wait(saved, entry.id, payload)
+        for each in run_and_above:
+            each.has_waited = True
     elif isinstance(payload, entries.WaitEnd | entries.Answer):
         _close_wait(saved, entry.id, payload)
     elif isinstance(payload, entries.Sent):
@@ -176,8 +178,10 @@ def _close_wait(saved: SavedRun, id: str, outcome: entries.WaitEnd | entries.Ans
         saved.finish_record(record, outcome)
     else:  # It could not outlast its process, or was given up before it began.
         _add_finished(saved, OperationRecord(id, "ui.ask" if is_answer else "a wait", key=outcome.operation), outcome)
-    if isinstance(outcome, entries.WaitEnd) and outcome.event_id and outcome.within:
-        saved.had_side_effect.add(outcome.within)
+    if isinstance(outcome, entries.WaitEnd) and outcome.event_id:
+        saved.taken_events.setdefault(outcome.within or wait_id, []).append(outcome)
+        if outcome.within:
+            saved.had_side_effect.add(outcome.within)
 
 
 def _follow_script(saved: SavedRun, payload: entries.Payload, runs: dict[str, SavedRun]) -> None:

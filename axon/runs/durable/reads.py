@@ -63,7 +63,7 @@ class RecordedFeed:
         elif replay.is_live:
             self._record(entry, number, branch, turn, at_once=replay.is_alone)
         else:
-            replay.hold(
+            replay.stalls.hold(
                 turn,
                 on_live=lambda: self._record(entry, number, branch, turn, at_once=False),
                 on_stall=turn.set,

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from axon.core import entries
 from axon.core.entries import OperationKey, Payload, Usage
 from axon.core.errors import clip
-from axon.core.json import as_text
+from axon.core.json import as_text, to_json
 from axon.runs.call_state import CallState
 
+_MAX_DESCRIBED = 5
 _CAN_BE_CANCELLED = (entries.CallResult, entries.Step, entries.Answer, entries.WaitEnd)
 
 
@@ -35,6 +36,12 @@ class OperationRecord(Struct, eq=False):
         if isinstance(self.outcome, entries.Abort):
             return self.outcome.by is None
         return isinstance(self.outcome, _CAN_BE_CANCELLED) and self.outcome.cancelled
+
+    @property
+    def is_wait(self) -> bool:
+        """Whether it is a sleep, a receive or a question, or a call that a person was asked about."""
+        is_ended_wait = isinstance(self.outcome, entries.WaitEnd | entries.Answer)
+        return is_ended_wait or self.opening is not None or bool(self.call.request or self.call.decision)
 
     @property
     def failed_resumably(self) -> bool:
@@ -67,6 +74,13 @@ def describe(name: str, args: object) -> str:
     return f"{name} {clip(as_text(args), 200)}" if args else name
 
 
+def describe_events(ends: list[entries.WaitEnd]) -> str:
+    """The data of events that were taken, as a message shows it."""
+    by_id = {end.event_id: end for end in ends}
+    shown = [f"{clip(to_json(end.data).decode(), 100)} ({id})" for id, end in list(by_id.items())[:_MAX_DESCRIBED]]
+    return ", ".join(shown) + (f", and {len(by_id) - len(shown):,} more" if len(by_id) > len(shown) else "")
+
+
 class SavedRun(Struct):
     """What the log holds of one run. `usage` and `tool_calls` include the runs below it."""
 
@@ -85,6 +99,9 @@ class SavedRun(Struct):
 
     records: dict[str, OperationRecord] = {}  # By id.
     had_side_effect: set[str] = set()  # The ids of the calls and unfinished steps whose bodies wrote, or started a run.
+
+    has_waited: bool = False  # It, or a run below it, has had a sleep, a receive or a question.
+    taken_events: dict[str, list[entries.WaitEnd]] = {}  # By the id of the wait, or of the call or step around it.
 
     # A durable script's
     by_key: dict[str, OperationRecord] = {}

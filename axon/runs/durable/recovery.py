@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from axon.core.entries import Abort, CallResult, Error
+from axon.core.entries import Abort, CallResult, Error, Paused
 from axon.core.errors import AxonError, Cancelled
 from axon.core.ids import root_of
 from axon.core.states import PARKED
@@ -14,6 +14,9 @@ from axon.runs.durable.records import SavedRun
 from axon.store import inbox, interruptions, queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.log import Log
+from axon.store.waiting import waits
+
+_NO_LIMIT = 1 << 60
 
 
 def recover(log: Log, thread_id: str | None = None) -> None:
@@ -75,6 +78,19 @@ def close_failed(log: Log, root_id: str, error: AxonError) -> None:
     _close(Journal(log, root_id), root_id, rows, failure)
 
 
+def park_again(log: Log, root_id: str) -> None:
+    """Takes back the failure of a run that diverged as it woke. The caller holds the run's lock."""
+    rows = [row for row in queries.tree(log, root_id) if row.status == "failed"]
+    pending = waits.pending(log, root_id, limit=_NO_LIMIT)
+    approvals = tuple(wait.id for wait in pending if wait.kind == "approval")
+    reason = f"The run {root_id} is parked again, since its code has been put right."
+
+    def paused(saved: SavedRun) -> Paused:
+        return Paused(saved.usage, saved.duration_ms, reason, approvals, needs_approval=bool(approvals), cut=True)
+
+    _close(Journal(log, root_id), root_id, rows, paused)
+
+
 def requeue(log: Log, root_id: str) -> None:
     """Hands an interrupted run to the queue, which takes back each run of its own that is interrupted.
 
@@ -91,7 +107,7 @@ def requeue(log: Log, root_id: str) -> None:
 
 
 def _close(
-    journal: Journal, top_id: str, rows: list[queries.RunRow], ending: Callable[[SavedRun], Abort | Error]
+    journal: Journal, top_id: str, rows: list[queries.RunRow], ending: Callable[[SavedRun], Abort | Error | Paused]
 ) -> None:
     """Closes each of the runs with its `ending`. One below `top_id` that has come to its own end keeps that."""
     if not rows:

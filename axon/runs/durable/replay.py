@@ -10,22 +10,25 @@ import asyncio
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Coroutine, Generator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from axon.contracts.returns import ReturnsCache
-from axon.core.entries import OperationKey, Rewound, Step
+from axon.core.entries import Error, OperationKey, Rewound, Step
 from axon.core.errors import Diverged, Parked, ResourceError
 from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost, with_location
 from axon.runs.durable.claim import Branch, Claim, HandOver
 from axon.runs.durable.failures import Failures
 from axon.runs.durable.identity import StepInputs, changed_reads, digest
+from axon.runs.durable.iterations import Iterations
 from axon.runs.durable.prints import PrintedBefore
-from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe, describe_events
 from axon.runs.durable.reuse import ReleasedRecords, first_rewind
+from axon.runs.durable.stalls import Stalls
+from axon.runs.durable.write_guard import ITEM
 from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
@@ -34,21 +37,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 QUIET_PASSES = 6  # Of the event loop. More than a result needs to climb through nested `gather`s.
 BUSY_PASSES = 200  # A task that spins on `sleep(0)` never comes to rest.
-STALL_CHECK_SECONDS = 0.05
-STUCK_CHECKS = 20  # In a row, with no outcome that could be handed over. A replay that is only slow has some.
-ITEM = "the item of axon.map"  # Its name among what an operation reads.
-MAX_HURRIED = 10_000  # Events in a row with no record. A script that needs more has lost its way.
 
 _current_branch: ContextVar[Branch] = ContextVar("axon.branch")
-
-
-class _Held(NamedTuple):
-    """An event with no record. It happens once the replay is live or, with `on_stall`, if the replay needs it."""
-
-    on_live: HandOver
-    on_stall: HandOver | None
-    due_ms: float  # In the script's running time.
-    real_due: float  # In the loop's.
 
 
 class Replay:
@@ -66,6 +56,7 @@ class Replay:
         self.namespace: dict[str, Any] | None = None  # The script's globals. Another run of it has other classes.
         self.released = ReleasedRecords(run)
         self.step_inputs = StepInputs(self._portable)
+        self._iterations = Iterations(self.step_inputs, Replay._counting_steps.__code__)
         self.outcomes_given = 0
         self.last_outcome_ms = 0  # How long the script had run by the last recorded outcome that it has been given.
         self.clock_ms: float = 0  # The same, but moved on by the events that were hurried.
@@ -75,26 +66,25 @@ class Replay:
 
         self._unclaimed = dict(run.saved.by_key)
         self._digests_on_record = {record.key.digest for record in self._unclaimed.values() if record.key}
-        self._recorded_order: deque[Record] = deque(run.saved.finished)
-        self._claims: dict[OperationRecord, Claim] = {}
-        self._awaited_events: dict[EventRecord, HandOver] = {}
-        self._held: dict[object, _Held] = {}
-        self._hurried = 0
-        self._stuck_checks = 0
+        self.recorded_order: deque[Record] = deque(run.saved.finished)
+        is_edited = run.saved.start is not None and run.saved.start.source != run.spec.source
+        self._outcomes_as_before = -1 if is_edited else len(self.recorded_order)
+        self.claims: dict[OperationRecord, Claim] = {}
+        self.awaited_events: dict[EventRecord, HandOver] = {}
+        self.stalls = Stalls(self)
         self._on_live: list[HandOver] = []
         self._new_outcomes: deque[HandOver] = deque()
         self._on_rest: deque[HandOver] = deque()
         self.timers_running = 0  # The script's own sleeps and timeouts.
 
-        self._branches: dict[str, Branch] = {}
-        self._activity = 0  # Grows with each step that the script's own code takes.
+        self.branches: dict[str, Branch] = {}
+        self.activity = 0  # Grows with each step that the script's own code takes.
         self._activity_at_last_pass = 0
-        self._activity_at_last_check = 0
-        self._is_pumping = False
+        self.is_pumping = False
         run.tree.replays.add(self)
         run.tree.work.add(self)  # The run must not park before it is back where it was.
         if not self._catch_up():
-            run.loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall, self.outcomes_given)
+            self.stalls.check_soon()
 
     @property
     def is_live(self) -> bool:
@@ -103,14 +93,14 @@ class Replay:
     @property
     def is_alone(self) -> bool:
         """Whether the script has one task and no outcome is queued, so that there is no order to keep."""
-        return len(self._branches) <= 1 and not self._new_outcomes
+        return len(self.branches) <= 1 and not self._new_outcomes
 
     @property
     def can_go_on_alone(self) -> bool:
         """Whether the script has something of its own going on, which a parked run would miss."""
-        if self.timers_running or self._is_pumping:
+        if self.timers_running or self.is_pumping:
             return True
-        return any(branch.waits_on_the_world for branch in self._branches.values() if not branch.is_executing)
+        return any(branch.waits_on_the_world for branch in self.branches.values() if not branch.is_executing)
 
     @property
     def current_branch(self) -> Branch:
@@ -122,13 +112,9 @@ class Replay:
         self, coroutine: Coroutine[Any, Any, T], *, main: bool = False
     ) -> tuple[Branch, Coroutine[Any, Any, T]]:
         """A branch for a new task, and what that task is to run. Call `end_branch` when it is done."""
-        path = ""
-        if not main:
-            parent = _current_branch.get()
-            parent.tasks_started += 1
-            path = f"{parent.path}{parent.tasks_started}."
-        branch = self._branches[path] = Branch(path, coroutine)
-        self._activity += 1
+        branch = Branch("", coroutine) if main else self._branch_off(_current_branch.get(), coroutine)
+        self.branches[branch.path] = branch
+        self.activity += 1
 
         async def follow() -> T:
             _current_branch.set(branch)
@@ -140,9 +126,16 @@ class Replay:
 
         return branch, follow()
 
+    def _branch_off(self, parent: Branch, coroutine: Coroutine[Any, Any, Any]) -> Branch:
+        parent.tasks_started += 1
+        branch = Branch(f"{parent.path}{parent.tasks_started}.", coroutine)
+        branch.iteration = self._iterations.current(parent).digest
+        branch.item = parent.item
+        return branch
+
     def end_branch(self, branch: Branch) -> None:
-        self._branches.pop(branch.path, None)
-        self._activity += 1
+        self.branches.pop(branch.path, None)
+        self.activity += 1
 
     @types.coroutine
     def _counting_steps(self, branch: Branch) -> Generator[Any, Any, Any]:
@@ -151,7 +144,7 @@ class Replay:
         value = None
         while True:
             if not branch.is_executing:
-                self._activity += 1
+                self.activity += 1
             outer = self.stepping
             self.stepping = branch
             try:
@@ -191,7 +184,9 @@ class Replay:
             reads = {**(reads or {}), ITEM: item.label}
         text = f"{name} {canonical(args)}"
         secrets = self.run.log.secrets  # The digest is of masked text, since a secret may be renewed meanwhile.
-        key = OperationKey(f"{branch.path}{branch.claims_made}", digest(secrets.redact(text)), reads or None)
+        iteration = self._iterations.current(branch)
+        path = f"{branch.path}{branch.claims_made}"
+        key = OperationKey(path, digest(secrets.redact(text)), reads or None, iteration.digest)
         record = self._unclaimed.get(key.path)
         if record and (difference := self._difference(record, key, text)):
             where = innermost(sys._getframe()) or f"step {key.path}"
@@ -202,10 +197,12 @@ class Replay:
             self._release_unclaimed()  # It has moved.
         if record:
             del self._unclaimed[key.path]
-            claim = self._claims[record] = Claim(self, branch, key, record, is_reused=False)
+            claim = self.claims[record] = Claim(self, branch, key, record, is_reused=False)
             self.pump()
             return claim
-        record = self.released.take(key) if reusable else None
+        if reusable:
+            is_as_before = self.outcomes_given <= self._outcomes_as_before
+            record = self.released.take(key, is_constant=iteration.is_constant, is_as_before=is_as_before)
         return Claim(self, branch, key, record, is_reused=record is not None)
 
     def _difference(self, record: OperationRecord, key: OperationKey, text: str) -> str | None:
@@ -234,9 +231,9 @@ class Replay:
 
     def take_turn_at_once(self, record: OperationRecord) -> bool:
         """A script of one task is at rest whenever it asks, so it need not wait for the next recorded outcome."""
-        if len(self._branches) > 1 or self._recorded_order[0] is not record or record.was_cancelled_by_script:
+        if len(self.branches) > 1 or self.recorded_order[0] is not record or record.was_cancelled_by_script:
             return False
-        self._pass_recorded()
+        self.pass_recorded()
         self._catch_up()
         return True
 
@@ -246,21 +243,12 @@ class Replay:
         if record.has_passed:
             hand_over()
         else:
-            self._awaited_events[record] = hand_over
+            self.awaited_events[record] = hand_over
             self.pump()
-
-    def hold(self, token: object, *, on_live: HandOver, on_stall: HandOver | None, due_ms: float) -> None:
-        """Keeps back an event that has no record, while the script is being replayed."""
-        real_due = self.run.loop.time() + (due_ms - self.clock_ms) / 1000
-        self._held[token] = _Held(on_live, on_stall, due_ms, real_due)
-        self.pump()
 
     def first_reached_ms(self) -> float:
         """About how long the script had run when it first got here, since its own code takes as long again."""
         return self.last_outcome_ms + (self.run.loop.time() - self._last_handed_at) * 1000
-
-    def drop_held(self, token: object) -> None:
-        self._held.pop(token, None)
 
     # New outcomes
 
@@ -304,13 +292,36 @@ class Replay:
     def check_end(self, error: Exception | None = None) -> None:
         """The script has come to its end, which it must not do without all that it did before."""
         missing = next(iter(self._unclaimed.values()), None)
-        if missing is None or self.run.scope.is_unwinding:
+        if self.run.scope.is_unwinding:
             return
+        if missing:
+            self._end_without(missing, error)
+        if error is None:
+            self._check_events_left()
+
+    def _end_without(self, missing: OperationRecord, error: Exception | None) -> None:
         if isinstance(error, ResourceError):  # That is this process's trouble, and not another path.
             self.run.root.stop(error)
             raise asyncio.CancelledError
         how = f"failed with {with_location(error)}\nbefore" if error else "ended without"
         self._depart(f"It {how} asking again for\n  {self._describe(missing)}")
+
+    def _check_events_left(self) -> None:
+        """An event that was taken is nowhere else, so it is dropped only by a `--force` that comes after this stop."""
+        left = self.released.events_left()
+        end = self.run.saved.end
+        was_told = isinstance(end, Error) and end.error_code == "diverged" and self.released.has_only_earlier_records
+        if not left or (was_told and self.run.tree.mode.force):
+            return
+        root = self.run.root
+        root.stop(
+            Diverged(
+                f"The script {self.run.name!r} has come to its end. Before it was rewound, it had taken events that it "
+                f"has not used again: {describe_events(left)}\n"
+                f"To end the run without them: axon resume {root.id} --force"
+            )
+        )
+        raise asyncio.CancelledError
 
     def close(self) -> None:
         tree = self.run.tree
@@ -320,26 +331,26 @@ class Replay:
             self.released.abandon()
         tree.work.discard(self)
         tree.replays.discard(self)
-        self._recorded_order.clear()
+        self.recorded_order.clear()
         self._unclaimed.clear()
-        self._held.clear()
+        self.stalls.take_held()
         self.pump()
 
     # Handing outcomes over
 
     def pump(self) -> None:
         """Hands over each outcome whose turn has come, whenever the script is at rest."""
-        if not self._is_pumping:
-            self._is_pumping = True
+        if not self.is_pumping:
+            self.is_pumping = True
             self.run.loop.call_soon(self._on_loop_pass, 0, 0)
 
     def _on_loop_pass(self, quiet_passes: int, passes: int) -> None:
-        quiet_passes = quiet_passes + 1 if self._activity_at_last_pass == self._activity else 0
-        self._activity_at_last_pass = self._activity
+        quiet_passes = quiet_passes + 1 if self._activity_at_last_pass == self.activity else 0
+        self._activity_at_last_pass = self.activity
         is_quiet = quiet_passes >= QUIET_PASSES
         if is_quiet or passes >= BUSY_PASSES:
-            if not (self._hand_over_next() or (is_quiet and self._make_way())):
-                self._is_pumping = False
+            if not (self._hand_over_next() or (is_quiet and self.stalls.make_way())):
+                self.is_pumping = False
                 return
             quiet_passes = passes = 0
             self.run.tree.progress += 1
@@ -347,7 +358,7 @@ class Replay:
 
     def _hand_over_next(self) -> bool:
         """False means that there is nothing to do for now."""
-        if self._recorded_order:
+        if self.recorded_order:
             return self._hand_over_recorded()
         if not self.caught_up.is_set() and not self.run.scope.has_ended:
             return self._catch_up()
@@ -361,112 +372,51 @@ class Replay:
         return False
 
     def _hand_over_recorded(self) -> bool:
-        record = self._recorded_order[0]
+        record = self.recorded_order[0]
         if isinstance(record, EventRecord):
-            hand_over = self._awaited_events.pop(record, None)
+            hand_over = self.awaited_events.pop(record, None)
         else:
-            claim = self._claims.get(record)
+            claim = self.claims.get(record)
             is_ready = claim and claim.hand_over and (claim.is_cancelled or not record.was_cancelled_by_script)
             hand_over = claim.take_turn if claim and is_ready else None
         if hand_over is None:
             return False
-        self._pass_recorded()
+        self.pass_recorded()
         hand_over()
         return True
 
-    def _pass_recorded(self) -> None:
-        record = self._recorded_order.popleft()
+    def pass_recorded(self) -> None:
+        record = self.recorded_order.popleft()
         if isinstance(record, EventRecord):
             record.has_passed = True
         self.outcomes_given += 1
         self.clock_ms = max(self.clock_ms, record.ended_at_ms)
         self.last_outcome_ms = max(self.last_outcome_ms, record.ended_at_ms)
         self._last_handed_at = self.run.loop.time()
-        self._hurried = 0
+        self.stalls.note_progress()
 
     def _catch_up(self) -> bool:
         """Nothing new may happen until all that is on record has been asked for and handed over again."""
-        if self._recorded_order or self._unclaimed:
+        if self.recorded_order or self._unclaimed:
             return False
         self.run.tree.work.discard(self)
         self.caught_up.set()
         if self.is_live:
-            actions = [*self._on_live, *(held.on_live for held in self._held.values())]
+            actions = [*self._on_live, *self.stalls.take_held()]
             self._on_live.clear()
-            self._held.clear()
             for action in actions:
                 action()
         return True
 
-    # A replay that cannot follow the log's order
+    # A script that has left the recorded path
 
-    def _make_way(self) -> bool:
-        """Passes over an event that the script no longer has, or brings on one that the log lacks."""
-        if self.caught_up.is_set() or self.run.scope.has_ended:
-            return False
-        record = self._recorded_order[0] if self._recorded_order else None
-        owner = self._branches.get(record.branch) if isinstance(record, EventRecord) else None
-        if owner.waits_on_the_world if owner else self._waits_on_the_world():
-            return False
-        if isinstance(record, EventRecord):
-            self._pass_recorded()
-            return True
-        return self._hurry(lambda _: True)
-
-    def _waits_on_the_world(self) -> bool:
-        return any(branch.waits_on_the_world for branch in self._branches.values())
-
-    def _hurry(self, is_due: Callable[[_Held], bool]) -> bool:
-        """Brings on the held event that would have come first."""
-        tokens = [token for token, held in self._held.items() if held.on_stall and is_due(held)]
-        if not tokens or self._hurried >= MAX_HURRIED:
-            return False
-        held = self._held.pop(min(tokens, key=lambda token: self._held[token].due_ms))
-        assert held.on_stall
-        self._hurried += 1
-        self.clock_ms = max(self.clock_ms, held.due_ms)
-        held.on_stall()
-        return True
-
-    def _check_for_stall(self, given_at_last_check: int) -> None:
-        """Finds a replay that can go no further, since the script waits for what the log's order holds back."""
-        if self.caught_up.is_set() or self.run.scope.has_ended:
-            return
-        loop = self.run.loop
-        loop.call_later(STALL_CHECK_SECONDS, self._check_for_stall, self.outcomes_given)
-        is_still = self._activity_at_last_check == self._activity and not self._is_pumping
-        self._activity_at_last_check = self._activity
-        if self.outcomes_given != given_at_last_check:
-            self._stuck_checks = 0
-            return
-        if not self._is_pumping:
-            self._stuck_checks += 1
-        self.pump()
-        # A script that never comes to rest gets the events that it needs in real time.
-        if self._stuck_checks > STUCK_CHECKS and self._hurry(lambda held: held.real_due <= loop.time()):
-            return
-        record = self._recorded_order[0] if self._recorded_order else None
-        next_claim = self._claims.get(record) if isinstance(record, OperationRecord) else None
-        if next_claim:
-            # Whatever cancelled it came within the time that the script ran. If nothing does again, it gets an error.
-            if loop.time() > next_claim.claimed_at + self.run.saved.duration_ms / 1000 + 1:
-                next_claim.cancel()
-        elif is_still and not isinstance(record, EventRecord) and not self._waits_on_the_world():
-            self._break_stall()
-
-    def _break_stall(self) -> None:
-        held_back = next(
-            (record for record in self._recorded_order if record in self._claims or record in self._awaited_events),
-            None,
-        )
-        if held_back:
-            self._recorded_order.remove(held_back)
-            self._recorded_order.appendleft(held_back)
-        elif missing := next(iter(self._unclaimed.values()), None):
-            if self.run.tree.mode.force:
-                self._release_unclaimed()
-            else:
-                self.diverge(f"It no longer asks for\n  {self._describe(missing)}")
+    def give_up_on_unclaimed(self) -> None:
+        """The script has come to rest without asking for all that is on record. Only a forced run goes on."""
+        missing = next(iter(self._unclaimed.values()), None)
+        if missing and self.run.tree.mode.force:
+            self._release_unclaimed()
+        elif missing:
+            self.diverge(f"It no longer asks for\n  {self._describe(missing)}")
 
     def _depart(self, detail: str) -> None:
         """The script's own code has left the recorded path. That ends the run, unless it is forced."""
@@ -479,14 +429,15 @@ class Replay:
     def _release_unclaimed(self) -> None:
         events = [
             record
-            for record in self._recorded_order
-            if isinstance(record, EventRecord) and record not in self._awaited_events
+            for record in self.recorded_order
+            if isinstance(record, EventRecord) and record not in self.awaited_events
         ]
         released: list[Record] = [*self._unclaimed.values(), *events]
         ids = dict.fromkeys(record.id for record in released)
         self.released.rewind(Rewound(tuple(ids), retried=(), guard=True))
-        self._recorded_order = deque(record for record in self._recorded_order if record.id not in ids)
+        self.recorded_order = deque(record for record in self.recorded_order if record.id not in ids)
         self._unclaimed.clear()
+        self._outcomes_as_before = -1
         self.pump()
 
     def diverge(self, detail: str) -> None:

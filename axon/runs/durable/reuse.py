@@ -9,12 +9,17 @@ from axon.core import entries
 from axon.core.entries import OperationKey, Reused, Rewound
 from axon.core.errors import Blocked, DeadlinePassed, PolicyDenied
 from axon.runs.durable.identity import changed_reads
+from axon.runs.durable.iterations import UNKNOWN
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
 from axon.runs.durable.recovery import close_cancelled
 from axon.runs.durable.values.stored_errors import is_instance_of
+from axon.runs.durable.write_guard import WriteGuard
+from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
+
+_Request = tuple[str, frozenset[tuple[str, str]]]  # Its digest, and what it reads.
 
 
 def first_rewind(run: "Run") -> Rewound | None:
@@ -50,6 +55,11 @@ def _with_reads_of(retried: list[Record], released: list[Record], finished: list
     return released
 
 
+def _request_of(record: OperationRecord) -> _Request:
+    assert record.key
+    return record.key.digest, frozenset((record.key.reads or {}).items())
+
+
 def _ids(records: Iterable[Record]) -> tuple[str, ...]:
     return tuple(record.id for record in records)
 
@@ -73,16 +83,22 @@ def _holds_failure(record: Record, runs: dict[str, SavedRun]) -> bool:
 
 
 class ReleasedRecords:
-    """The records that a script may ask for again in any place, each once."""
+    """The records that a script may ask for again, each once.
+
+    One whose request says what it is about may be reused anywhere. Any other stays with its iteration.
+    """
 
     def __init__(self, run: "Run") -> None:
         self._run = run
         self._saved = run.saved
         self._runs = run.tree.saved_runs
         self._by_digest: dict[str, dict[str, OperationRecord]] = defaultdict(dict)
+        self._by_iteration: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
         self._by_path: dict[str, OperationRecord] = {}
         self._restarted: list[OperationRecord] = []  # The turns that could not go on, and so were started anew.
-        self._calls_by_name: dict[str, list[tuple[OperationRecord, OperationRecord]]] | None = None
+        self._guard = WriteGuard(run.saved)
+        self._is_guard_stale = True
+        self._from_earlier_rewinds = set(self._saved.released)
         self._index(self._saved.released.values())
 
     def __bool__(self) -> bool:
@@ -92,33 +108,79 @@ class ReleasedRecords:
         self._run.emit(rewound)
         self._saved.rewind(rewound)
         self._index(self._saved.released[id] for id in rewound.released if id in self._saved.released)
-        self._calls_by_name = None
+        self._is_guard_stale = True
 
     def _index(self, records: Iterable[OperationRecord]) -> None:
         for record in records:
             assert record.key
             self._by_digest[record.key.digest][record.id] = record
+            self._by_iteration[record.key.digest, record.key.iteration][record.id] = record
             self._by_path[record.key.path] = record
             self._run.tree.released_runs.add(record.id)
 
-    def take(self, key: OperationKey) -> OperationRecord | None:
-        """The record of the same request: the one that was in this place, or else the earliest."""
-        same = self._by_digest.get(key.digest)
-        if not same:
+    def take(self, key: OperationKey, *, is_constant: bool, is_as_before: bool) -> OperationRecord | None:
+        """The record of the same request, if there is one that is sure to belong here.
+
+        Args:
+            is_constant: The script's call names no variable.
+            is_as_before: The script has the same code as before the rewind, and has had the same outcomes so far.
+        """
+        if not self._by_digest.get(key.digest):
             return None
-        record = self._by_path.get(key.path)
-        if record is None or record.id not in same or changed_reads(record.key, key):
-            record = next((each for each in same.values() if not changed_reads(each.key, key)), None)
+        record = self._of_this_iteration(key, is_as_before) or self._of_any_iteration(key, is_constant)
         if record is None:
             return None
-        del same[record.id]
+        assert record.key
+        del self._by_digest[key.digest][record.id]
+        del self._by_iteration[key.digest, record.key.iteration][record.id]
         if not self._can_go_on(record):
             self._restarted.append(record)
-            self._calls_by_name = None
-            return self.take(key)
+            self._is_guard_stale = True
+            return self.take(key, is_constant=is_constant, is_as_before=is_as_before)
         self._saved.reuse(Reused(record.id, key), self._runs.get(record.id))
         self._run.tree.released_runs.discard(record.id)
         return record
+
+    def _of_this_iteration(self, key: OperationKey, is_as_before: bool) -> OperationRecord | None:
+        here = self._by_path.get(key.path)
+        is_still_here = here and is_as_before and here.id not in self._from_earlier_rewinds
+        if is_still_here and here and here.id in self._by_digest[key.digest] and not changed_reads(here.key, key):
+            return here
+        if key.iteration == UNKNOWN:
+            return None
+        return self._first_among(self._by_iteration.get((key.digest, key.iteration), {}), key)
+
+    def _of_any_iteration(self, key: OperationKey, is_constant: bool) -> OperationRecord | None:
+        record = self._first_among(self._by_digest[key.digest], key)
+        if record is None or isinstance(record.outcome, entries.Sent):  # An event is never sent again.
+            return record
+        if not (is_constant or _request_of(record) in self._repeated_requests or self._holds_wait(record)):
+            return record
+        if not self._saved.guards_writes:  # It may belong here after all, and then what follows is done over again.
+            self.rewind(Rewound((), (), guard=True))
+        return None
+
+    def _first_among(self, same: dict[str, OperationRecord], key: OperationKey) -> OperationRecord | None:
+        """The one that was in this place, or else the earliest."""
+        record = self._by_path.get(key.path)
+        if record and record.id in same and not changed_reads(record.key, key):
+            return record
+        return next((each for each in same.values() if not changed_reads(each.key, key)), None)
+
+    @cached_property
+    def _repeated_requests(self) -> set[_Request]:
+        """Those that the script has made in more than one iteration."""
+        iterations = defaultdict(set)
+        for record in self._saved.records.values():
+            if record.key:
+                iterations[_request_of(record)].add(record.key.iteration)
+        return {request for request, found in iterations.items() if len(found) > 1}
+
+    def _holds_wait(self, record: OperationRecord) -> bool:
+        """Whether a person, an event or the clock had a part in it."""
+        child = self._runs.get(record.id)
+        has_waited = child is not None and child.has_waited
+        return has_waited or any(each.is_wait for each in self._with_all_inside(record)) or any(self._events_in(record))
 
     def _can_go_on(self, record: OperationRecord) -> bool:
         """False for a turn that would only fail again from where it stopped, or whose thread has moved on."""
@@ -133,29 +195,26 @@ class ReleasedRecords:
 
     # The guard against a second write
 
+    def expect_items(self, labels: list[str]) -> None:
+        """A batch of those items has begun. Each will ask for its own records."""
+        self._guard.expect_items(labels)
+
     def unmatched_call(self, name: str) -> OperationRecord | None:
         """A released call of that name which may have taken effect, and which nothing has asked for again."""
         if not self._saved.released:
             return None
-        if self._calls_by_name is None:
-            self._calls_by_name = self._guarded_calls()
-        calls = self._calls_by_name.get(name)
-        while calls:
-            owner, call = calls[-1]
-            if owner.id in self._saved.released:
-                return call
-            calls.pop()
-        return None
+        if self._is_guard_stale:
+            self._is_guard_stale = False
+            self._guard.watch(self._guarded_calls())
+        item = item_of(self._run)
+        return self._guard.unmatched_call(name, item.label if item else "")
 
-    def _guarded_calls(self) -> dict[str, list[tuple[OperationRecord, OperationRecord]]]:
-        """Each guarded call, after the released record that it is or is part of. The earliest is last."""
-        owners = list(self._saved.released.values()) if self._saved.guards_writes else self._restarted
-        found = defaultdict(list)
-        for owner in reversed(owners):
+    def _guarded_calls(self) -> Iterator[tuple[OperationRecord, OperationRecord]]:
+        """Each guarded call, after the released record that it is or is part of."""
+        for owner in self._saved.released.values() if self._saved.guards_writes else self._restarted:
             for record in self._with_all_inside(owner):
                 if record.is_call and record.call.may_have_run and record.call.status != "denied":
-                    found[record.name].append((owner, record))
-        return found
+                    yield owner, record
 
     def _with_all_inside(self, record: OperationRecord) -> Iterator[OperationRecord]:
         yield record
@@ -175,6 +234,27 @@ class ReleasedRecords:
                 if record.within:
                     found[record.within].append(record)
         return found
+
+    # Events that were taken
+
+    def events_left(self, name: str | None = None) -> list[entries.WaitEnd]:
+        """Those that released records had taken. With a `name`, only those of the script's own receives of it."""
+        records = self._saved.released.values()
+        asked = [record for record in records if name is None or (record.opening and record.args == name)]
+        return [end for record in asked for end in self._events_in(record)]
+
+    def _events_in(self, record: OperationRecord) -> Iterator[entries.WaitEnd]:
+        for each in self._with_all_inside(record):
+            step_id = each.outcome.step_id if isinstance(each.outcome, entries.Step) else None
+            yield from self._saved.taken_events.get(step_id or each.id, ())
+            if child := self._runs.get(each.id):
+                for ends in child.taken_events.values():
+                    yield from ends
+
+    @property
+    def has_only_earlier_records(self) -> bool:
+        """Whether all that is left had been released before this process began."""
+        return self._from_earlier_rewinds.issuperset(self._saved.released)
 
     # The end
 

@@ -58,7 +58,7 @@ class ScriptTimer:
             set_at_ms = replay.first_reached_ms()
             # A sleep with no record is new to the script or was cut short. A timeout with none had not fired.
             may_hurry = self._key not in saved.deadlines and (self._is_sleep or saved.lacks_timers)
-            replay.hold(
+            replay.stalls.hold(
                 self,
                 on_live=lambda: self._wait(self._seconds - max(replay.last_outcome_ms - set_at_ms, 0) / 1000),
                 on_stall=self._call if may_hurry else None,
@@ -67,7 +67,7 @@ class ScriptTimer:
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        self._replay.drop_held(self)
+        self._replay.stalls.drop_held(self)
         if self._handle:
             self._handle.cancel()
             self._stop_running()

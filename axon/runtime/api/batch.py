@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, overload
 
 from axon.core.entries import ItemFailure
@@ -19,6 +19,7 @@ from axon.runtime.open_project import current_project
 Item = TypeVar("Item")
 T = TypeVar("T")
 Function = Callable[[Item], Awaitable[T]]
+ITEM_SCALE = 100  # An item is read only once, so it may be so many times larger than a value that a step reads.
 
 
 @overload
@@ -54,12 +55,29 @@ async def map(
 def _check_usage(function: object, items: object, concurrency: object, errors: object) -> None:
     if not callable(function):
         raise ConfigError("axon.map takes an async function and then the items: axon.map(summarise, rows).")
+    if isinstance(items, AsyncIterable) and not isinstance(items, Iterable):
+        raise ConfigError("axon.map takes a list of items. Collect them first: [item async for item in items].")
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise ConfigError(f"axon.map takes a list of items, and not a {type(items).__name__}. Pass list(...) of them.")
     if type(concurrency) is not int or concurrency < 1:
         raise ConfigError(f"The concurrency of axon.map cannot be {clip(repr(concurrency), 80)}. Give 1 or more.")
     if errors not in ("raise", "keep"):
         raise ConfigError(f'The errors of axon.map cannot be {clip(repr(errors), 80)}. Give "raise" or "keep".')
+
+
+def _describe_not_async(function: object, result: object) -> str:
+    """What to tell an author whose function gave a `result` that cannot be awaited."""
+    name = getattr(function, "__name__", "")
+    subject = name if name.isidentifier() else "this one"
+    if inspect.isasyncgen(result):
+        remedy = "Collect what it yields in a list, and return that."
+        return f"axon.map takes an async function that returns its result, and {subject} yields. {remedy}"
+    if inspect.isfunction(function) and name.isidentifier():
+        return f"axon.map takes an async function. Write `async def {name}`."
+    return (
+        f"axon.map takes an async function, and {subject} gave a value of type {type(result).__name__}. "
+        "Pass a function that is written with `async def`, or a lambda that calls one."
+    )
 
 
 class _Batch:
@@ -78,6 +96,9 @@ class _Batch:
 
     async def run(self, concurrency: int) -> list[Any]:
         self._reporter.report_soon()
+        replay = self._scope.replay
+        if replay and replay.released:
+            replay.released.expect_items([label for value in self._items if (label := self._label_by_value(value))])
         try:
             for index in range(len(self._items)):
                 await self._until_fewer_than(concurrency)
@@ -116,6 +137,8 @@ class _Batch:
         value = self._items[index]
         item = BatchItem(run, self._label(index), run.log.thread(run.thread.principal))
         current_item.set(item)
+        if self._scope.replay:
+            self._scope.replay.current_branch.item = value
         try:
             result = self._function(value)
             if inspect.isawaitable(result):
@@ -130,14 +153,20 @@ class _Batch:
             self._results[index] = error
             return
         if not inspect.isawaitable(result):
-            raise ConfigError(f"axon.map takes an async function. Write `async def {self._reporter.name}`.")
+            raise ConfigError(_describe_not_async(self._function, result))
         self._reporter.add(None)
 
     def _label(self, index: int) -> str:
-        """An item is known by its value, so that others can be added before it. A large one is known by its place."""
+        """An item is known by its value, so that others can be added before it. A huge one is known by its place."""
+        return self._label_by_value(self._items[index]) or self._within_outer_item(str(index))
+
+    def _label_by_value(self, value: object) -> str | None:
         replay = self._scope.replay
+        label = replay.step_inputs.digest(value, scale=ITEM_SCALE) if replay else None
+        return label and self._within_outer_item(label)
+
+    def _within_outer_item(self, label: str) -> str:
         outer = item_of(self._scope.run)
-        label = (replay.step_inputs.digest(self._items[index]) if replay else None) or str(index)
         return f"{outer.label}/{label}" if outer else label
 
     def _has_spent_the_budget(self, error: Exception) -> bool:

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from axon.core.entries import Sent, Step, WaitEnd, WaitStart, WaitSummary
 from axon.core.errors import Cancelled, ConfigError, DeadlinePassed
+from axon.core.json import canonical
 from axon.core.to_thread import in_thread
 from axon.runs import durable
 from axon.runs.durable.operation import Operation
+from axon.runs.durable.records import describe_events
 from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
@@ -111,10 +113,18 @@ class _Send(Operation[None]):
 
 
 class _EventWait(InboxWait):
-    """A wait for an event."""
+    """A wait for an event, in the code of `scope`."""
+
+    def __init__(self, scope: Scope, summary: WaitSummary, *, can_park: bool) -> None:
+        super().__init__(scope.run, summary, can_park=can_park)
+        self._replay = scope.replay
 
     def describe(self) -> list[str]:
-        return [*super().describe(), f"    axon send {shlex.quote(self.summary.name)} [JSON]"]
+        lines = [*super().describe(), f"    axon send {shlex.quote(self.summary.name)} [JSON]"]
+        if left := self._replay and self._replay.released.events_left(self.summary.name):
+            lines.append(f"    Before it was rewound, the run had taken: {describe_events(left)}.")
+            lines.append("    Each is kept for its own place in the script. If one belongs here, send it anew.")
+        return lines
 
 
 class _Receive(WaitingOperation[Any, WaitStart]):
@@ -128,13 +138,23 @@ class _Receive(WaitingOperation[Any, WaitStart]):
 
     def opening(self, earlier: WaitStart | None) -> WaitStart:
         due_ms = earlier.due_ms if earlier else self._due_ms
-        return WaitStart("event", self._event_name, due_ms, self.scope.resumable, self.key)
+        return WaitStart("event", self._event_name, due_ms, self.scope.resumable, self.key, self._type_digest())
+
+    def _type_digest(self) -> str:
+        """Waits that share it refuse the same events, so only the first of them is woken to try one."""
+        validator = self._expected.validator
+        try:
+            described = canonical(validator.schema)
+        except ConfigError:  # It has no schema.
+            described = repr(validator.kind)
+        return durable.digest(f"{self.run.name} {described}", 12)  # Another script's type may have other validators.
 
     async def execute(self) -> WaitEnd:
         log = self.run.log
         opening, _ = await self.open()
         name = log.secrets.redact(self._event_name)  # The store has the names of waits and of events masked.
-        wait = _EventWait(self.run, WaitSummary(self.wait_id, "event", name, opening.due_ms), can_park=opening.durable)
+        summary = WaitSummary(self.wait_id, "event", name, opening.due_ms)
+        wait = _EventWait(self.scope, summary, can_park=opening.durable)
         end = WaitEnd(self.wait_id, within=self.scope.within, operation=self.key)
         while True:
             events.offer(log, name)

@@ -20,7 +20,7 @@ from axon.store.waiting.events import StoredEvent
 
 
 class NewEvent(Struct, forbid_unknown_fields=True):
-    """A `key` that the name has had in the last 30 days makes it a duplicate. `by` is recorded as the sender."""
+    """A `key` that the name has had in the last 30 days makes it a duplicate, or else a standby. `by` is the sender."""
 
     data: Any = None
     key: str | None = None

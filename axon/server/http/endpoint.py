@@ -1,5 +1,6 @@
 """Endpoints, and the choice of one for a request."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +44,8 @@ class Endpoint:
         self.shared_threads = shared_threads
         # To Starlette, no list of methods means GET, and an empty one means any.
         self.route = Route(path, handler, methods=[method] if method else [])
+        # Starlette's pattern finds no catch-all that has a newline in it, and drops one from the end.
+        self.route.path_regex = re.compile(self.route.path_regex.pattern.removesuffix("$") + r"\Z", re.DOTALL)
         self.path = self.route.path_format
         self.is_api = self.path.startswith("/api")
 

@@ -17,7 +17,7 @@ SELECT id FROM threads t WHERE updated_ms < ?1 AND NOT EXISTS (
 _EXPIRED = f"NOT {event_rows.IS_KEPT}"
 # A free event that a run waits for is about to be reserved.
 _UNTAKEN = """
-ms < ?1 AND ms > ?2 AND (status = 'set_aside' OR status IN ('new', 'stored') AND NOT EXISTS (
+ms < ?1 AND ms > ?2 AND (status IN ('set_aside', 'standby') OR status IN ('new', 'stored') AND NOT EXISTS (
     SELECT 1 FROM waits w WHERE w.kind = 'event' AND w.status = 'pending' AND w.name = events.name
 ))
 """

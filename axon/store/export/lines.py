@@ -60,7 +60,7 @@ class EventLine(Line, tag="event"):
     key: str | None
     sender: str
     ms: Annotated[int, Meta(ge=0, le=1 << 62)]
-    status: Literal["stored", "reserved", "taken", "set_aside", "pruned"]
+    status: Literal["stored", "standby", "reserved", "taken", "set_aside", "pruned"]
     run_id: str | None
     wait_id: str | None
     reason: str | None

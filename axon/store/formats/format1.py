@@ -119,7 +119,7 @@ _PROGRESS = "SELECT '' AS run_id, 0 AS position WHERE FALSE"
 MIGRATION = (
     "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
     *TABLES_ADDED_IN_2.split(";")[:-1],
-    f"INSERT INTO waits {_WAITS}",
+    f"INSERT INTO waits SELECT *, '' FROM ({_WAITS}) AS approvals_as_waits",
     f"INSERT INTO inbox (id, run_id, root_id, kind, value, ms) {_INBOX}",
     "DROP TABLE approvals",
     "DROP TABLE cancels",

@@ -9,7 +9,7 @@ TABLES_ADDED_IN_2 = f"""
 CREATE TABLE waits (
     id TEXT PRIMARY KEY, kind TEXT NOT NULL, position INTEGER NOT NULL, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
     call_id TEXT NOT NULL, due_ms INTEGER, status TEXT NOT NULL, open INTEGER NOT NULL, resolution INTEGER,
-    durable INTEGER NOT NULL, name TEXT NOT NULL
+    durable INTEGER NOT NULL, name TEXT NOT NULL, accepts TEXT NOT NULL DEFAULT ''
 ) WITHOUT ROWID;
 CREATE INDEX waits_by_call ON waits (run_id, call_id);
 CREATE INDEX waits_open ON waits (root_id) WHERE open = 1;
@@ -25,13 +25,14 @@ CREATE INDEX inbox_by_thread ON inbox (thread_id, position) WHERE thread_id IS N
 CREATE TABLE events (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, name TEXT NOT NULL, key TEXT, sender TEXT NOT NULL,
     ms INTEGER NOT NULL, payload TEXT NOT NULL, hidden TEXT NOT NULL, status TEXT NOT NULL, run_id TEXT, wait_id TEXT,
-    reason TEXT
+    reason TEXT, digest TEXT NOT NULL DEFAULT '', refused_by TEXT NOT NULL DEFAULT ''
 );
 CREATE UNIQUE INDEX events_by_id ON events (id);
 CREATE UNIQUE INDEX events_by_key ON events (name, key) WHERE key IS NOT NULL;
 CREATE INDEX events_by_status ON events (status, ms);
 CREATE INDEX events_free ON events (name, position) WHERE wait_id IS NULL;
 CREATE INDEX events_reserved ON events (run_id, wait_id) WHERE status = 'reserved';
+CREATE INDEX events_on_standby ON events (name, wait_id) WHERE status = 'standby';
 CREATE TABLE progress (run_id TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE lock_holders (name TEXT, run_id TEXT, PRIMARY KEY (name, run_id)) WITHOUT ROWID;
 CREATE INDEX lock_holders_by_run ON lock_holders (run_id);

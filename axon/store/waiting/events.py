@@ -7,13 +7,14 @@ import msgspec
 from msgspec import Struct
 
 from axon.core.entries import Sent
-from axon.core.errors import Busy, InputError, NotFound, StoreError, TooLarge, clip
+from axon.core.errors import Busy, InputError, NotFound, StoreError, clip
 from axon.core.ids import new_id, now_ms, root_of
-from axon.core.json import to_json, to_jsonable
+from axon.core.json import to_json
 from axon.store import event_rows
-from axon.store.event_rows import IS_KEPT, KEPT_MS, LOCK
+from axon.store.event_rows import IS_KEPT, KEPT_MS, LOCK, MAY_FIT
 from axon.store.log import MAX_POSITION, Log
 from axon.store.queries import Page
+from axon.store.waiting.event_data import to_event_data
 
 LONGEST_NAME = 256  # In characters. It holds for a key too.
 LARGEST_DATA = 256 << 10  # In bytes of JSON.
@@ -22,7 +23,7 @@ _SELECT = "SELECT position, id, name, key, sender, ms, status, run_id, reason, p
 
 
 class StoredEvent(Struct, frozen=True):
-    """An event. `status` is stored, reserved, taken, set_aside or pruned, and `reason` says why it was set aside.
+    """An event. `status` is stored, standby, reserved, taken, set_aside or pruned. `reason` says why it was set aside.
 
     `run_id` is the run that it went to. One that has been taken has its `data` only in that run's entries.
     """
@@ -52,15 +53,7 @@ def new(name: str, data: object, key: str | None, sender: str) -> Sent:
     check_name(name)
     if key is not None:
         check_name(key, "be an event's key")
-    data = to_jsonable(data)
-    size = len(to_json(data))
-    if size > LARGEST_DATA:
-        raise TooLarge(
-            f"The event {name!r} has {size:,} bytes of data, and may have {LARGEST_DATA:,}. "
-            "Store the data elsewhere, and send its name.",
-            public=f"The event has over {LARGEST_DATA:,} bytes of data. Send less.",
-        )
-    return Sent(new_id("ev"), name, data, key, sender)
+    return Sent(new_id("ev"), name, to_event_data(name, data, LARGEST_DATA), key, sender)
 
 
 def check_room(log: Log, name: str) -> None:
@@ -69,7 +62,7 @@ def check_room(log: Log, name: str) -> None:
     if (span or 0) < MAX_STORED - 1 or _longest_waiting(log, name, now_ms()):
         return
     remove_expired(log)
-    ((count,),) = log.query("SELECT count(*) FROM events WHERE status IN ('new', 'stored')")
+    ((count,),) = log.query("SELECT count(*) FROM events WHERE status IN ('new', 'stored', 'standby')")
     if count >= MAX_STORED:
         raise Busy(
             f"The event {name!r} was not stored: {MAX_STORED:,} events are waiting for a run to take them. "
@@ -88,10 +81,11 @@ def send(log: Log, sent: Sent) -> tuple[StoredEvent, bool]:
     with log.transaction(LOCK):
         event_rows.add(log.database.execute, sent, now_ms(), to_json(sent).decode(), hidden)
         sql = "SELECT id FROM events WHERE id = ? UNION ALL SELECT id FROM events WHERE name = ? AND key = ?"
-        (id,), *_ = log.query(sql, sent.event_id, sent.name, sent.key)
+        ids = [id for (id,) in log.query(sql, sent.event_id, sent.name, sent.key)]
     log.database.check_attached()
     offer(log, sent.name)
-    return get(log, id), id == sent.event_id
+    event = find(log, sent.event_id) or get(log, next(id for id in ids if id != sent.event_id))
+    return event, event.id == sent.event_id
 
 
 def offer_new(log: Log) -> None:
@@ -108,7 +102,7 @@ def offer_released(log: Log) -> None:
 
 def offer(log: Log, name: str) -> None:
     """Reserves the free events of that name, the oldest first, each for the wait that has waited longest."""
-    has_reserved = False
+    has_reserved = _pass_on_refused(log, name)
     while event := _oldest_free(log, name):
         wait = _longest_waiting(log, name, sent_ms=event[1])
         if wait is None and _mark_offered(log, name):
@@ -121,9 +115,38 @@ def offer(log: Log, name: str) -> None:
         log.on_message()
 
 
+def _pass_on_refused(log: Log, name: str) -> bool:
+    """Reserves each event that a wait has refused for a wait of another type. True means that it has reserved one.
+
+    An event stays `new` while each such wait is busy with another event, and is set aside once there is none.
+    """
+    has_reserved = False
+    select = "SELECT id, ms FROM events WHERE status = 'new' AND refused_by != '' AND name || '' = ? ORDER BY position"
+    for event_id, sent_ms in log.query(select, name):
+        wait = _next_to_try(log, event_id)
+        with log.transaction(LOCK, *([root_of(wait[1])] if wait else [])):
+            if wait is None:
+                event_rows.set_aside_unless_awaited(log.database.execute, event_id)
+            elif wait == _next_to_try(log, event_id):
+                event_rows.reserve(log.database.execute, event_id, sent_ms, wait[1], wait[0])
+                has_reserved = True
+    return has_reserved
+
+
+def _next_to_try(log: Log, event_id: str) -> tuple[str, str] | None:
+    """The id and the run of the first pending wait that a refused event may fit."""
+    sql = (
+        "SELECT waits.id, waits.run_id FROM events, waits WHERE events.id = ? AND events.status = 'new'"
+        f" AND waits.status = 'pending' AND {MAY_FIT} ORDER BY waits.position LIMIT 1"
+    )
+    rows = log.query(sql, event_id)
+    return rows[0] if rows else None
+
+
 def _oldest_free(log: Log, name: str) -> tuple[str, int] | None:
-    sql = "SELECT id, ms FROM events WHERE name = ? AND wait_id IS NULL AND ms > ? ORDER BY position LIMIT 1"
-    rows = log.query(sql, name, now_ms() - KEPT_MS)
+    """Of those that no wait has refused."""
+    sql = "SELECT id, ms FROM events WHERE name = ? AND wait_id IS NULL AND ms > ? AND refused_by = ''"
+    rows = log.query(f"{sql} ORDER BY position LIMIT 1", name, now_ms() - KEPT_MS)
     return rows[0] if rows else None
 
 
@@ -150,7 +173,7 @@ def _reserve(log: Log, name: str, event: tuple[str, int], wait: tuple[str, str])
 
 def _mark_offered(log: Log, name: str) -> bool:
     """Notes that no wait wants the new events of that name. False means that one does after all."""
-    select_new = "SELECT id FROM events WHERE status = 'new' AND name || '' = ?"  # By status, not name.
+    select_new = "SELECT id FROM events WHERE status = 'new' AND refused_by = '' AND name || '' = ?"  # By status.
     if not log.query(f"{select_new} LIMIT 1", name):
         return True
     with log.transaction(LOCK):
@@ -169,11 +192,32 @@ def read(log: Log, id: str) -> Sent:
     return msgspec.json.decode(log.secrets.reveal(json, hidden) if hidden else json, type=Sent)
 
 
-def get(log: Log, id: str) -> StoredEvent:
+def find(log: Log, id: str) -> StoredEvent | None:
+    """A standby is gone once the event that had its key has been taken."""
     rows = log.query(f"{_SELECT} WHERE id = ?", id)
-    if not rows:
+    return _read_row(rows[0]) if rows else None
+
+
+def get(log: Log, id: str) -> StoredEvent:
+    event = find(log, id)
+    if event is None:
         raise NotFound(f"There is no event {clip(id, 80)!r}.")
-    return _read_row(rows[0])
+    return event
+
+
+def next_run(log: Log, event: StoredEvent) -> str | None:
+    """The root run that has to act before more can become of an event. For a standby, it has the earlier event."""
+    sql = "SELECT run_id FROM events WHERE id = ? AND status = 'reserved' UNION ALL SELECT run_id FROM events"
+    rows = log.query(f"{sql} WHERE name = ? AND key = ? AND status = 'reserved'", event.id, event.name, event.key)
+    return root_of(rows[0][0]) if rows else None
+
+
+def latest(log: Log, event: StoredEvent) -> StoredEvent:
+    """What has become of an event. For a standby that turned out to be a duplicate, it is the one that was taken."""
+    if found := find(log, event.id):
+        return found
+    (row,) = log.query(f"{_SELECT} WHERE name = ? AND key = ?", event.name, event.key)
+    return _read_row(row)
 
 
 def page(log: Log, limit: int, cursor: str | None = None, *, with_taken: bool = False) -> Page[StoredEvent]:
@@ -188,7 +232,7 @@ def page(log: Log, limit: int, cursor: str | None = None, *, with_taken: bool = 
 
 def remove_expired(log: Log) -> None:
     """Removes the events that are too old to be taken, or for their key to count. One that is reserved stays."""
-    expired = "FROM events WHERE status IN ('stored', 'taken', 'set_aside', 'pruned') AND ms <= ?"
+    expired = "FROM events WHERE status IN ('stored', 'standby', 'taken', 'set_aside', 'pruned') AND ms <= ?"
     before_ms = now_ms() - KEPT_MS
     if log.query(f"SELECT 1 {expired} LIMIT 1", before_ms):
         with log.transaction(LOCK):
@@ -197,5 +241,15 @@ def remove_expired(log: Log) -> None:
 
 def _read_row(row: Any) -> StoredEvent:
     _, id, name, key, sender, sent_ms, status, run_id, reason, json = row
-    data = msgspec.json.decode(json, type=Sent).data if json else None
-    return StoredEvent(id, name, key, sender, sent_ms, "stored" if status == "new" else status, run_id, reason, data)
+    sent = msgspec.json.decode(json, type=Sent) if json else None
+    return StoredEvent(
+        id=id,
+        name=name,
+        key=sent.key if sent and status == "standby" else key,
+        sender=sender,
+        sent_ms=sent_ms,
+        status="stored" if status == "new" else status,
+        run_id=None if status == "new" else run_id,
+        reason=reason if status == "set_aside" else None,
+        data=sent.data if sent else None,
+    )

@@ -14,6 +14,7 @@ from axon.runtime.parked import rehearsal
 from axon.store import queries
 from axon.store.log import Log
 from axon.store.queries import RunRow
+from axon.store.waiting import stranded
 
 _NO_LIMIT = 1 << 60
 
@@ -40,7 +41,7 @@ async def check_runs(options: Namespace) -> Result:
 
 
 def _stopped_runs(log: Log) -> list[RunRow]:
-    """The root runs that are parked, or were interrupted and can be resumed. The oldest is first."""
+    """The root runs that are parked or stranded, or were interrupted and can be resumed. The oldest is first."""
 
     def with_status(status: str) -> list[RunRow]:
         return queries.runs(log, _NO_LIMIT, status=status).items
@@ -48,7 +49,8 @@ def _stopped_runs(log: Log) -> list[RunRow]:
     abandoned = [row for row in with_status("running") if not _has_owner(log, row.id)]
     interrupted = [row for row in with_status("interrupted") + abandoned if _is_resumable(log, row.id)]
     parked = [row for status in PARKED for row in with_status(status)]
-    return sorted(parked + interrupted, key=lambda row: row.id)
+    failed_on_waking = [queries.run(log, id) for id in stranded.roots(log)]
+    return sorted(parked + failed_on_waking + interrupted, key=lambda row: row.id)
 
 
 def _has_owner(log: Log, root_id: str) -> bool:

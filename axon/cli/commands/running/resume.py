@@ -14,6 +14,7 @@ from axon.cli.terminal.results import run_and_print
 from axon.core.errors import AxonError, ConfigError, Parked, Rejected
 from axon.runs.run import BaseRun
 from axon.runtime.parked import approvals
+from axon.runtime.parked.mended import restore_stranded
 from axon.runtime.resume import ResumeOptions, resume
 from axon.runtime.unattended.due import drain_due, resume_if_due
 from axon.store.waiting.due import resolve_due
@@ -94,6 +95,8 @@ class _DueRuns:
         invocation = self._invocation
         project = invocation.project
         concurrency = 1 if invocation.options.interactive else project.settings.worker.concurrency
+        for root_id, reason in (await restore_stranded(project)).items():
+            self._report(root_id, reason)
         await drain_due(project, self._start, self._report, concurrency=concurrency)
         return invocation.stopper.reason.exit_code if invocation.stopper.reason else self._exit_code
 
