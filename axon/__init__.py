@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from axon.runtime.api.principal import Principal as Principal
     from axon.runtime.api.principal import acting_as as acting_as
     from axon.runtime.api.sleep import sleep as sleep
+    from axon.runtime.api.threads import threads as threads
     from axon.runtime.api.ui import ui as ui
     from axon.runtime.api.wait import Proposed as Proposed
     from axon.runtime.api.wait import propose as propose
@@ -80,6 +81,8 @@ if TYPE_CHECKING:
     from axon.server.http.helpers import read_body as read_body
     from axon.server.http.helpers import send_stream as send_stream
     from axon.turn.hooks.results import FinishedCall as FinishedCall
+    from axon.views.threads import ThreadInfo as ThreadInfo
+    from axon.views.threads import ThreadMessage as ThreadMessage
 
     resources: _Resources
     root: Path
@@ -124,6 +127,7 @@ else:
         "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools"],
         "axon.runtime.api.principal": ["Principal", "acting_as"],
         "axon.runtime.api.sleep": ["sleep"],
+        "axon.runtime.api.threads": ["threads"],
         "axon.runtime.api.ui": ["ui"],
         "axon.runtime.api.wait": ["Proposed", "propose", "wait"],
         "axon.runtime.attachments": ["File", "read_attachment"],
@@ -131,6 +135,7 @@ else:
         "axon.runtime.resources.handle": ["resources"],
         "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],
         "axon.turn.hooks.results": ["FinishedCall"],
+        "axon.views.threads": ["ThreadInfo", "ThreadMessage"],
     }
     _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

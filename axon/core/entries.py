@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 from axon.core.errors import ErrorCode
 from axon.core.settings import Budget
 
-RunKind = Literal["script", "turn", "tool"]
+RunKind = Literal["script", "turn", "tool", "fork"]
 Caller = Literal["model", "script", "tool", "prompt", "user", "mcp"]
 Stop = Literal["end", "length", "refused", "pause"]
 WaitKind = Literal["approval", "question", "timer", "event", "thread"]
@@ -186,6 +186,7 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
     own_threads: tuple[str, ...] = ()  # Digests of the strings in its arguments that its principal gave as threads.
     served: bool = False  # A server or a worker runs this durable script, and resumes it after a restart.
+    about: str | None = None  # The run that it announces or is made from. It is deleted along with that one.
     stays: bool = False  # Its process sits out its waits, and does not park it.
     context: dict[str, Any] = {}  # What the application knows of its principal: `axon.context`.
 
@@ -315,6 +316,18 @@ class Withheld(Payload, frozen=True):
     files: tuple[int, ...] = ()
     results: tuple[int, ...] = ()
     messages: tuple[int, ...] = ()
+
+
+class Forked(Payload, frozen=True):
+    """The thread begins with a copy of `source`, up to the message `before`.
+
+    With a `chat_id`, it is that `version` of the chat whose first thread has that id.
+    """
+
+    source: str
+    before: str | None
+    chat_id: str | None = None
+    version: int = 1
 
 
 class Artifact(Struct, frozen=True):
@@ -767,6 +780,7 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["thread:compacted"], Compacted],
     Event[Literal["thread:withheld"], Withheld],
     Event[Literal["thread:artifacts"], Artifacts],
+    Event[Literal["thread:forked"], Forked],
     Event[Literal["user:message"], UserMessage],
     Event[Literal["user:waiting"], Waiting],
     Event[Literal["user:joined"], Joined],
@@ -816,7 +830,7 @@ DeltaType = Literal["axon:agent:message:delta", "axon:agent:thinking:delta"]
 # What can be emitted. A payload's class gives its entry's type, so the two cannot disagree.
 Stored = Union[  # noqa: UP007
     Start, Complete, Paused, Abort, Error,
-    Instructions, AgentsMd, FileVersion, Compacted, Withheld, Artifacts,
+    Instructions, AgentsMd, FileVersion, Compacted, Withheld, Artifacts, Forked,
     UserMessage, Waiting, Joined, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
     Question, AnswerGiven, Answer, WaitStart, SetAside, WaitEnd, Sent, Progress,

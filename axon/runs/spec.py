@@ -27,6 +27,7 @@ class RunSpec(Struct, kw_only=True):
     args: Any = None
     thread: str | None = None  # A thread's name or id.
     fresh: bool = False
+    starts_thread: bool = False  # It brings its own history, so it does not join the thread of whoever starts it.
     layers: tuple[Layer, ...] = ()
     budget: Budget = Budget()
     tools: tuple[str, ...] | None = None  # A request's `tools=`, which holds for each turn below it too.

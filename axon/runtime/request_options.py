@@ -1,4 +1,4 @@
-"""The options with which a request changes its agent's settings: `system`, `tools`, `params` and `budget`."""
+"""The options of a request that take some reading: `system`, `tools`, `params`, `budget` and `history`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from axon.catalog.tools import Tools
 from axon.contracts.parse import S, parse
-from axon.core.errors import ConfigError, clip
+from axon.core.entries import UserMessage
+from axon.core.errors import ConfigError, InputError, clip
 from axon.core.settings import Budget, Params
 from axon.runtime.tool_proxy import ToolProxy, path_of
 
@@ -17,6 +18,8 @@ class ToolGroup:
 
 
 ToolChoices = Collection[str | Callable[..., Any] | ToolGroup]
+HistoryOption = Sequence[Mapping[str, Any]]
+_EXAMPLE = '{"role": "user", "content": "Hello"}'
 
 
 class ParamsOption(TypedDict, total=False):
@@ -97,3 +100,30 @@ def _parse_table(option: str, given: object, kind: type[S]) -> S:
         keys = ", ".join(kind.__struct_fields__)
         raise ConfigError(f"{option}= takes a dict, and not {clip(repr(given), 80)}. Its keys are {keys}.")
     return parse(given, kind, lambda _: f"{option}=")
+
+
+def read_history(given: object) -> list[UserMessage | str]:
+    """The messages as `TurnLoop.earlier` takes them. Those with no text are left out, as providers refuse them."""
+    if not isinstance(given, list | tuple):
+        raise InputError(f"history= takes a list of messages such as {_EXAMPLE}, and not {clip(repr(given), 80)}.")
+    earlier: list[UserMessage | str] = []
+    for index, message in enumerate(given):
+        role, content = _read_message(message, f"history[{index}]")
+        if content.strip():
+            earlier.append(UserMessage(content) if role == "user" else content)
+    if earlier and isinstance(earlier[-1], UserMessage):
+        raise InputError("history= ends with a user's message, which has no reply. Move it into the prompt.")
+    return earlier
+
+
+def _read_message(message: object, place: str) -> tuple[str, str]:
+    if not isinstance(message, Mapping):
+        raise InputError(f"{place} is {clip(repr(message), 80)}. Write a message as {_EXAMPLE}.")
+    role = message.get("role")
+    if role not in ("user", "assistant"):
+        remedy = " Pass instructions as system=." if role in ("system", "developer") else ""
+        raise InputError(f'{place} has the role {clip(repr(role), 40)}. Use "user" or "assistant".{remedy}')
+    content = message.get("content")
+    if not isinstance(content, str):
+        raise InputError(f"{place} has the content {clip(repr(content), 80)}. Give its text, as one string.")
+    return role, content

@@ -25,9 +25,11 @@ from axon.runtime.open_project import OpenProject
 from axon.runtime.privacy import is_own
 from axon.runtime.request_options import (
     BudgetOption,
+    HistoryOption,
     ParamsOption,
     ToolChoices,
     read_budget,
+    read_history,
     read_params,
     read_system,
     read_tools,
@@ -59,6 +61,7 @@ class Options(TypedDict, total=False):
     tools: ToolChoices | None
     params: ParamsOption | None
     budget: BudgetOption | None
+    history: HistoryOption | None
 
 
 def request_identity(project: OpenProject, prompt: Text, options: Options) -> dict[str, Any]:
@@ -87,7 +90,13 @@ def prepare_turn(
     message = _user_message(prompt, attach_all(sources, launch), validator)
     message = replace(message, files_from_user=are_uploads(sources))
     message = _with_author(message, options.get("from_user"), launch)
-    return _checked_turn(project, launch, message, validator, options)
+    turn = _checked_turn(project, launch, message, validator, options)
+    if options.get("history") is not None:
+        turn.earlier = [
+            each if isinstance(each, str) else _with_author(each, options.get("from_user"), launch)
+            for each in read_history(options["history"])
+        ]
+    return turn
 
 
 def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOptions) -> RunSpec:

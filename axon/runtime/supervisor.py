@@ -199,7 +199,7 @@ class Supervisor:
             events.offer_released(self.log)
 
     def _thread_for(self, spec: RunSpec, principal: str, default: Thread | None, launch: LaunchOptions) -> Thread:
-        if spec.fresh:
+        if spec.fresh or (spec.starts_thread and spec.thread is None):
             return self.log.thread(principal)
         if spec.thread is None:
             return default or self.log.thread(principal)

@@ -10,16 +10,17 @@ from axon.store.queries import RunRow
 class DetachedWriter:
     """A `Writer` that stands in for a run, to close it or to record a decision on it."""
 
-    def __init__(self, log: Log, id: str, thread: Thread) -> None:
+    def __init__(self, log: Log, id: str, thread: Thread, *, is_resumed: bool = False) -> None:
         self.id = id
         self.thread = thread
+        self.is_resumed = is_resumed
         self._log = log
         self._ids = sequence(id, first=False)
         self._failure: AxonError | None = None
 
     @classmethod
     def of(cls, log: Log, row: RunRow) -> "DetachedWriter":
-        return cls(log, row.id, Thread(row.thread_id, row.principal))
+        return cls(log, row.id, Thread(row.thread_id, row.principal), is_resumed=True)
 
     def emit(self, payload: Stored) -> None:
         self._log.append(self, next(self._ids), payload)

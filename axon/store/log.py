@@ -1,6 +1,7 @@
 """The log: appends entries to hash-chained threads, and reads them back."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +13,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import astuple
 
 from axon.core.entries import TYPE_NAMES, AttachmentRef, Entry, Event, Payload, Sent, SetAside, Stored, Time
-from axon.core.errors import AxonError, InputError, StoreError, clip
+from axon.core.errors import AxonError, InputError, NotFound, StoreError, clip
 from axon.core.ids import new_id, now_ms, root_of
 from axon.core.json import to_json
 from axon.core.secrets.masking import Secrets
@@ -35,6 +36,7 @@ from axon.store.formats.schema import FORMAT
 PAGE_BYTES = 1 << 20
 MAX_POSITION = 1 << 62
 LONGEST_NAME = 256
+THREAD_ID = re.compile(r"th_(?:[0-9a-f]{21}|[0-9a-f]{32})")
 QUICK_COMMIT_ENTRIES = 32
 ROW_OVERHEAD_BYTES = 200  # About what an entry takes beside its payload.
 LONGEST_SOLO_SECONDS = 0.002  # How long a lone writer may go on committing before it lets the event loop run.
@@ -49,6 +51,11 @@ SELECT_THREADS = (
 UPSERT_THREAD = (
     "INSERT INTO threads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
     " ON CONFLICT (id) DO UPDATE SET updated_ms = ?5, seq = ?6, hash = ?7"
+)
+_LOOK_UP_THREAD = (
+    "SELECT (SELECT id FROM threads WHERE id = ?1 AND principal = ?2), coalesce("
+    "(SELECT thread_id FROM versions WHERE chat_id = ?3 ORDER BY number DESC, thread_id DESC LIMIT 1),"
+    " (SELECT id FROM threads WHERE id = ?3))"
 )
 
 
@@ -70,6 +77,7 @@ class Writer(Protocol):
 
     id: str
     thread: Thread
+    is_resumed: bool  # Its run was in the log before it began to write.
 
     def on_stored(self, entry: Entry, position: int, size: int) -> None: ...
 
@@ -95,6 +103,10 @@ class _Chained(Struct):
     rows: list[Sequence[object]]
     entries: list[Entry]
     heads: dict[str, Head]
+
+
+class _Deleted(Exception):
+    """Stops a commit that would bring back runs which have been deleted. Its arguments are the ids of their roots."""
 
 
 _Committed = tuple[_Chained, Sequence[int]]  # With the position of each entry.
@@ -159,16 +171,26 @@ class Log:
         _report_failure(batch, failure)
 
     def thread(self, principal: str, name: str | None = None) -> Thread:
-        """The principal's thread with that id or name. An unknown name, or none, gives a new one."""
+        """The principal's thread with that id, or the newest version of its chat of that name.
+
+        An unknown name, or none, gives a new thread. An id that is not the principal's raises, whoever's it is.
+        """
         if name is None:
             return Thread(new_id("th"), principal)
         check_thread_name(name)
-        if any(self.query("SELECT 1 FROM threads WHERE id = ? AND principal = ?", name, principal)):
-            return Thread(name, principal)
+        is_id = THREAD_ID.fullmatch(name)
+        if is_id:
+            self.flush()  # Its first entry may still be pending.
         # Derived from the name, so that processes which create it at once agree.
-        return Thread(f"th_{sha256(to_json([principal, name])).hexdigest()[:32]}", principal, name)
+        chat_id = f"th_{sha256(to_json([principal, name])).hexdigest()[:32]}"
+        ((by_id, by_name),) = self.query(_LOOK_UP_THREAD, name, principal, chat_id)
+        if by_id:
+            return Thread(by_id, principal)
+        if is_id and not by_name:
+            raise unknown_thread(name)
+        return Thread(by_name or chat_id, principal, name)
 
-    def append(self, writer: Writer, id: str, payload: Stored) -> None:
+    def append(self, writer: Writer, id: str, payload: Stored, ms: int | None = None) -> None:
         """Queues an entry, with its secrets redacted. It is stored by the next pass of the event loop."""
         files = None
         if attachments.in_payload(payload):
@@ -181,7 +203,9 @@ class Log:
         if not self._is_flush_scheduled:
             self._is_flush_scheduled = True
             asyncio.get_running_loop().call_soon(self._on_loop_pass)
-        self._pending.append(_Pending(writer, id, TYPE_NAMES[type(payload)], now_ms(), payload, json, hidden, files))
+        self._pending.append(
+            _Pending(writer, id, TYPE_NAMES[type(payload)], ms or now_ms(), payload, json, hidden, files)
+        )
 
     def _detach_files(self, payload: Stored) -> tuple[Stored, dict[str, bytes]]:
         """Parts a payload from the bytes of its attachments.
@@ -250,7 +274,13 @@ class Log:
     def _commit(self, batch: list[_Pending]) -> Iterable[tuple[_Pending, Entry, int]]:
         """Stores a batch: in one statement if it can, which is most of the time, and otherwise in a transaction."""
         self.migrate()
-        chained, positions = self._try_quick_commit(batch) or self._full_commit(batch)
+        try:
+            chained, positions = self._try_quick_commit(batch) or self._full_commit(batch)
+        except _Deleted as deleted:
+            lost = [pending for pending in batch if root_of(pending.writer.id) in deleted.args]
+            batch = [pending for pending in batch if root_of(pending.writer.id) not in deleted.args]
+            _report_failure(lost, NotFound("The run has been deleted, along with its thread."))
+            return self._commit(batch) if batch else ()
         for pending in batch:
             thread = pending.writer.thread
             thread.seq, thread.hash = chained.heads[thread.id]
@@ -279,8 +309,10 @@ class Log:
         threads = {pending.writer.thread.id: pending.writer.thread for pending in batch}
         database.check_attached()  # If this process has lost its locks, another may own these runs by now.
         with database.transaction(_lock_keys(batch)):
+            self._check_not_deleted(batch)
             heads = self._read_heads(list(threads))
-            changed = threads.keys() - heads.keys()  # The threads whose rows must be written.
+            # The threads whose rows must be written. A detached writer may add to one after its last run has ended.
+            changed = {id for id, thread in threads.items() if id not in heads or not thread.hash}
             chained = _chain(batch, heads)
             positions = database.add_entries(chained.rows)
             for pending, entry, position in zip(batch, chained.entries, positions, strict=True):
@@ -290,14 +322,20 @@ class Log:
                 if projections.affects_projections(entry.payload):
                     projections.update(database.execute, entry, position)
                     changed.add(entry.thread_id)
-                elif not pending.writer.thread.hash:  # It may stand in for a run that has ended.
-                    changed.add(entry.thread_id)
             for id in changed:
                 thread = threads[id]
                 seq, hash = chained.heads[id]
                 row = (id, thread.name, thread.principal, batch[0].ms, batch[-1].ms, seq, hash)
                 database.execute(UPSERT_THREAD, row)
         return chained, positions
+
+    def _check_not_deleted(self, batch: list[_Pending]) -> None:
+        """A deletion waits for the runs that are going on. It cannot know of one that is about to be resumed."""
+        writers = {pending.writer for pending in batch}
+        resumed = [writer.id for writer in writers if writer.is_resumed and not writer.thread.hash]
+        deleted = [root_of(id) for id in resumed if not self.query("SELECT 1 FROM runs WHERE id = ?", id)]
+        if deleted:
+            raise _Deleted(*deleted)
 
     def _read_heads(self, thread_ids: list[str]) -> dict[str, Head]:
         rows = self.database.query(f"{SELECT_THREADS} WHERE t.id IN ({_placeholders(thread_ids)})", thread_ids)
@@ -404,7 +442,11 @@ def check_thread_name(name: object) -> None:
         raise InputError(f"{clip(repr(name), 60)} cannot name a thread. Use 1 to {LONGEST_NAME} printable characters.")
 
 
-def _report_failure(batch: list[_Pending], failure: StoreError) -> None:
+def unknown_thread(name: str) -> NotFound:
+    return NotFound(f"There is no thread {clip(name, 80)!r}.")
+
+
+def _report_failure(batch: list[_Pending], failure: AxonError) -> None:
     for writer in {pending.writer for pending in batch}:
         writer.on_store_error(failure)
 

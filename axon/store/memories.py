@@ -23,3 +23,7 @@ def append(log: Log, name: str, text: str) -> None:
 
 def write(log: Log, name: str, text: str) -> None:
     log.write("UPDATE memories SET text = ? WHERE name = ?", text, name)
+
+
+def remove(log: Log, name: str) -> None:
+    log.write("DELETE FROM memories WHERE name = ?", name)

@@ -33,6 +33,7 @@ _PAYLOADS: frozenset[type[Payload]] = frozenset(
         entries.Waiting,
         entries.Joined,
         entries.Rewound,
+        entries.Forked,
     )
 )
 TYPES = frozenset(entries.TYPE_NAMES[payload] for payload in _PAYLOADS)
@@ -63,6 +64,9 @@ def update(execute: Execute, entry: Entry, position: int) -> None:
     elif isinstance(payload, entries.Progress):
         sql = "INSERT INTO progress VALUES (?1, ?2) ON CONFLICT (run_id) DO UPDATE SET position = ?2"
         execute(sql, (root_of(entry.run_id), position))
+    elif isinstance(payload, entries.Forked):
+        if payload.chat_id:
+            execute("INSERT INTO versions VALUES (?, ?, ?)", (entry.thread_id, payload.chat_id, payload.version))
     elif isinstance(payload, entries.ApprovalRequested | entries.Question | entries.WaitStart):
         _open_wait(execute, entry, payload, position)
     elif isinstance(payload, entries.Decision | entries.AnswerGiven):
@@ -104,6 +108,8 @@ def _open_run(execute: Execute, entry: Entry, start: entries.Start) -> None:
     note_locks(execute, entry)
     if launch:
         note_launch(execute, launch, run_id)
+    if launch and launch.about:
+        execute("INSERT INTO derived_runs VALUES (?, ?) ON CONFLICT DO NOTHING", (run_id, launch.about))
 
 
 def _close_run(execute: Execute, entry: Entry, end: entries.End) -> None:

@@ -7,11 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from axon.core.entries import Call, CallResult, Denied, LaunchOptions, Progress, Start, Streamed
+from axon.core.entries import Call, CallResult, Denied, Entry, LaunchOptions, Progress, Start, Streamed
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
 from axon.core.states import PARKED
-from axon.store.log import Log
+from axon.store.formats.rows import COLUMNS, SEQ, read_entry
+from axon.store.log import Log, unknown_thread
 from axon.store.scheduling import waiting_messages
 
 
@@ -30,7 +31,10 @@ class RunRow(Struct, frozen=True):
 
 
 class ThreadRow(Struct, frozen=True):
-    """A thread, as the table `threads` has it. `seq` is the number of its entries."""
+    """A thread, as the table `threads` has it. `seq` is the number of its entries.
+
+    `chat_id` is the id of its chat's first version, and `version` counts from 1.
+    """
 
     id: str
     name: str | None
@@ -38,6 +42,8 @@ class ThreadRow(Struct, frozen=True):
     created_ms: int
     updated_ms: int
     seq: int
+    chat_id: str
+    version: int
 
 
 T = TypeVar("T")
@@ -50,7 +56,13 @@ _PARKED_ROOTS = (
 )
 _THREADS = (
     "(SELECT id, name, principal, created_ms, updated_ms,"
-    " coalesce((SELECT max(seq) FROM entries WHERE thread_id = t.id), 0) AS seq FROM threads t) AS threads"
+    " coalesce((SELECT max(seq) FROM entries WHERE thread_id = t.id), 0) AS seq,"
+    " coalesce((SELECT chat_id FROM versions WHERE thread_id = t.id), id) AS chat_id,"
+    " coalesce((SELECT number FROM versions WHERE thread_id = t.id), 1) AS version FROM threads t) AS threads"
+)
+_IS_NEWEST_VERSION = (
+    "coalesce((SELECT thread_id FROM versions WHERE versions.chat_id = threads.chat_id"
+    " ORDER BY number DESC, thread_id DESC LIMIT 1), id) = id"
 )
 
 
@@ -81,9 +93,9 @@ def launch(log: Log, root_id: str) -> LaunchOptions:
 
 
 def start(log: Log, run_id: str) -> Start | None:
-    """The payload that opened a run."""
+    """The payload that opened a run. One that has been deleted has none, even if runs below it remain."""
     first = next(log.read_tree(run_id), None)
-    return first.payload if first and isinstance(first.payload, Start) else None
+    return first.payload if first and first.run_id == run_id and isinstance(first.payload, Start) else None
 
 
 def streamed(log: Log, run_id: str) -> Streamed | None:
@@ -151,18 +163,28 @@ def thread(log: Log, id: str) -> ThreadRow | None:
 
 def find_thread(log: Log, name: str, asker: str, only: str | None = None) -> ThreadRow:
     """Looks up a thread by its id, or by the asker's name for it. With `only`, another principal's is unknown."""
-    for id in (name, log.thread(asker, name).id):
-        row = thread(log, id)
-        if row and only in (None, row.principal):
-            return row
-    raise NotFound(f"There is no thread {clip(name, 80)!r}.")
+    row = thread(log, name)
+    if row is None or only not in (None, row.principal):
+        row = thread(log, log.thread(asker, name).id)
+    if row is None:
+        raise unknown_thread(name)
+    return row
+
+
+def message_entries(log: Log, thread_id: str) -> Iterator[Entry]:
+    """A thread's messages, the user's and the agent's, in order."""
+    condition = "thread_id = ? AND +type IN ('user:message', 'axon:agent:message') AND seq > ? ORDER BY seq"
+    return map(
+        read_entry, log.scan(f"SELECT {COLUMNS} FROM entries WHERE {condition}", (thread_id,), 0, key_column=SEQ)
+    )
 
 
 def thread_groups(log: Log) -> dict[str, list[str]]:
-    """For each thread that shares a run with another, the ids of all the threads that belong together with it."""
+    """For each thread that shares a run or a chat with another, the ids of all that belong together with it."""
     sql = (
         "SELECT r.thread_id, root.thread_id FROM runs r JOIN runs root ON root.id = r.root_id"
         " WHERE r.parent_id IS NOT NULL AND r.thread_id != root.thread_id"
+        " UNION ALL SELECT thread_id, chat_id FROM versions"
     )
     group_of: dict[str, list[str]] = {}
     for pair in log.query(sql):
@@ -189,7 +211,7 @@ def runs(log: Log, limit: int, cursor: str | None = None, **equal: str | None) -
 def threads(
     log: Log, limit: int, cursor: str | None = None, *, nested: bool = True, **equal: str | None
 ) -> Page[ThreadRow]:
-    """A page of threads, the newest first.
+    """A page of threads, the last active first. Of a chat, it has only the newest version.
 
     Without `nested`, it leaves out the fresh threads that runs made for the runs below them.
     """
@@ -198,12 +220,16 @@ def threads(
     if not nested:
         has_root_run = "EXISTS (SELECT 1 FROM runs WHERE thread_id = threads.id AND parent_id IS NULL)"
         condition += f" AND (name IS NOT NULL OR {has_root_run})"
-    condition += " AND (created_ms, id) < (?, ?) ORDER BY created_ms DESC, id DESC LIMIT ?"
+    condition += f" AND {_IS_NEWEST_VERSION} AND (updated_ms, id) < (?, ?) ORDER BY updated_ms DESC, id DESC LIMIT ?"
     rows = _select(log, ThreadRow, _THREADS, condition, *values, before_ms, before_id, limit + 1)
     if len(rows) <= limit:
         return Page(rows, None)
-    last = rows[limit - 1]
-    return Page(rows[:limit], f"{last.created_ms}:{last.id}")
+    return Page(rows[:limit], thread_cursor(rows[limit - 1]))
+
+
+def thread_cursor(row: ThreadRow) -> str:
+    """The cursor of the page that follows a thread."""
+    return f"{row.updated_ms}:{row.id}"
 
 
 def calls_before(log: Log, thread_id: str, call_id: str) -> Iterator[tuple[Call, float, bool]]:
@@ -239,15 +265,15 @@ def position(log: Log, entry_id: str) -> int:
 
 
 def _read_thread_cursor(cursor: str) -> tuple[int, str]:
-    """The time of creation and the id of the last thread on the page before."""
-    ms, _, id = cursor.partition(":")
+    """The time of last activity and the id of the last thread on the page before."""
+    ms, _, id = str(cursor).partition(":")
     if not (ms.isascii() and ms.isdigit() and len(ms) <= 18):
         raise _bad_cursor(cursor)
     return int(ms), id
 
 
 def _bad_cursor(cursor: str) -> InputError:
-    return InputError(f"{clip(cursor, 60)!r} is not a cursor. Pass the next_cursor of an earlier page.")
+    return InputError(f"{clip(str(cursor), 60)!r} is not a cursor. Pass the next_cursor of an earlier page.")
 
 
 def _matching(equal: dict[str, str | None]) -> tuple[str, list[Any]]:

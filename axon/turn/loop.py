@@ -71,6 +71,7 @@ class TurnLoop(Struct, kw_only=True):
             args=self._args_for_resume() or None,
             thread=self.options.get("thread"),
             fresh=self.options.get("fresh", False),
+            starts_thread=self.options.get("history") is not None,
             layers=self.layers,
             budget=self.agent.budget.tightened(self.budget),
             tools=self.tools,
@@ -138,7 +139,10 @@ class TurnLoop(Struct, kw_only=True):
             self.message = run.saved.waiting.message
             self.is_screened = True
         take = partial(take_if_free, run, self.services)
-        if thread := take():
+        thread = take()
+        if self.earlier and (thread is None or thread.history.messages):
+            raise Conflict("history= starts a thread, and this one has begun. Leave it out, or name another.")
+        if thread:
             return thread
         from axon.turn.steering.sending import Sender
 

@@ -29,8 +29,12 @@ def store_for(services: TurnServices, agent: LoadedAgent, principal: str) -> Mem
         return None
     if principal == OPERATOR:
         return _operator_store(services, agent)
+    return _store_at(services, _principals_folder(services, agent) / principal_file_name(principal))
+
+
+def principal_file_name(principal: str) -> str:
     digest = sha256(principal.encode(errors="surrogatepass")).hexdigest()[:32]
-    return _store_at(services, _principals_folder(services, agent) / f"{digest}.md")
+    return f"{digest}.md"
 
 
 def stores_of(services: TurnServices, agent: LoadedAgent) -> list[MemoryStore]:

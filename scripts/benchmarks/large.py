@@ -52,8 +52,9 @@ def took(rounds, attempt, *args, **options):
     return median(times)
 
 
-def fetch(url, body=None):
-    with urlopen(Request(url, body and json.dumps(body).encode(), {"Authorization": "Bearer bench"})) as response:
+def fetch(url, body=None, method=None):
+    data = body and json.dumps(body).encode()
+    with urlopen(Request(url, data, {"Authorization": "Bearer bench"}, method=method)) as response:
         response.read()
 
 
@@ -71,14 +72,17 @@ def time_all(axon, root, environment):
     return count, found
 
 
+def filled(axon, project, name, threads):
+    """A copy of the project, whose log has so many threads. Each has ten turns of five entries."""
+    root = shutil.copytree(project, project.with_name(name), ignore=shutil.ignore_patterns(".agent"))
+    (root / "axon.toml").write_text('model = "mock"')
+    (root / "src/boot.md").unlink()
+    subprocess.run([axon.with_name("python"), "-c", FILL, str(threads)], cwd=root, check=True)
+    return root
+
+
 def measure(axon, project, environment):
-    sides = []
-    for threads in (2, 20_000):  # Ten turns of five entries, each a run of its own.
-        root = shutil.copytree(project, project.with_name(f"log-{threads}"), ignore=shutil.ignore_patterns(".agent"))
-        (root / "axon.toml").write_text('model = "mock"')
-        (root / "src/boot.md").unlink()
-        subprocess.run([axon.with_name("python"), "-c", FILL, str(threads)], cwd=root, check=True)
-        sides.append(time_all(axon, root, environment))
+    sides = [time_all(axon, filled(axon, project, f"log-{threads}", threads), environment) for threads in (2, 20_000)]
     (few, small), (many, large) = sides
     print(f"\n| Wall time, ms | {few:,} entries | {many:,} entries |\n|---|---|---|")
     for name in small:

@@ -19,6 +19,7 @@ import peers
 import resuming
 import serving
 import talking
+import threads
 import waits
 import workers
 
@@ -30,6 +31,7 @@ OTHERS = {
     "resume": resuming.measure,
     "hands": hands.measure,
     "thread": talking.measure,
+    "threads": threads.measure,
     "workers": workers.measure,
     "large": large.measure,
     "waits": waits.measure,

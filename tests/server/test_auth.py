@@ -46,9 +46,11 @@ def test_two_principals_with_one_thread_name_see_nothing_of_each_other(users, mo
     model.always = "ok"
     server = users.serve()
     first = server.entries("/api/chat", {"message": "Ann's secret", "thread": "main"}, headers=ANN)[0]
-    for thread in ("main", first["thread_id"]):
-        server.entries("/api/chat", {"message": "Bob here", "thread": thread}, headers=BOB)
-        assert model.said("user") == ["Bob here"]
+    server.entries("/api/chat", {"message": "Bob here", "thread": "main"}, headers=BOB)
+    assert model.said("user") == ["Bob here"]
+    assert (
+        server.post("/api/chat", json={"message": "Hi", "thread": first["thread_id"]}, headers=BOB).status_code == 404
+    )
     server.entries("/api/chat", {"message": "Again", "thread": "main"}, headers=ANN)
     assert model.said("user") == ["Ann's secret", "Again"]
 
@@ -62,7 +64,7 @@ def test_two_principals_with_one_thread_name_see_nothing_of_each_other(users, mo
         assert '"ann"' not in text
         assert first["run_id"] not in text
     assert texts(server.get("/_axon/threads/main", headers=ANN).json()["entries"], "user:message")[0] == "Ann's secret"
-    assert len(server.get("/_axon/runs").json()["items"]) == 4
+    assert len(server.get("/_axon/runs").json()["items"]) == 3
 
 
 def test_a_principal_has_only_its_own_routes_and_never_the_operators_name(users):

@@ -301,6 +301,13 @@ _LOG = {
         _switch("--dry-run", "only count them"),
         *_ANYWHERE,
     ),
+    "erase": Command(
+        "erase",
+        "remove a principal's threads, memories, artifacts and events",
+        _value("--principal", "NAME", "as `axon runs` shows it", required=True),
+        _switch("--dry-run", "only count them"),
+        *_ANYWHERE,
+    ),
     "export": Command(
         "transfer",
         "write threads to standard output, as JSON Lines",

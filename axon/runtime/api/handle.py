@@ -143,7 +143,7 @@ def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:
     identity = request_identity(project, prompt, options)
     show = partial(describe_request, project, identity)
     run = _start_durably(scope, "a request", identity, prepare, codec, reads, show)
-    if not (options.get("thread") or options.get("fresh")):
+    if not (options.get("thread") or options.get("fresh") or options.get("history") is not None):
         _keep_item_in_thread(scope, run)
     return run
 

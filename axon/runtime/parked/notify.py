@@ -2,7 +2,6 @@
 
 import sys
 from contextvars import Context
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -31,7 +30,7 @@ def notify(project: OpenProject, run: Run, wait: WaitSummary) -> None:
     offered = {"run_id": run.root.id, "principal": run.thread.principal, **_details(project.log, wait)}
     is_for_user = offered.get("decider") == "principal" and run.thread.principal != OPERATOR
     try:
-        Context().run(_start_notify_script, project, name, offered, run.tree.launch.context, is_for_user=is_for_user)
+        Context().run(_start_notify_script, project, name, offered, run, is_for_user=is_for_user)
     except AxonError as error:
         _report_notify_failure(project, error)
 
@@ -52,18 +51,18 @@ def _details(log: Log, wait: WaitSummary) -> dict[str, object]:
 
 
 def _start_notify_script(
-    project: OpenProject, name: str, offered: dict[str, object], context: dict[str, Any], *, is_for_user: bool
+    project: OpenProject, name: str, offered: dict[str, object], waiting: Run, *, is_for_user: bool
 ) -> None:
     """It is the operator's run, with the context of the run that waits.
 
     What a user is to confirm goes only to a script that can tell it from what waits for the operator.
     """
-    current_identity.set(Identity(context=context))
+    current_identity.set(Identity(context=waiting.tree.launch.context))
     declared = project.scripts.parameters(project.scripts.get(name)).named
     if is_for_user and "decider" not in declared:
         return
     spec = prepare_script(project, name, {key: value for key, value in offered.items() if key in declared}, None)
-    launch = replace(project.launch, limits=Budget(max_seconds=NOTIFY_SECONDS))
+    launch = replace(project.launch, limits=Budget(max_seconds=NOTIFY_SECONDS), about=waiting.id)
     run = project.start(spec, StartContext(launch=launch, unlimited=True))
     project.background_runs.add(run.done)
 

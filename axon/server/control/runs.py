@@ -22,7 +22,6 @@ from axon.runtime.resume import ResumeOptions, resume
 from axon.server.control.host import start_context
 from axon.server.control.new_run import NewRun, start_run, start_run_once
 from axon.server.control.query import PAGING, filtered_page, read_choice
-from axon.server.control.threads import title_of
 from axon.server.http import sse
 from axon.server.http.caller import Caller, caller_of
 from axon.server.http.endpoint import Endpoint
@@ -32,6 +31,7 @@ from axon.store import queries
 from axon.store.queries import Page, RunRow
 from axon.store.waiting import waits
 from axon.views.summary import Report, Summary
+from axon.views.threads import title_of
 from axon.views.trace import Span, trace
 
 MAX_WAITS = 20  # Of one run. A batch may have thousands.

@@ -1,59 +1,65 @@
-"""The endpoints that list and read threads."""
+"""The endpoints that list, read, rename, fork and delete threads."""
 
-from collections.abc import Iterable
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
 from starlette.requests import Request
 
 from axon.core.entries import Entry
-from axon.core.errors import NotFound, clip
 from axon.runtime.open_project import current_project
+from axon.runtime.threads import deleting, forking, lookup
 from axon.server.control.query import PAGING, filtered_page, read_limit, read_number
-from axon.server.http.caller import Caller, caller_of
+from axon.server.http.caller import caller_of
 from axon.server.http.endpoint import Endpoint
-from axon.store import queries
+from axon.server.http.helpers import read_body
+from axon.store import chats, queries
 from axon.store.log import PAGE_BYTES
 from axon.store.queries import Page, ThreadRow
-
-# A list reads only so much of each thread, so that it stays fast however long they are.
-RUNS_CHECKED = 50
-TITLE_ENTRIES = 32
-
-
-class TitledThread(ThreadRow, frozen=True):
-    title: str
+from axon.views.threads import RUNS_CHECKED, ThreadInfo, describe, sees_thread
 
 
 class ThreadPage(Struct):
-    thread: ThreadRow
+    thread: ThreadInfo
+    versions: list[str]
     entries: list[Any]
     next_cursor: str | None
 
 
+class NewTitle(Struct, forbid_unknown_fields=True):
+    """With null, the chat's first message is its title again."""
+
+    title: str | None
+
+
+class NewFork(Struct, forbid_unknown_fields=True):
+    """`before` is the id of a user's message. With `version`, the fork is the chat's next version."""
+
+    before: str | None = None
+    version: bool = False
+
+
+class Deleted(Struct):
+    """The id of the chat that was deleted."""
+
+    deleted: str
+
+
 async def list_threads(request: Request) -> object:
-    """List threads, the newest first."""
+    """List threads, the last active first. A chat is listed once, as its newest version."""
     log = current_project().log
     caller = caller_of(request)
     principal = caller.limited_to or request.query_params.get("principal")
     read = partial(queries.threads, log, nested=caller.is_operator, principal=principal)
-    page = await filtered_page(request, read, keep=lambda row: caller.sees_thread(row.id, newest=RUNS_CHECKED))
-    rows = [TitledThread(**asdict(row), title=title_of(caller, log.read_thread(row.id, 0))) for row in page.items]
-    return Page(rows, page.next_cursor)
+    page = await filtered_page(request, read, keep=lambda row: sees_thread(log, caller, row.id, RUNS_CHECKED))
+    return Page([describe(log, caller, row) for row in page.items], page.next_cursor)
 
 
 async def get_thread(request: Request) -> object:
     """Read a thread, by its id or by the caller's name for it, from its oldest entry on."""
     log = current_project().log
     caller = caller_of(request)
-    name = request.path_params["id"]
-    thread = queries.find_thread(log, name, caller.principal, caller.limited_to)
-    if not caller.sees_thread(thread.id):
-        raise NotFound(f"There is no thread {clip(name, 80)!r}.")
-
+    thread = _find(request)
     limit = read_limit(request, default=200)
     seq = read_number(request, "cursor", default=0, minimum=0, maximum=10**17)
     entries: list[Entry] = []
@@ -64,23 +70,45 @@ async def get_thread(request: Request) -> object:
         if len(entries) == limit:
             break
     next_cursor = str(seq) if seq < thread.seq else None
-    return ThreadPage(thread, entries, next_cursor)
+    return ThreadPage(describe(log, caller, thread), chats.versions(log, thread.chat_id), entries, next_cursor)
 
 
-def title_of(caller: Caller, entries: Iterable[Entry]) -> str:
-    """The first message that the caller may see, or else the script or tool that the entries begin with."""
-    for entry in filter(None, map(caller.view, islice(entries, TITLE_ENTRIES))):
-        if entry.type == "user:message":
-            words = entry.payload.content[:1000].split()
-            return clip(" ".join(words), 120)
-        if entry.type == "pathway:start" and entry.payload.kind != "turn":
-            return f"{entry.payload.kind} {entry.payload.name}"
-    return ""
+async def rename_thread(request: Request) -> object:
+    """Give a chat a title."""
+    log = current_project().log
+    body = await read_body(request, NewTitle)
+    chats.check_title(body.title)
+    thread = _find(request)
+    chats.rename(log, thread.chat_id, body.title)
+    return describe(log, caller_of(request), thread)
 
 
+async def fork_thread(request: Request) -> object:
+    """Start a thread with a copy of this one's history, up to a user's message or to its end."""
+    log = current_project().log
+    caller = caller_of(request)
+    body = await read_body(request, NewFork)
+    return describe(log, caller, await forking.fork(log, caller, _find(request), body.before, version=body.version))
+
+
+async def delete_thread(request: Request) -> object:
+    """Cancel a chat's unfinished runs, and delete it with its versions and its child threads."""
+    chat_id = _find(request).chat_id
+    await deleting.delete_chat(current_project(), chat_id, by=caller_of(request).principal)
+    return Deleted(chat_id)
+
+
+def _find(request: Request) -> ThreadRow:
+    return lookup.find_visible(current_project().log, caller_of(request), request.path_params["id"])
+
+
+_PATH = "/_axon/threads/{id:path}"
 ENDPOINTS = [
     Endpoint(
-        "GET", "/_axon/threads", list_threads, "principal", returns=Page[TitledThread], query=(*PAGING, "principal")
+        "GET", "/_axon/threads", list_threads, "principal", returns=Page[ThreadInfo], query=(*PAGING, "principal")
     ),
-    Endpoint("GET", "/_axon/threads/{id:path}", get_thread, "principal", returns=ThreadPage, query=PAGING),
+    Endpoint("GET", _PATH, get_thread, "principal", returns=ThreadPage, query=PAGING),
+    Endpoint("PATCH", _PATH, rename_thread, "principal", body=NewTitle, returns=ThreadInfo),
+    Endpoint("DELETE", _PATH, delete_thread, "principal", returns=Deleted),
+    Endpoint("POST", f"{_PATH}/fork", fork_thread, "principal", body=NewFork, returns=ThreadInfo),
 ]

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from msgspec import UNSET
@@ -37,6 +37,7 @@ from axon.store import attachments, queries
 from axon.store.detached_writer import DetachedWriter
 from axon.store.queries import RunRow
 from axon.views.replay_data import REPLAY_TYPES, without_replay_data
+from axon.views.visibility import Visibility
 
 CALLER_KEY = "axon.caller"  # Where a request's ASGI scope holds its caller.
 _SHOWN_ERROR_CODES = ("approval_required", "budget_exceeded", "conflict", "context_overflow", "rejected")
@@ -56,7 +57,6 @@ class Caller:
         self._project = project
         self._request_text = request_text
         self._shown_types = _shown_types(project.settings.server.principal_entries)
-        self._is_run_visible: dict[str, bool] = {}
         self._streamed_runs: dict[str, Streamed] = {}
         self._confirmations = Confirmations(project)
 
@@ -132,18 +132,11 @@ class Caller:
 
     def sees_run(self, run_id: str, start: Start | None = None) -> bool:
         """Whether neither the run nor one above it is concealed. Giving its `start` saves a look-up."""
-        if self.is_operator:
-            return True
-        if run_id not in self._is_run_visible:
-            start = start or queries.start(self._project.log, run_id)
-            self._is_run_visible[run_id] = self._is_visible(run_id, start)
-        return self._is_run_visible[run_id]
+        return self.is_operator or self._visibility.sees_run(run_id, start)
 
-    def sees_thread(self, thread_id: str, newest: int | None = None) -> bool:
-        """Whether it sees any of the thread's turns and root runs, or any of the `newest` so many."""
-        if self.is_operator:
-            return True
-        return any(self.sees_run(run_id) for run_id in queries.run_ids(self._project.log, thread_id, newest))
+    @cached_property
+    def _visibility(self) -> Visibility:
+        return Visibility(self._project.log)
 
     def find_run(self, run_id: str) -> RunRow:
         """Looks a run up. A concealed run is as unknown as another principal's."""
@@ -159,7 +152,7 @@ class Caller:
             return
         streamed = Streamed(output)
         self._streamed_runs[run_id] = streamed
-        self._is_run_visible[run_id] = True
+        self._visibility.reveal(run_id)
 
         run = self._project.supervisor.live.get(run_id)
         if run and run.thread.principal == self.principal and not run.task.done():
@@ -171,13 +164,6 @@ class Caller:
             writer = DetachedWriter.of(log, queries.run(log, run_id, self.principal))
             writer.emit(streamed)
             writer.flush()
-
-    def _is_visible(self, run_id: str, start: Start | None) -> bool:
-        if start is None:
-            return False
-        if start.parent_run_id:
-            return not start.concealed and self.sees_run(start.parent_run_id)
-        return not start.concealed or self._find_streamed(run_id) is not None
 
     def _sees_output(self, run_id: str) -> bool:
         streamed = self._find_streamed(run_id)

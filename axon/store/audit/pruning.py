@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from axon.core.ids import now_ms
 from axon.store import attachments, event_rows, queries
+from axon.store.audit.removal import remove_thread
 from axon.store.log import Log
 
 GROUPS_PER_TRANSACTION = 100  # Short transactions hold up no running process for long.
@@ -55,6 +56,7 @@ def _prune_threads(log: Log, before_ms: int, *, dry_run: bool) -> list[str]:
     """Removes the finished threads that have been idle since `before_ms`, and returns their ids.
 
     Threads that share a run go together or not at all: with a part of it missing, a resume would do that part again.
+    So do the versions of a chat.
     """
     groups = _idle_groups(log, before_ms)
     if dry_run:
@@ -81,15 +83,6 @@ def _remove_if_still_idle(log: Log, groups: list[list[str]], before_ms: int) -> 
         for group in groups:
             if all(log.query(f"{_IDLE_THREADS} AND id = ?2", before_ms, id) for id in group):
                 for id in group:
-                    _remove_thread(log, id)
+                    remove_thread(log, id)
                 removed += group
     return removed
-
-
-def _remove_thread(log: Log, thread_id: str) -> None:
-    for table in ("waits", "inbox", "requests", "lock_holders", "progress"):
-        log.write(f"DELETE FROM {table} WHERE run_id IN (SELECT id FROM runs WHERE thread_id = ?)", thread_id)
-    attachments.drop_references(log.database, thread_id)
-    log.write("DELETE FROM entries WHERE thread_id = ?", thread_id)
-    log.write("DELETE FROM runs WHERE thread_id = ?", thread_id)
-    log.write("DELETE FROM threads WHERE id = ?", thread_id)

@@ -23,6 +23,7 @@ _WAIT_NAME = "CASE kind WHEN 'approval' THEN '' ELSE name END"  # An approval fr
 # Each query gives a thread's id, and then a whole row of the table.
 _PROJECTED_ROWS = {
     "runs": "SELECT thread_id, * FROM runs",
+    "versions": "SELECT thread_id, * FROM versions",
     "waits": (
         "SELECT (SELECT thread_id FROM runs WHERE runs.id = run_id), id, kind, position, run_id, root_id, call_id,"
         f" due_ms, {_WAIT_STATUS}, open, resolution, durable, {_WAIT_NAME} FROM waits"

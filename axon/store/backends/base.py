@@ -44,6 +44,12 @@ class Database(Protocol):
     def sync(self) -> None:
         """Makes what is stored outlast a power cut. It blocks, and may be called from any thread."""
 
+    def try_drop_old_pages(self) -> bool:
+        """Drops the earlier versions of rows that its files still hold. False means that a reader is using them."""
+
+    def rewrite(self) -> None:
+        """Rebuilds its files from the rows that are there now. Other writers wait meanwhile."""
+
     def check_attached(self) -> None:
         """Raises if what this process writes is no longer what other processes would read."""
 

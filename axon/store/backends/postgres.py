@@ -315,6 +315,13 @@ class Postgres:
     def sync(self) -> None:
         """Does nothing: the server syncs at each commit."""
 
+    def try_drop_old_pages(self) -> bool:
+        """Does nothing: the server's vacuum does that in its own time."""
+        return True
+
+    def rewrite(self) -> None:
+        """Does nothing: VACUUM FULL would stop every machine's readers too, so it is left to the operator."""
+
     def take(self, key: int, wait: bool) -> bool:
         if wait:
             self.query("SELECT pg_advisory_lock(?::bigint)", (key,))

@@ -80,6 +80,7 @@ class Sqlite:
             check_format(self.name, self.format)
             self._db.execute("PRAGMA journal_mode = WAL")  # A backup made by VACUUM INTO has lost this.
             self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute("PRAGMA secure_delete = ON")  # What is removed is overwritten with zeros.
             self._db.execute("SELECT 1 FROM threads LIMIT 1").fetchall()  # The first read makes the WAL's files.
             self._cursor = self._db.cursor()
             self._claim()
@@ -219,6 +220,19 @@ class Sqlite:
                 os.fsync(file.fileno())
         except OSError as error:
             raise self._explain(error) from None
+
+    def try_drop_old_pages(self) -> bool:
+        """Moves the WAL into the database and empties it. To wait here would hold up the event loop and all writers."""
+        self.query("PRAGMA busy_timeout = 0", ())
+        try:
+            ((is_blocked, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)", ())
+        finally:
+            self.query(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}", ())
+        return not is_blocked
+
+    def rewrite(self) -> None:
+        """SQLite may leave a copy of a row in a page that it has moved the row from. Only this is sure to clear it."""
+        self.query("VACUUM", ())
 
     def _explain(self, error: Exception) -> StoreError:
         if self._lost:

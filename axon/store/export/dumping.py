@@ -7,7 +7,7 @@ import msgspec
 
 from axon.core.entries import Time
 from axon.core.errors import NotFound, clip
-from axon.store import queries
+from axon.store import chats, queries
 from axon.store.export import event_lines
 from axon.store.export.lines import AttachmentLine, EntryLine, HeaderLine, ThreadLine
 from axon.store.log import SELECT_THREADS, Log
@@ -25,7 +25,7 @@ def export(log: Log, thread_ids: Sequence[str]) -> Iterator[bytes]:
         event_count, events = event_lines.select(log, wanted)
         yield encode(HeaderLine(format=log.database.format, threads=len(threads), events=event_count))
         for row in threads:
-            yield encode(_thread_line(row))
+            yield encode(_thread_line(row, chats.title(log, row[0])))
         for row in _entry_rows(log, wanted):
             yield encode(_entry_line(row))
         yield from map(encode, _attachment_lines(log, wanted))
@@ -63,10 +63,17 @@ def _attachment_lines(log: Log, wanted: list[str]) -> Iterator[AttachmentLine]:
             yield AttachmentLine(digest=digest, data=data)
 
 
-def _thread_line(row: Any) -> ThreadLine:
+def _thread_line(row: Any, title: str | None) -> ThreadLine:
     id, name, principal, created_ms, updated_ms, seq, hash = row
     return ThreadLine(
-        id=id, name=name, principal=principal, created_ms=created_ms, updated_ms=updated_ms, seq=seq, hash=hash.hex()
+        id=id,
+        name=name,
+        principal=principal,
+        created_ms=created_ms,
+        updated_ms=updated_ms,
+        seq=seq,
+        hash=hash.hex(),
+        title=title,
     )
 
 

@@ -29,6 +29,7 @@ class ThreadLine(Line, tag="thread"):
     updated_ms: int
     seq: int
     hash: str
+    title: str | None = None
 
 
 class EntryLine(Line, tag="entry"):

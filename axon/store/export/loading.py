@@ -9,7 +9,7 @@ import msgspec
 from axon.core.entries import Entry
 from axon.core.errors import InputError
 from axon.core.ids import root_of
-from axon.store import attachments, projections
+from axon.store import attachments, chats, projections
 from axon.store.export import event_lines
 from axon.store.export.lines import AttachmentLine, EntryLine, EventLine, HeaderLine, ThreadLine
 from axon.store.formats.rows import EMPTY_HEAD, Head, entry_hash, read_entry
@@ -101,6 +101,8 @@ class _Loader:
                 row = (id, thread.name, thread.principal, thread.created_ms, thread.updated_ms, seq, hash)
                 self._log.database.execute(UPSERT_THREAD, row)
                 grown += 1
+            if thread.title:
+                chats.import_title(self._log, id, thread.title, is_newer=thread.seq > stored_seq)
         event_lines.reopen_waits(self._log)
         return Imported(threads=grown, entries=self._entries_added, events=self._events_added)
 

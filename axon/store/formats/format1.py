@@ -115,12 +115,17 @@ _EVENTS = (
     " '' AS status, '' AS run_id, '' AS wait_id, '' AS reason WHERE FALSE"
 )
 _PROGRESS = "SELECT '' AS run_id, 0 AS position WHERE FALSE"
+_VERSIONS = "SELECT '' AS thread_id, '' AS chat_id, 0 AS number WHERE FALSE"
+_TITLES = "SELECT '' AS chat_id, '' AS title WHERE FALSE"
+_DERIVED_RUNS = "SELECT '' AS run_id, '' AS source_id WHERE FALSE"
 
 MIGRATION = (
     "ALTER TABLE entries ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
     *TABLES_ADDED_IN_2.split(";")[:-1],
     f"INSERT INTO waits SELECT *, '' FROM ({_WAITS}) AS approvals_as_waits",
     f"INSERT INTO inbox (id, run_id, root_id, kind, value, ms) {_INBOX}",
+    "DROP INDEX threads_by_age",
+    "DROP INDEX threads_by_principal",
     "DROP TABLE approvals",
     "DROP TABLE cancels",
     "DROP TABLE answers",
@@ -137,6 +142,9 @@ def read_as_present(sql: str, schema: str) -> str:
         "inbox": f"SELECT *, nullif('', '') AS thread_id, 0 AS position, 0 AS durable FROM ({_INBOX}) AS inbox",
         "events": _EVENTS,
         "progress": _PROGRESS,
+        "versions": _VERSIONS,
+        "titles": _TITLES,
+        "derived_runs": _DERIVED_RUNS,
     }
     definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name, rows in tables.items())
     return f"WITH {definitions} {sql}"

@@ -41,10 +41,17 @@ CREATE INDEX runs_parked ON runs (name, principal) WHERE kind = 'script' AND sta
 CREATE TABLE attachments (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE attachment_refs (thread_id TEXT, digest TEXT, PRIMARY KEY (thread_id, digest)) WITHOUT ROWID;
 CREATE INDEX attachment_refs_by_digest ON attachment_refs (digest);
+CREATE INDEX threads_by_activity ON threads (updated_ms, id);
+CREATE INDEX threads_of_principal ON threads (principal, updated_ms, id);
+CREATE TABLE versions (thread_id TEXT PRIMARY KEY, chat_id TEXT NOT NULL, number INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX versions_by_chat ON versions (chat_id, number, thread_id);
+CREATE TABLE titles (chat_id TEXT PRIMARY KEY, title TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE derived_runs (run_id TEXT PRIMARY KEY, source_id TEXT NOT NULL) WITHOUT ROWID;
+CREATE INDEX derived_runs_by_source ON derived_runs (source_id);
 CREATE TABLE probes (padding TEXT NOT NULL);
 """
-# `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests` and `ticks` index it, in
-# the same transaction. `events` and `inbox` hold what has yet to reach a run.
+# `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests`, `ticks`, `versions` and
+# `derived_runs` index it, in the same transaction. `events` and `inbox` hold what has yet to reach a run.
 TABLES = f"""
 CREATE TABLE threads (
     id TEXT PRIMARY KEY, name TEXT, principal TEXT NOT NULL,
@@ -63,8 +70,6 @@ CREATE TABLE entries (
 );
 CREATE UNIQUE INDEX entries_by_thread ON entries (thread_id, seq);
 CREATE INDEX entries_by_root ON entries (root_id);
-CREATE INDEX threads_by_age ON threads (created_ms, id);
-CREATE INDEX threads_by_principal ON threads (principal, created_ms, id);
 CREATE INDEX runs_by_principal ON runs (principal, id) WHERE parent_id IS NULL;
 CREATE INDEX runs_by_thread ON runs (thread_id, id);
 CREATE INDEX runs_unfinished ON runs (status, thread_id) WHERE ended_ms IS NULL;

@@ -1,0 +1,1 @@
+"""Finding, forking, deleting and erasing threads, for `axon.threads`, the control API and the commands."""
