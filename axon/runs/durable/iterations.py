@@ -94,11 +94,18 @@ class Iterations:
         lengths = []  # Of the collections that are too large to compare.
         values = list(_values_of(frame, names))
         for value in values:
-            if found := "item" if value is branch.item else self._inputs.digest(value):
+            if found := self._digest(value, branch):
                 digests.append(found)
             elif isinstance(value, _COLLECTIONS):
                 lengths.append(str(len(value)))
         return digests + lengths if digests or not values else None
+
+    def _digest(self, value: object, branch: Branch) -> str | None:
+        if value is branch.item:
+            return "item"
+        if type(value) is int:  # Most loops count, and a number has nothing to mask or to shorten.
+            return hex(value)
+        return self._inputs.digest(value)
 
 
 def _values_of(frame: FrameType, names: Names) -> Iterator[object]:
