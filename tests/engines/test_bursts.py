@@ -1,9 +1,11 @@
 """Chunks that arrive in one read are handled together, and nobody can tell."""
 
+import asyncio
+
 import pytest
 
 import axon
-from tests.support.provider import Response, delta, frame
+from tests.support.provider import Response, delta, frame, sse
 
 
 def burst(*chunks):
@@ -14,9 +16,9 @@ def words(*pieces):
     return burst(*(delta(content=piece) for piece in pieces), delta("stop"))
 
 
-async def streamed():
+async def streamed(**options):
     """The kind and the text of each delta of a turn."""
-    entries = [entry async for entry in axon.stream("Go")]
+    entries = [entry async for entry in axon.stream("Go", **options)]
     return [(entry.type.split(":")[2], entry.payload.content) for entry in entries if entry.type.endswith(":delta")]
 
 
@@ -41,3 +43,15 @@ async def test_a_secret_across_two_bursts_is_masked(project, model):
         await streamed()
         heard = await streamed()
     assert "".join(text for _, text in heard) == "1 [secret:SHOP_TOKEN] 2"
+
+
+def paced(pieces):
+    return sse(*(part for piece in pieces for part in (0.001, delta(content=piece))), delta("stop"))
+
+
+async def test_many_streams_at_once_each_get_all_of_their_chunks_in_order(project, model):
+    pieces = [f"{number} " for number in range(40)]
+    model.replies(*(paced(pieces) for _ in range(12)))
+    async with project.open():
+        heard = await asyncio.gather(*(streamed(fresh=True) for _ in range(12)))
+    assert heard == [[("message", piece) for piece in pieces]] * 12

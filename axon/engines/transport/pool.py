@@ -14,6 +14,7 @@ from axon.engines.transport.transfer import Reader, Response, Transfer
 
 CONNECT_SECONDS = 20  # Every other deadline is the caller's.
 KEPT_IDLE = 256  # How many connections, and how many handles, wait for another request.
+CROWD = 8  # With so many requests in flight, their streams are delivered in batches.
 
 # Takes the IP address that is about to be dialled, and raises to refuse.
 Guard = Callable[[str], None]
@@ -85,7 +86,7 @@ class Pool:
                 handle.setopt(pycurl.HTTPGET, True)
             else:
                 handle.setopt(pycurl.POSTFIELDS, body)
-            transfer = Transfer(self._multi, handle, limit, reader)
+            transfer = Transfer(self._multi, handle, limit, reader, self._is_crowded)
             return await self._run(transfer, handle)
         except pycurl.error as error:
             if self._refusal and error.args[0] == pycurl.E_COULDNT_CONNECT:
@@ -96,6 +97,9 @@ class Pool:
             self._active_requests -= 1
             if self.is_retired and not self._active_requests:
                 await self.close()
+
+    def _is_crowded(self) -> bool:
+        return self._active_requests >= CROWD
 
     async def _run(self, transfer: Transfer, handle: pycurl.Curl) -> Response:
         try:

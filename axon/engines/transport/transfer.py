@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from time import monotonic
 from typing import Protocol
@@ -11,6 +12,8 @@ from msgspec import Struct
 
 LINGER_SECONDS = 0.1  # How long a body that is no longer needed may take to end, so that its connection is kept.
 STALL_SECONDS = 1  # After this long with no bytes, nothing shows that a connection still works.
+TICK_SECONDS = 0.02  # Among many streams, the longest that bytes wait for those that follow them.
+PROMPT_DELIVERIES = 8  # So many never wait. That is enough for each protocol's opening events and its first token.
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+\s+(\d{3})")
 _ABORT = 0  # A write callback that takes no bytes ends its transfer.
 
@@ -43,12 +46,23 @@ class Transfer:
 
     libcurl's callbacks only collect bytes. The reader gets all that one read of the socket brought at once, outside
     libcurl, and with the context variables of the task that made the request.
+
+    While `is_crowded` says so, the middle of a body is delivered on the ticks of a clock that all transfers share. To
+    pass a piece on costs far more than to read it, and hardly more for several pieces than for one.
     """
 
-    def __init__(self, multi: pycurl.AsyncCurlMulti, handle: pycurl.Curl, limit: int, reader: Reader | None) -> None:
+    def __init__(
+        self,
+        multi: pycurl.AsyncCurlMulti,
+        handle: pycurl.Curl,
+        limit: int,
+        reader: Reader | None,
+        is_crowded: Callable[[], bool],
+    ) -> None:
         self._multi = multi
         self._handle = handle
         self._reader = reader
+        self._is_crowded = is_crowded
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
 
@@ -60,6 +74,7 @@ class Transfer:
         self._is_streaming = False  # The body goes to the reader.
 
         self._delivery: asyncio.Handle | None = None
+        self._deliveries = 0
         self._linger: asyncio.TimerHandle | None = None  # Set once the reader needs no more.
         self._error: BaseException | None = None  # What the reader raised.
         self._outcome: asyncio.Future[pycurl.Curl]
@@ -81,7 +96,7 @@ class Transfer:
         assert task
         earlier_cancels = task.cancelling()
         try:
-            await self._outcome
+            await self._until_body_ends()
         except asyncio.CancelledError:
             if not self._is_stopped or task.cancelling() > earlier_cancels:
                 raise
@@ -89,10 +104,20 @@ class Transfer:
             if not (self._is_stopped or self._linger or self._size > self._limit):
                 raise
         finally:
-            self._cancel_callbacks()
+            if self._linger:
+                self._linger.cancel()
         if self._error:
             raise self._error
         return Response(self._status, self._header_lines, b"".join(self._chunks), is_cut=self._size > self._limit)
+
+    async def _until_body_ends(self) -> None:
+        """However the body ends, the reader gets what was still waiting for a tick."""
+        try:
+            await self._outcome
+        finally:
+            if self._delivery:
+                self._delivery.cancel()
+                self._deliver()
 
     def _on_header(self, line: bytes) -> None:
         if self._status < 200 and (status_line := _STATUS_LINE.match(line)):
@@ -101,7 +126,7 @@ class Transfer:
             if self._status == 200 and self._reader:
                 self._is_streaming = True
                 self._limit = self._reader.limit
-                self._delivery = self._loop.call_soon(self._deliver, context=self._context)
+                self._delivery = self._schedule_delivery()
         else:
             self._header_lines.append(line)
 
@@ -109,8 +134,15 @@ class Transfer:
         self._chunks.append(data)
         self._size += len(data)
         if self._is_streaming and not self._delivery:
-            self._delivery = self._loop.call_soon(self._deliver, context=self._context)
+            self._delivery = self._schedule_delivery()
         return _ABORT if self._size > self._limit else None
+
+    def _schedule_delivery(self) -> asyncio.Handle:
+        self._deliveries += 1
+        if self._deliveries <= PROMPT_DELIVERIES or not self._is_crowded():
+            return self._loop.call_soon(self._deliver, context=self._context)
+        until_tick = -self._loop.time() % TICK_SECONDS
+        return self._loop.call_later(until_tick, self._deliver, context=self._context)
 
     def _deliver(self) -> None:
         assert self._reader
@@ -130,9 +162,3 @@ class Transfer:
     def _stop(self) -> None:
         self._is_stopped = True
         self._outcome.cancel()
-
-    def _cancel_callbacks(self) -> None:
-        if self._delivery:
-            self._delivery.cancel()
-        if self._linger:
-            self._linger.cancel()
