@@ -80,6 +80,7 @@ if TYPE_CHECKING:
     from axon.server.http.helpers import define_event_handler as define_event_handler
     from axon.server.http.helpers import read_body as read_body
     from axon.server.http.helpers import send_stream as send_stream
+    from axon.server.routes.chat import send_chat as send_chat
     from axon.turn.hooks.results import FinishedCall as FinishedCall
     from axon.views.threads import ThreadInfo as ThreadInfo
     from axon.views.threads import ThreadMessage as ThreadMessage
@@ -134,6 +135,7 @@ else:
         "axon.runtime.project": ["Project"],
         "axon.runtime.resources.handle": ["resources"],
         "axon.server.http.helpers": ["define_event_handler", "read_body", "send_stream"],
+        "axon.server.routes.chat": ["send_chat"],
         "axon.turn.hooks.results": ["FinishedCall"],
         "axon.views.threads": ["ThreadInfo", "ThreadMessage"],
     }

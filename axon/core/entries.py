@@ -240,6 +240,7 @@ class UserMessage(Payload, frozen=True):
     files_from_user: bool = False
     repair: bool = False  # Axon wrote it, to have the model correct a reply that does not fit `output=`.
     sent_by: str | UnsetType = UNSET  # The run whose `user:waiting` it was, if it had to wait for its thread.
+    client_id: str | UnsetType = UNSET  # The id that a chat's front end gave it.
 
 
 class Waiting(Payload, frozen=True):

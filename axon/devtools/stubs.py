@@ -30,6 +30,7 @@ _HEADER = f"""\
 import axon as axon
 from axon import define_event_handler as define_event_handler
 from axon import read_body as read_body
+from axon import send_chat as send_chat
 from axon import send_stream as send_stream
 from axon.runtime.request_options import ToolGroup as _ToolGroup
 from axon.runtime.start_script import define_args as define_args

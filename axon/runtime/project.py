@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from axon.server.mounted import MountedServer
 
 PathLike = str | os.PathLike[str]
-ROUTE_GLOBALS = ("define_event_handler", "read_body", "send_stream")
+ROUTE_GLOBALS = ("define_event_handler", "read_body", "send_chat", "send_stream")
 
 
 class Project(OpenProject):

@@ -134,8 +134,8 @@ def _api_endpoints(project: OpenProject) -> list[Endpoint]:
     """The project's routes, the most specific first, and the default chat route unless one of them replaces it."""
     own = sorted(project_files.load_routes(project), key=rank)
     if any(endpoint.path == chat.ENDPOINT.path and endpoint.method in (None, "POST") for endpoint in own):
-        return own
-    return [chat.ENDPOINT, *own]
+        return [*own, *chat.ACTION_ENDPOINTS]
+    return [chat.ENDPOINT, *own, *chat.ACTION_ENDPOINTS]
 
 
 async def _respond(get_answer: Callable[[], Awaitable[object]], request: Request) -> Response:

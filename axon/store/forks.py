@@ -129,6 +129,7 @@ class _Copy:
                 from_user=payload.from_user,
                 files_from_user=payload.files_from_user,
                 repair=payload.repair,
+                client_id=payload.client_id,
             )
         if isinstance(payload, entries.Reply):
             return replace(payload, usage=Usage())

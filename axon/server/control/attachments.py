@@ -1,12 +1,13 @@
 """The endpoint that serves the bytes of an entry's attachment."""
 
+import re
 from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from axon.core import media
-from axon.core.entries import AttachmentRef
+from axon.core.entries import AttachmentRef, Entry
 from axon.core.errors import NotFound, clip
 from axon.core.ids import root_of
 from axon.runtime.open_project import current_project
@@ -21,6 +22,7 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; sandbox",
     "Cache-Control": "no-store",
 }
+_URL = re.compile(r"/_axon/entries/([\w.~-]+)/attachments/(\d{1,6})\Z", re.ASCII)
 
 
 async def get_attachment(request: Request) -> Response:
@@ -35,6 +37,21 @@ async def get_attachment(request: Request) -> Response:
     data = log.read_attachment(file)
     disposition = f"attachment; filename*=UTF-8''{quote(media.safe_name(file.name), safe='')}"
     return Response(data, headers=_HEADERS | {"Content-Disposition": disposition}, media_type=_content_type(file, data))
+
+
+def path_of(entry: Entry, index: int) -> str:
+    """Where one of an entry's attachments is served."""
+    return f"/_axon/entries/{entry.id}/attachments/{index}"
+
+
+def find_by_url(caller: Caller, url: str) -> AttachmentRef | None:
+    """The attachment that the caller would be served at a URL which ends in such a path."""
+    match = _URL.search(url)
+    if match is None:
+        return None
+    files = _visible_attachments(current_project().log, caller, match[1])
+    index = int(match[2])
+    return files[index] if index < len(files) else None
 
 
 def _visible_attachments(log: Log, caller: Caller, entry_id: str) -> tuple[AttachmentRef, ...]:
