@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from axon.runtime.api.handle import tools as tools
     from axon.runtime.api.principal import Principal as Principal
     from axon.runtime.api.principal import acting_as as acting_as
+    from axon.runtime.api.principal import acting_as_operator as acting_as_operator
     from axon.runtime.api.sleep import sleep as sleep
     from axon.runtime.api.threads import threads as threads
     from axon.runtime.api.ui import ui as ui
@@ -126,7 +127,7 @@ else:
         "axon.runtime.api.batch": ["map"],
         "axon.runtime.api.events": ["receive", "send"],
         "axon.runtime.api.handle": ["may_read", "prompt", "request", "scripts", "step", "stream", "tools"],
-        "axon.runtime.api.principal": ["Principal", "acting_as"],
+        "axon.runtime.api.principal": ["Principal", "acting_as", "acting_as_operator"],
         "axon.runtime.api.sleep": ["sleep"],
         "axon.runtime.api.threads": ["threads"],
         "axon.runtime.api.ui": ["ui"],

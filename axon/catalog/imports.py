@@ -226,9 +226,14 @@ def load_failure(path: Path, error: BaseException) -> ConfigError:
         return error
     remedy = "Fix that line."
     if isinstance(error, ModuleNotFoundError) and error.name:
-        remedy = f"Install it for {sys.executable}."
-        if error.name.startswith("src") or (path.parent / f"{error.name}.py").exists():
+        remedy = f"Install it for {sys.executable}. If it is your own, put its folder on PYTHONPATH."
+        if (path.parent / f"{error.name}.py").exists():
             remedy = "Import a neighbour as `from .NAME import ...` or `from src.NAME import ...`."
+        elif error.name.partition(".")[0] in ("src", "server", "modules"):
+            remedy = (
+                "The project has no such file. If it is a module of the program that embeds the project, "
+                "install that program or put its folder on PYTHONPATH."
+            )
     name = shorten(path)
     where = place(error) or name
     subject = "" if where.startswith(name) else f" {name} cannot load:"

@@ -302,4 +302,11 @@ def clip(text: str, limit: int = 200) -> str:
         return text
     for redact in redactors:
         text = redact(text[: limit + 10_000])
-    return text if len(text) <= limit else f"{text[:limit]}..."
+    if len(text) <= limit:
+        return text
+    from axon.core.cuts import cut_after, cut_before
+
+    end = cut_before(text, limit)
+    if end < limit // 2:  # Too little would be left to tell what the text was.
+        end = cut_after(text, limit)
+    return text if end == len(text) else f"{text[:end]}..."

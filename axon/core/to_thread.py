@@ -12,6 +12,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+class CallThread(threading.Thread):
+    """A thread that makes one call and ends, so its context variables are never another call's."""
+
+
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Calls the function in a daemon thread of its own.
 
@@ -40,7 +44,7 @@ async def in_thread_watched(function: Callable[[], T], on_finish: Callable[[], o
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             loop.call_soon_threadsafe(finish)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    CallThread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     await finished.wait()
     if errors:
         raise errors.pop()

@@ -62,7 +62,7 @@ class Assembler(ABC):
             try:
                 self.feed(event)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                shown = clip(event[:400].decode(errors="replace"))
+                shown = clip(event.decode(errors="replace"))
                 raise ProviderError(f"it sent an unreadable event ({error}): {shown}", transient=True) from None
 
     async def assemble(self, feeding: Awaitable[None]) -> ModelResponse:

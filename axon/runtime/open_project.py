@@ -19,6 +19,7 @@ from axon.catalog.skills import Skills
 from axon.catalog.tools import Tools
 from axon.core.entries import LaunchOptions, WaitSummary
 from axon.core.errors import ConfigError
+from axon.core.ids import OPERATOR
 from axon.core.secrets.masking import Secrets
 from axon.core.settings import Settings, read_duration
 from axon.engines.base import Engine
@@ -60,6 +61,11 @@ class OpenProject(ABC):
     host: Host | None
     owns_process: bool  # Nothing else in the process needs the event loop.
     background_runs: set["asyncio.Future[None]"]  # They must end before the project closes.
+
+    # Once these are set, code that has lost its caller is refused: see `runtime/caller.py`.
+    has_principals = False  # It has had a caller with a name or a context.
+    names_callers = False  # The program around it has used `acting_as`.
+    fires_schedules = True  # When its server is mounted.
 
     loop: asyncio.AbstractEventLoop
     settings: Settings
@@ -133,6 +139,7 @@ class OpenProject(ABC):
         )
         supervisor = Supervisor(services, self.settings, self.with_project_policy, self.host)
         self._cleanup.callback(delattr, self, "supervisor")
+        supervisor.observers.append(self._note_caller)
         self._add_telemetry(supervisor)
         if self.is_shared:
             from axon.store.backends.postgres_notify import PgPubSub
@@ -155,6 +162,10 @@ class OpenProject(ABC):
             wake=self._wake,
             relocate_path=self.relocate_path,
         )
+
+    def _note_caller(self, run: Run) -> None:
+        if run.thread.principal != OPERATOR or run.tree.launch.context:
+            self.has_principals = True
 
     def _add_telemetry(self, supervisor: Supervisor) -> None:
         otel = self.settings.otel

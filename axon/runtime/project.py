@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack, chdir
-from functools import cache, partial
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager, AsyncExitStack, chdir, nullcontext
+from functools import cache, partial, wraps
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from msgspec import UNSET
 
@@ -41,8 +41,9 @@ from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result, drain
 from axon.runtime import exclusive
+from axon.runtime.caller import check_named, keeps_caller
 from axon.runtime.open_project import OpenProject
-from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext
+from axon.runtime.start_context import DEFAULT_CONTEXT, StartContext, current_identity
 from axon.runtime.start_script import define_args
 from axon.runtime.tool_proxy import ToolProxy, proxy_for_prompt, route_to_gate, tool_globals
 from axon.runtime.unattended import in_place
@@ -55,6 +56,26 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 ROUTE_GLOBALS = ("define_event_handler", "read_body", "send_chat", "send_stream")
+Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+def needs_open(method: Method) -> Method:
+    """For a method that only an open project can answer, on its own event loop. It acts for whoever calls it."""
+
+    @wraps(method)
+    async def checked(self: "Project", /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        project = self.effective()
+        if OpenProject.current is not project:
+            raise ConfigError(
+                f"project.{method.__name__} needs the project at {self.root} to be open. "
+                "Call it inside `async with project:`."
+            )
+        project.check_loop()
+        with self._default_caller():
+            return await method(project, *args, **kwargs)
+
+    return cast(Method, keeps_caller(checked))
 
 
 class Project(OpenProject):
@@ -73,6 +94,8 @@ class Project(OpenProject):
         code: With False, none of the project's code is loaded: only the log is of use.
         chdir: With False, the process stays in its working folder.
     """
+
+    stand_in: ClassVar["Project | None"] = None  # During a test, the kit's copy. It may open in another's place.
 
     def __init__(
         self,
@@ -117,13 +140,20 @@ class Project(OpenProject):
         self._fakes = tools or {}
         self._changes_folder = chdir
         self._server: MountedServer | None = None
+        self._borrowed: AsyncExitStack | None = None  # Set while the stand-in is open in its place.
 
     async def __aenter__(self) -> Self:
+        stand_in = Project.stand_in
+        if stand_in and stand_in is not self and (borrowed := await stand_in._open_in_place_of(self)):
+            self._borrowed = borrowed
+            return self
         if OpenProject.current:
             raise ConfigError(f"A process has one project open at a time. Close {OpenProject.current.root} first.")
         async with AsyncExitStack() as cleanup:
             self._cleanup = cleanup
             OpenProject.current = self
+            identity = current_identity.get()
+            self.has_principals = self.names_callers = identity.is_named and identity.principal != OPERATOR
             cleanup.callback(setattr, OpenProject, "current", None)
             self._load(cleanup)
             user_settings = read_user_settings()
@@ -131,7 +161,7 @@ class Project(OpenProject):
         self.models = Models(self.settings, user_settings, self.secrets, self._cleanup, self.around_engine, self.where)
         if self._server:
             try:
-                self._server.start()
+                self._server.start(self)
                 await self._server.until_started()
             except BaseException:
                 await self.__aexit__()
@@ -139,6 +169,10 @@ class Project(OpenProject):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if borrowed := self._borrowed:
+            self._borrowed = None
+            await borrowed.aclose()
+            return
         async with self._cleanup:
             self._cleanup.push_async_callback(self._close_resources)  # After the runs, and before all else.
             if self._server:
@@ -148,18 +182,36 @@ class Project(OpenProject):
             if "supervisor" in vars(self):  # It is made at first use, along with the log.
                 await self.supervisor.stop_all(Interrupted("The project was closed."))
 
+    def effective(self) -> "Project":
+        """This project or, during a test, the copy that stands in for it."""
+        stand_in = Project.stand_in
+        return stand_in if stand_in and stand_in._stands_in_for(self) else self
+
+    def _default_caller(self) -> AbstractContextManager[None]:
+        """Names the caller of this object's methods, where nobody has. Only the test kit has one."""
+        return nullcontext()
+
+    def _stands_in_for(self, project: "Project") -> bool:
+        return False
+
+    async def _open_in_place_of(self, project: "Project") -> AsyncExitStack | None:
+        """For a stand-in. It returns what closes it again, or None if that project is to open itself."""
+        return None
+
     def asgi(self) -> "MountedServer":
         """The whole server, to mount in a Starlette or FastAPI application. It serves while the project is open."""
         if self._server is None:
             from axon.server.mounted import MountedServer  # The one import from a higher package.
 
             server = MountedServer(self)
-            if OpenProject.current is self:
-                self.check_loop()
-                server.start()
+            project = self.effective()
+            if OpenProject.current is project and (project is self or self._borrowed):
+                project.check_loop()
+                server.start(project)
             self._server = server
         return self._server
 
+    @needs_open
     async def approve(
         self,
         id: str,
@@ -183,6 +235,7 @@ class Project(OpenProject):
         )
         return await drain(run)
 
+    @needs_open
     async def reject(
         self, id: str, *, by: str = OPERATOR, reason: str | None = None, force: bool = False
     ) -> Result[Any]:
@@ -193,6 +246,7 @@ class Project(OpenProject):
         rights.check_operator("reject a call")
         return await drain(await approvals.decide(self, [id], approved=False, by=by, reason=reason, force=force))
 
+    @needs_open
     async def resume(
         self,
         run_id: str,
@@ -225,6 +279,7 @@ class Project(OpenProject):
         options = resume.ResumeOptions(force=force, retry_failed=retry_failed, limits=limits)
         return await drain(resume.resume(self, run_id, options))
 
+    @needs_open
     async def check_resume(self, run_id: str) -> None:
         """Replays a stopped run against the present code, and raises what would stop it. Nothing is written."""
         from axon.runtime.api import rights
@@ -234,6 +289,7 @@ class Project(OpenProject):
         if error := await rehearsal.check(self, root_of(queries.run(self.log, run_id).id)):
             raise error
 
+    @needs_open
     async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> Result[Any] | None:
         """Answers a question, and resumes its run. It returns or raises as the request that parked would have.
 
@@ -246,6 +302,7 @@ class Project(OpenProject):
         run = await waking.carry_on(self, waking.answer(self, id, value, by=by), DEFAULT_CONTEXT)
         return await drain(run) if run else None
 
+    @needs_open
     async def send(self, name: str, data: Any = None, key: str | None = None) -> Result[Any] | None:
         """Sends an event, and resumes the run that takes it. It returns or raises as the request that parked would.
 
@@ -258,6 +315,7 @@ class Project(OpenProject):
         event, is_new = await send_from_outside(self, name, data, key, sender=axon.principal)
         return await deliver(self, event) if is_new else None
 
+    @needs_open
     async def resume_due(self) -> dict[str, Result[Any] | BaseException]:
         """Resumes each parked run whose wait is over. By run id, it gives the result, or the error such as `Parked`."""
         from axon.runtime.api import rights
@@ -292,6 +350,7 @@ class Project(OpenProject):
         return wake(self, root_id, host)
 
     def _start_root(self, spec: RunSpec, launch: LaunchOptions, context: StartContext) -> Run:
+        check_named()
         return in_place.start_or_resume(self, spec, launch, context)
 
     def _load(self, cleanup: AsyncExitStack) -> None:

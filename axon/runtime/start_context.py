@@ -38,6 +38,8 @@ class Identity(Struct, frozen=True, kw_only=True):
     sender: Sender | None = None  # The HTTP request, which knows what the principal wrote.
     visit: str | None = None  # The anonymous HTTP request that its thread names are limited to.
     on_start: Callable[[Run], object] | None = None
+    is_named: bool = False  # By `acting_as` or its like, and not by a server.
 
 
-current_identity: ContextVar[Identity] = ContextVar("axon.identity", default=Identity())  # noqa: B039 - It is frozen.
+UNNAMED = Identity()  # Of code that nobody has given one. To learn who may act, ask `runtime/caller.py`.
+current_identity: ContextVar[Identity] = ContextVar("axon.identity", default=UNNAMED)

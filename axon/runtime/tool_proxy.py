@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 from axon.catalog.tools import BUILT_IN, Tools
 from axon.contracts.intercept import Route
@@ -15,6 +15,7 @@ from axon.runs.run import Run
 from axon.runs.scope import current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
+from axon.runtime.caller import with_caller
 from axon.runtime.open_project import OpenProject, current_project
 
 
@@ -48,9 +49,7 @@ class ToolProxy:
             given = tool.parameters.name(args, kwargs)
         except ValidationError as error:
             raise ToolError(f"Bad call to {tool.name}: {error}") from None
-        call: Any = _call(tool, given, self._caller)
-        call.__qualname__ = tool.name  # For Python's warning about a call that is never awaited.
-        return cast(Coroutine[Any, Any, Any], call)
+        return with_caller(partial(_call, tool, given, self._caller), tool.name)
 
     def __repr__(self) -> str:
         return f"<tool {self._path}>"

@@ -36,9 +36,12 @@ class MountedServer:
         self._project = project
         self._service: _Service | None = None
 
-    def start(self) -> None:
-        """Starts the plugins and the housekeeping. A mistake in the project's routes or schedules is raised here."""
-        self._service = _Service(self._project)
+    def start(self, opened: Project) -> None:
+        """Starts the plugins and the housekeeping. A mistake in the project's routes or schedules is raised here.
+
+        `opened` is the project, or the copy that a test has opened in its place.
+        """
+        self._service = _Service(opened)
 
     async def until_started(self) -> None:
         """Raises if a plugin cannot start."""
@@ -70,7 +73,7 @@ class MountedServer:
     async def _lifespan(self, _: object) -> AsyncIterator[None]:
         """As the outermost application it does get the events, and opens the project if nobody has."""
         async with AsyncExitStack() as stack:
-            if Project.current is not self._project:
+            if not self._service:
                 await stack.enter_async_context(self._project)
             await self.until_started()
             yield
@@ -86,7 +89,9 @@ class _Service:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._app: ASGIApp = app.build(project, dev=False)
-        self._housekeeper = Housekeeper(project, room=project.settings.server.max_runs, host=HttpHost())
+        self._housekeeper = Housekeeper(
+            project, room=project.settings.server.max_runs, on_schedule=project.fires_schedules, host=HttpHost()
+        )
         self._plugins = load_plugins(project)
         self._requests: set[asyncio.Task[None]] = set()
         self._started = asyncio.Event()  # It is also set if the start has failed.

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from axon.core.entries import PAYLOADS, Entry, Event
 from axon.runs.scope import in_user_code
 from axon.runtime.open_project import OpenProject
+from axon.runtime.start_context import Identity, current_identity
 from axon.server.app import build
 from axon.server.http.auth import operator_token
 
@@ -31,6 +32,7 @@ class Client(httpx2.AsyncClient):
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             in_user_code.set(True)
+            current_identity.set(Identity())  # As in a server, whoever the test acts as.
             await app(scope, receive, send)
 
         async def in_own_task(scope: Scope, receive: Receive, send: Send) -> None:

@@ -3,7 +3,9 @@
 import inspect
 import re
 from collections.abc import Callable, Generator
-from functools import wraps
+from contextlib import AsyncExitStack
+from contextvars import copy_context
+from functools import partial, wraps
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from axon.testing.recording import Recording
 
 _PROJECT = pytest.StashKey["ProjectCopy"]()
+_LOOP = pytest.StashKey["EventLoop"]()
 # Whatever has `faults` and `verify()`, to be checked when the test ends.
 _TO_VERIFY = pytest.StashKey[list[Any]]()
 
@@ -28,11 +31,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def project(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Generator["ProjectCopy"]:
-    """A copy of the project, which is open while an async test runs."""
+def _axon_loop(request: pytest.FixtureRequest) -> Generator[None]:
+    """The test's event loop. A test that has this fixture uses the kit, which the name `project` does not prove."""
+    from axon.testing.event_loop import EventLoop
+
+    loop = request.node.stash[_LOOP] = EventLoop()
+    yield
+    loop.close()
+
+
+@pytest.fixture
+def project(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory, _axon_loop: None
+) -> Generator["ProjectCopy"]:
+    """A copy of the project, which is open while an async test runs. It stands in for an application's own."""
+    from axon.runtime.project import Project
     from axon.testing.model import ScriptedModel
     from axon.testing.project import ProjectCopy
 
+    if Project.current:
+        pytest.fail(
+            f"A fixture has opened {Project.current.root} before this test's copy was made, so it has its real model "
+            "and log. Give that fixture the parameter `project`, and the scope of one test.",
+            pytrace=False,
+        )
     config = request.config
     folder = tmp_path_factory.mktemp("axon")
     path = _find_project(request)
@@ -49,6 +71,7 @@ def project(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
         copy = ProjectCopy(path, folder / "copy", env=env, skip=tuple(config.getini("axon_skip")), model=model)
         request.node.stash[_PROJECT] = copy
         request.node.stash[_TO_VERIFY] = [copy, model]
+        patch.setattr(Project, "stand_in", copy)
         yield copy
 
 
@@ -96,6 +119,39 @@ def recording(request: pytest.FixtureRequest, project: "ProjectCopy") -> "Record
     return recorded
 
 
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, object, object]:
+    """Runs an async fixture of a test that no other plugin has taken, with the project open."""
+    __tracebackhide__ = True
+    function = fixturedef.func
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    if not (is_async and fixturedef.scope == "function" and "_axon_loop" in request.fixturenames):
+        return (yield)
+    if request.node.get_closest_marker("asyncio") or "anyio_backend" in request.fixturenames:
+        return (yield)
+    for name in ("project", "host", "recording"):  # They set up what the project opens with.
+        if name in request.fixturenames:
+            request.getfixturevalue(name)
+    loop = request.node.stash[_LOOP]
+    opening = partial(_open_for_fixture, request)
+    fixture = loop.as_sync_fixture(getattr(function, "__func__", function), before=opening)
+    with pytest.MonkeyPatch.context() as patch:
+        # pytest binds a method again, to the instance that the test has.
+        patch.setattr(fixturedef, "func", fixture.__get__(function.__self__) if inspect.ismethod(function) else fixture)
+        return (yield)
+
+
+def _open_for_fixture(request: pytest.FixtureRequest) -> None:
+    """Has the project open until that fixture has been torn down."""
+    loop = request.node.stash[_LOOP]
+    stack = AsyncExitStack()
+    context = copy_context()
+    loop.run(stack.enter_async_context(request.node.stash[_PROJECT].kept_open()), context)
+    request.addfinalizer(lambda: loop.run(stack.aclose(), context))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     """Runs a test inside its project, and verifies the scripted answers afterwards.
@@ -127,7 +183,7 @@ def _with_project_open(project: "ProjectCopy", test: Callable[..., Any]) -> Call
     @wraps(test)
     async def opened(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        async with project:
+        async with project.kept_open():
             await test(*args, **kwargs)
 
     return opened
@@ -139,8 +195,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     __tracebackhide__ = True
     if _PROJECT not in pyfuncitem.stash or not inspect.iscoroutinefunction(pyfuncitem.obj):
         return None
-    import asyncio
-
     wanted = inspect.signature(pyfuncitem.obj).parameters
-    asyncio.run(pyfuncitem.obj(**{name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}))
+    arguments = {name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}
+    pyfuncitem.stash[_LOOP].run(pyfuncitem.obj(**arguments))
     return True

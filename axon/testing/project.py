@@ -1,9 +1,11 @@
 """A copy of a project, with state and data of its own."""
 
+import asyncio
+import inspect
 import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import datetime
 from fnmatch import fnmatch
 from functools import cached_property
@@ -18,11 +20,13 @@ from axon.runs.stream import Result, drain
 from axon.runtime.api import handle, rights
 from axon.runtime.api.delivery import check_not_set_aside
 from axon.runtime.api.events import send_from_outside
+from axon.runtime.api.principal import Principal, act_as
 from axon.runtime.api.waiting import Duration, read_due_ms, read_seconds
 from axon.runtime.parked import waking
-from axon.runtime.project import Project
+from axon.runtime.project import Project, needs_open
 from axon.runtime.resources.definitions import Opener, is_async_generator
 from axon.runtime.resources.registry import registry_of
+from axon.runtime.start_context import UNNAMED, current_identity
 from axon.runtime.supervisor import Supervisor
 from axon.store.waiting import events, waits
 from axon.testing.run import WatchedRun
@@ -42,6 +46,8 @@ class ProjectCopy(Project):
         skip: Globs of the names to leave out, beside hidden folders, `node_modules` and virtual environments.
     """
 
+    fires_schedules = False
+
     def __init__(
         self, path: Path, folder: Path, *, env: str = ".env.test", skip: tuple[str, ...] = (), **options: Any
     ) -> None:
@@ -50,6 +56,7 @@ class ProjectCopy(Project):
         if (path / env).exists():
             (root / ".env").symlink_to(path / env)
         super().__init__(root, **options)
+        self.original = path.resolve()
         self.faults: list[str] = []
         self._real_dotenv = read_env(path / ".env")
         self._timeline = Timeline(self)
@@ -70,6 +77,50 @@ class ProjectCopy(Project):
         resources.report = lambda error: self.faults.append(self.secrets.redact(str(error)))
         for name, opener in self._fake_resources.items():
             resources.fake(name, opener)
+
+    @asynccontextmanager
+    async def kept_open(self) -> AsyncIterator[None]:
+        """Opens the project for the block, unless a fixture or the test has it open already."""
+        if Project.current is not self:
+            async with self:
+                yield
+        elif asyncio.get_running_loop() is self.loop:
+            yield
+        else:
+            raise ConfigError(
+                "The test's project is open on another event loop, and a TestClient has a loop of its own. Use one in "
+                "a plain `def` test with no async fixture, or use an AsyncClient."
+            )
+
+    def _default_caller(self) -> AbstractContextManager[None]:
+        """A test that moves the clock or approves a call is the operator. Its application's code gets no such help."""
+        return act_as(Principal(OPERATOR)) if current_identity.get() is UNNAMED else nullcontext()
+
+    def _stands_in_for(self, project: Project) -> bool:
+        return project.root in (self.original, self.root)
+
+    async def _open_in_place_of(self, project: Project) -> AsyncExitStack | None:
+        """An application's own `Project` gets this copy, with the scripted model, the fakes and a log of its own."""
+        if not self._stands_in_for(project):
+            if project.engine is None and project.launch.model is None:
+                raise ConfigError(
+                    f"This test's project is {self.original}, so the one at {project.root} would use its real model "
+                    "and log. Set `axon_project` in pytest's settings, or give that Project a model= and a state=."
+                )
+            return None
+
+        async def stop_server() -> None:
+            if project._server:
+                await project._server.stop()
+
+        async with AsyncExitStack() as stack:
+            self._changes_folder = project._changes_folder
+            await stack.enter_async_context(self.kept_open())
+            stack.push_async_callback(stop_server)
+            if project._server:
+                project._server.start(self)
+                await project._server.until_started()
+            return stack.pop_all()
 
     def verify(self) -> None:
         """Raises `AssertionError` if an assertion failed in a fake, or a resource failed and nobody was told."""
@@ -101,6 +152,11 @@ class ProjectCopy(Project):
 
     def fake_resource(self, name: str, fake: Any) -> None:
         """Replaces a resource with a value, an async generator function, or an exception for its opening to raise."""
+        if inspect.iscoroutinefunction(fake) and inspect.isfunction(fake):
+            raise ConfigError(
+                f"The fake of the resource {name!r} is an async function that returns. Have it `yield` its value, or "
+                "pass the value itself. If the resource is that function, pass a generator that yields it."
+            )
 
         async def give() -> AsyncIterator[Any]:
             _raise_if_exception(fake)
@@ -124,6 +180,7 @@ class ProjectCopy(Project):
         """The test's root runs, the oldest first, however they were started."""
         return [WatchedRun(self, self._timeline, id) for id in self._timeline.latest]
 
+    @needs_open
     async def start_script(self, name: str, args: Mapping[str, Any] | None = None) -> WatchedRun:
         """Runs a script until it ends or waits."""
         __tracebackhide__ = True
@@ -132,6 +189,7 @@ class ProjectCopy(Project):
             await self._timeline.settle()
         return WatchedRun(self, self._timeline, run.id)
 
+    @needs_open
     async def advance(self, time: Duration | datetime = 0) -> None:
         """Moves the clock on, by a duration such as "3d" or to a time. Each run wakes at its deadline on the way."""
         __tracebackhide__ = True
@@ -145,6 +203,7 @@ class ProjectCopy(Project):
         async with self._timeline.raising_failures():
             await self._timeline.advance(ms)
 
+    @needs_open
     async def send(self, name: str, data: Any = None, key: str | None = None) -> Result[Any] | None:
         """Sends an event, and lets the runs go on. It gives the result of the run that takes it, if that ends."""
         __tracebackhide__ = True
@@ -160,6 +219,7 @@ class ProjectCopy(Project):
             return None
         return await self._result_if_ended(root_of(run_id))
 
+    @needs_open
     async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> Result[Any] | None:
         """Answers a question, and lets the runs go on. It gives the result of the run that asked, if that ends."""
         __tracebackhide__ = True

@@ -5,6 +5,8 @@ takes the same path, as the clock and the seed are the turn's, and results are h
 """
 
 import asyncio
+import atexit
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sized
@@ -17,13 +19,16 @@ import pydantic_monty as monty
 
 from axon.contracts.tool import Tool
 from axon.contracts.validator import ValidationError
+from axon.core.cuts import before_cut
 from axon.core.entries import CallInput, CallResult
-from axon.core.errors import AxonError, BudgetExceeded, ToolError, suggest
+from axon.core.errors import AxonError, BudgetExceeded, ConfigError, ToolError, suggest
 from axon.core.ids import now_ms
 from axon.core.json import as_text, map_text, to_jsonable
 from axon.core.settings import Code
+from axon.runs.patches.tasks import unwrap
 from axon.runs.run import Run
 from axon.turn.context.toolset import Toolset
+from axon.turn.monty_exit import wait_for_native_threads
 
 MAX_CALLS = 10_000  # In one piece of code.
 MAX_LOOKUPS = 5 * MAX_CALLS  # Of tools and their namespaces. The time limit does not count the time that they take.
@@ -33,6 +38,8 @@ MAX_VALUE_BYTES = 10 << 20
 
 # Makes one call: the tool, its arguments, its id, and the id of the code that made it.
 CallTool = Callable[[Tool, dict[str, Any], str, str], Awaitable[Any]]
+
+atexit.register(wait_for_native_threads)
 
 
 class Tools:
@@ -96,7 +103,7 @@ class Interpreter:
         """The session that holds the variables. It is started at first use, and again after a reset."""
         if self._session is None:
             await self._session_cleanup.aclose()
-            pool = await self._session_cleanup.enter_async_context(monty.AsyncMonty(max_processes=1))
+            pool = await self._start_pool()
             limits: Any = {
                 "max_feed_duration_secs": self._limits.seconds,
                 "max_memory": self._limits.memory_mb << 20,
@@ -110,6 +117,15 @@ class Interpreter:
             checkout = pool.checkout(limits=limits, os_policy=os_policy)
             self._session = await self._session_cleanup.enter_async_context(checkout)
         return self._session
+
+    async def _start_pool(self) -> monty.AsyncMonty:
+        try:
+            return await self._session_cleanup.enter_async_context(monty.AsyncMonty(max_processes=1))
+        except (OSError, RuntimeError) as error:
+            raise ConfigError(
+                f"Code mode cannot start the `monty` program. Install pydantic-monty for {sys.executable}, "
+                f"or set MONTY_BIN to the program's path. The cause: {error}"
+            ) from None
 
     def reset(self) -> None:
         """Drops the variables."""
@@ -144,14 +160,18 @@ class _Snippet:
 
     async def execute(self, code: str) -> tuple[bool, str]:
         """Whether the code succeeded, and what the model is told: its prints, and then its last value or error."""
-        async with self._group:  # A call that was started is seen through, awaited or not.
-            ok, ending = await self._interpret(code)
+        try:
+            async with self._group:  # A call that was started is seen through, awaited or not.
+                ok, ending = await self._interpret(code)
+        except ExceptionGroup as group:
+            raise unwrap(group) from None
         for number, task in self._calls.items():
             failure = task.result().get("exception")
             if failure and number not in self._awaited:
                 ending += f"\nA call that was never awaited failed: {failure}"
         printed = "".join(self._printed)
         if self._print_room < 0:
+            printed = before_cut(printed)
             printed += f"\n[... cut: it printed over {MAX_PRINTED_CHARACTERS:,} characters ...]\n"
         return ok, (printed + ending).rstrip() or "It printed nothing."
 

@@ -127,8 +127,9 @@ class ToolCallRunner:
         except BudgetExceeded as error:
             if any(budget.is_out for budget in self._run.budgets):
                 return error
-        except AxonError:  # The gate has recorded it, and that is what the model reads.
-            pass
+        except AxonError as error:  # The gate has recorded it, and that is what the model reads.
+            if isinstance(error, ConfigError) and self._is_code(call):
+                raise  # The interpreter cannot start, which no model can mend.
         return None
 
     def _check_call(self, call: ModelCall) -> str | PolicyVerdict | None:

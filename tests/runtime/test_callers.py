@@ -55,7 +55,6 @@ async def test_200_concurrent_callers_never_see_one_anothers_name_context_or_thr
 
     async with project.open(model=Engine()):
         seen = await asyncio.gather(*map(converse, range(200)))
-        assert (axon.principal, axon.context) == ("operator", {})
     assert seen == [[f"first {n}", f"second {n}", f"user{n} of {n}"] for n in range(200)]
 
 
@@ -169,7 +168,8 @@ async def test_a_principal_cannot_decide_its_own_approval(project):
         for decide in (opened.approve, opened.reject):
             with axon.acting_as("ann"), pytest.raises(axon.Forbidden):
                 await decide(approval)
-        assert (await opened.approve(approval)).output == "ann of acme"
+        with axon.acting_as_operator():
+            assert (await opened.approve(approval)).output == "ann of acme"
 
 
 async def test_a_principal_resumes_only_its_own_run_and_within_its_budget(project):
@@ -221,7 +221,8 @@ async def test_a_sender_gets_nothing_of_anothers_run(project):
         run_id = (await parked()).run_id
         with axon.acting_as("bob", {"tenant": "globex"}):
             assert await opened.send("go") is None
-        assert (await opened.resume_due())[run_id].output == "acme"
+        with axon.acting_as_operator():
+            assert (await opened.resume_due())[run_id].output == "acme"
 
 
 async def test_an_interrupted_run_is_resumed_in_place_only_of_one_with_its_context(project):

@@ -135,3 +135,21 @@ async def test_without_chdir_an_error_names_its_file_from_the_root(project, host
     async with project.open(chdir=False):
         with pytest.raises(axon.ConfigError, match=r"^src/tools/kit\.py:1"):
             await axon.tools.kit.add()
+
+
+async def test_a_project_that_is_not_open_says_so(project):
+    embedded = project.open()
+    with pytest.raises(axon.ConfigError, match=r"project\.approve needs the project .* to be open"):
+        await embedded.approve("id")
+    async with embedded:
+        pass
+    with pytest.raises(axon.ConfigError, match="async with project"):
+        await embedded.resume_due()
+
+
+@pytest.mark.parametrize("module", ["src.models", "shop.models"])
+async def test_a_tool_that_cannot_find_the_hosts_package_is_told_of_pythonpath(project, module):
+    project.tool(f"import {module}\ndef look() -> None: ...")
+    async with project.open():
+        with pytest.raises(axon.ConfigError, match="put its folder on PYTHONPATH"):
+            await axon.tools.kit.look()

@@ -86,7 +86,8 @@ async def test_a_fork_has_no_cost_and_no_approval_and_hides_what_was_hidden(proj
             fork = await axon.threads.fork("chat")
             assert await texts(fork.id) == ["Send it"]
             await say("Never mind", fork.id)
-        assert "Hidden reply." in await texts(fork.id)
+        with axon.acting_as_operator():
+            assert "Hidden reply." in await texts(fork.id)
         copied = [entry for entry in opened.log.read_thread(fork.id, 0) if entry.time.seq <= fork.seq]
     assert model.said("tool") == ["Error: Not run: it needs approval."]
     assert sum(entry.payload.usage.tokens for entry in copied if hasattr(entry.payload, "usage")) == 0

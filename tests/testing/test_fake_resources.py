@@ -54,3 +54,11 @@ async def test_a_misspelt_fake_is_refused(copy):
     async with copy:
         with pytest.raises(axon.ConfigError, match="Did you mean 'orders'"):
             copy.fake_resource("order", [])
+
+
+def test_an_async_function_that_does_not_yield_is_refused(copy):
+    async def db():
+        return "memory"
+
+    with pytest.raises(axon.ConfigError, match="Have it `yield` its value"):
+        copy.fake_resource("db", db)

@@ -2,17 +2,11 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 
 from axon.testing import call
-
-
-def run_pytest(project, *words, **options):
-    command = [sys.executable, "-m", "pytest", "-q", "-rA", "-p", "no:cacheprovider", "-p", "no:xdist", *words]
-    return subprocess.run(command, cwd=project.root, capture_output=True, text=True, **options).stdout
+from tests.support.kit import run_pytest
 
 
 @pytest.mark.parametrize("words", [["-p", "no:asyncio", "-p", "no:anyio"], ["-o", "asyncio_mode=auto"], []])

@@ -1,6 +1,8 @@
 """Code mode: the model writes Python, which calls tools through the gate."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 from textwrap import dedent
 
@@ -176,3 +178,36 @@ async def test_neither_the_code_nor_its_process_gets_a_secret(project, model, mo
     model.replies(code("(await leak())[::-1]"), look)
     assert "True" not in (await project.request()).text
     assert model.said("tool") == ["[secret:OPENAI_API_KEY]"[::-1]]
+
+
+def test_a_missing_interpreter_is_a_clear_error(project, model, monkeypatch):
+    monkeypatch.setenv("MONTY_BIN", str(project.root / "missing"))
+    model.replies(code("1 + 1"))
+    assert "Code mode cannot start the `monty` program" in project.axon("run", "-p", "Go", code=2).stderr
+
+
+def test_the_process_outlasts_a_native_thread_that_is_handing_over_a_result():
+    """The loop is slow to wake, which holds the interpreter's thread where an exit would abort the process."""
+    program = """
+        import asyncio, atexit, threading, time
+
+        handing_over = []
+        atexit.register(lambda: print(len(handing_over)))
+
+        import axon.turn.code_mode, pydantic_monty
+
+        class Loop(asyncio.SelectorEventLoop):
+            def _write_to_self(self):
+                handing_over.append(threading.get_ident())
+                super()._write_to_self()
+                time.sleep(0.2)
+                handing_over.pop()
+
+        async def main():
+            async with pydantic_monty.AsyncMonty(max_processes=1):
+                pass
+
+        Loop().run_until_complete(main())
+    """
+    done = subprocess.run([sys.executable, "-c", dedent(program)], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, "0\n"), done.stderr

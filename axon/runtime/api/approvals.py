@@ -7,6 +7,7 @@ from axon.core.errors import InputError, TooLarge, clip
 from axon.core.ids import OPERATOR
 from axon.core.states import ACTIVE
 from axon.runs.run import BaseRun
+from axon.runtime.caller import current_caller, keeps_caller
 from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.parked import waking
 from axon.runtime.parked.approvals import (
@@ -18,7 +19,7 @@ from axon.runtime.parked.approvals import (
 )
 from axon.runtime.parked.continued import ContinuedStream
 from axon.runtime.privacy import approval_as_seen_by
-from axon.runtime.start_context import DEFAULT_CONTEXT, current_identity
+from axon.runtime.start_context import DEFAULT_CONTEXT
 from axon.store import queries
 from axon.store.waiting import approvals as stored
 from axon.store.waiting.approvals import Approval, decision_of
@@ -35,20 +36,24 @@ class Approvals:
     Any other is not found. None of this works inside a run, so that no model can consent for a person.
     """
 
+    @keeps_caller
     async def approve(self, id: str, reason: str | None = None) -> ContinuedStream:
         """Approves a call, and returns the stream of its run as that goes on."""
         return await _decide(approve={_checked_id(id): reason}, reject={})
 
+    @keeps_caller
     async def reject(self, id: str, reason: str | None = None) -> ContinuedStream:
         """Rejects a call, and returns the stream of its run as that goes on. A model is told the reason."""
         return await _decide(approve={}, reject={_checked_id(id): reason})
 
+    @keeps_caller
     async def decide(
         self, *, approve: Sequence[str] | Reasons = (), reject: Sequence[str] | Reasons = ()
     ) -> ContinuedStream:
         """Decides several approvals of one run, all or none. Each argument has ids, or maps them to reasons."""
         return await _decide(approve=_with_reasons(approve), reject=_with_reasons(reject))
 
+    @keeps_caller
     async def list(self) -> list[Approval]:
         """Those that wait, the oldest first."""
         project, principal = _project_and_principal()
@@ -63,7 +68,7 @@ def _project_and_principal() -> tuple[OpenProject, str]:
     check_outside_run("Using axon.approvals")
     project = current_project()
     project.check_loop()
-    return project, current_identity.get().principal
+    return project, current_caller().principal
 
 
 async def _decide(*, approve: Reasons, reject: Reasons) -> ContinuedStream:

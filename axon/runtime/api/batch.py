@@ -14,6 +14,7 @@ from axon.runs.scope import BatchItem, Scope, current_item, current_scope, item_
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
 from axon.runtime.api.batch_progress import ProgressReporter
+from axon.runtime.caller import keeps_caller
 from axon.runtime.open_project import current_project
 
 Item = TypeVar("Item")
@@ -30,6 +31,7 @@ async def map(
 async def map(
     function: Function[Item, T], items: Iterable[Item], concurrency: int = 20, *, errors: Literal["keep"]
 ) -> list[T | Exception]: ...
+@keeps_caller
 async def map(
     function: Function[Item, T], items: Iterable[Item], concurrency: int = 20, errors: str = "raise"
 ) -> list[Any]:

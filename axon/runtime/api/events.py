@@ -18,21 +18,22 @@ from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
 from axon.runtime.api.waiting import Duration, Expected, InboxWait, WaitingOperation, read_due_ms
+from axon.runtime.caller import current_caller, keeps_caller
 from axon.runtime.open_project import OpenProject, current_project
-from axon.runtime.start_context import current_identity
 from axon.store.waiting import events
 
 T = TypeVar("T")
 Deadline = Duration | datetime | None
 
 
+@keeps_caller
 async def send(name: str, data: Any = None, key: str | None = None) -> None:
     """Stores an event, whether or not a run waits for it yet. A `key` that the name has had lately is ignored."""
     project = current_project()
     project.check_loop()
     scope = current_scope.get()
     if scope is None:
-        await send_from_outside(project, name, data, key, sender=current_identity.get().principal)
+        await send_from_outside(project, name, data, key, sender=current_caller().principal)
         return
     operation = _Send(scope, events.new(name, data, key, scope.run.thread.principal))
     await operation.perform()
@@ -54,6 +55,7 @@ async def send_from_outside(
 async def receive(name: str, type: type[T], deadline: Deadline = None) -> T: ...
 @overload
 async def receive(name: str, type: Any = None, deadline: Deadline = None) -> Any: ...
+@keeps_caller
 async def receive(name: str, type: Any = None, deadline: Deadline = None) -> Any:
     """Takes the oldest event of that name, and returns its data. A durable script parks until one comes.
 

@@ -18,8 +18,8 @@ from axon.runs.stream import Result, Stream, Subscribe, drain
 from axon.runs.subscription import Subscription
 from axon.runtime.api.principal import ReadOnlyContext
 from axon.runtime.api.step import call_step, record_step
+from axon.runtime.caller import current_caller, keeps_caller
 from axon.runtime.open_project import current_project
-from axon.runtime.start_context import current_identity
 from axon.runtime.start_script import output_codec, prepare_script
 from axon.runtime.start_turn import Options, Text, describe_request, prepare_turn, request_identity
 from axon.runtime.tool_proxy import ToolProxy
@@ -34,6 +34,7 @@ Arguments = Mapping[str, Any] | None
 async def request(prompt: Text, *, output: type[T], **options: Unpack[Options]) -> Result[T]: ...
 @overload
 async def request(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Result[Any]: ...
+@keeps_caller
 async def request(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> Result[Any]:
     """Runs one turn, and returns when the model has given its final message."""
     return await drain(start_turn(prompt, output, options), _subscribe_for(options))
@@ -48,6 +49,7 @@ def stream(prompt: Text, *, output: Any = None, **options: Unpack[Options]) -> S
     return Stream(start_turn(prompt, output, options), subscribe=_subscribe_for(options))
 
 
+@keeps_caller
 async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more: object) -> str:
     """Renders `src/prompts/NAME.md`."""
     prompts = current_project().prompts
@@ -66,6 +68,7 @@ async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more:
 async def step(name: str, function: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T: ...
 @overload
 async def step(name: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+@keeps_caller
 async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls `function` once and records the value, which a durable script gets again when it is resumed."""
     if not isinstance(name, str) or not callable(function):
@@ -78,6 +81,7 @@ async def step(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
 class Scripts:
     """Runs another script, with the same thread, tools, policy and budget."""
 
+    @keeps_caller
     async def request(self, name: str, args: Arguments = None, *, thread: str | None = None) -> Result[Any]:
         return await drain(start_script(name, args, thread=thread))
 
@@ -113,14 +117,12 @@ def may_read(path: str | os.PathLike[str]) -> bool:
 
 def principal() -> str:
     """The user on whose behalf the current code runs."""
-    scope = current_scope.get()
-    return scope.run.thread.principal if scope else current_identity.get().principal
+    return current_caller().principal
 
 
 def context() -> Mapping[str, Any]:
     """A copy of what the application knows of that user."""
-    scope = current_scope.get()
-    return ReadOnlyContext(deepcopy(scope.run.tree.launch.context if scope else current_identity.get().context))
+    return ReadOnlyContext(deepcopy(current_caller().context))
 
 
 def start_turn(prompt: Text, output: Any, options: Options) -> BaseRun:

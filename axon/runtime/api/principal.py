@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from math import isfinite
 from typing import Any, NoReturn
@@ -14,7 +14,7 @@ from axon.core.ids import ANONYMOUS, OPERATOR
 from axon.core.json import to_json
 from axon.runs.scope import current_scope
 from axon.runtime.open_project import OpenProject
-from axon.runtime.start_context import Identity, current_identity
+from axon.runtime.start_context import UNNAMED, Identity, current_identity
 
 RESERVED_NAMES = (OPERATOR, ANONYMOUS)
 LARGEST_CONTEXT = 16 << 10
@@ -63,16 +63,32 @@ def acting_as(name: str | Principal, context: Mapping[str, Any] | None = None) -
     else:
         principal = Principal(name, context)
     _check_not_reserved(principal.name)
+    _check_can_name()
+    if project := OpenProject.current:
+        outer = current_identity.get()
+        project.has_principals = True
+        project.names_callers |= outer is UNNAMED or outer.is_named  # A plugin or a route says nothing of the program.
+    with act_as(principal):
+        yield
+
+
+@contextmanager
+def acting_as_operator(context: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """As `acting_as`, for the one who owns the project. A program that names its users has to name the operator too."""
+    _check_can_name()
+    with act_as(Principal(OPERATOR, context)):
+        yield
+
+
+def _check_can_name() -> None:
     if scope := current_scope.get():
         raise ConfigError(
             f"axon.acting_as cannot be used in the {scope.run.kind} {scope.run.name!r}: a run keeps the principal "
             "and the context that it started with. Use it around the code that starts the run."
         )
     if OpenProject.current and asyncio._get_running_loop() is not OpenProject.current.loop:
-        # A framework gives a sync dependency a copy of the variables, so its route would go on as the operator.
+        # A framework gives a sync dependency a copy of the variables, so its route would not get the name.
         raise ConfigError("axon.acting_as holds for one task, so a thread cannot use it. Move it into an `async def`.")
-    with act_as(principal):
-        yield
 
 
 @contextmanager
@@ -80,11 +96,13 @@ def act_as(principal: Principal) -> Iterator[None]:
     """`acting_as` without its checks. What a route knows of its own caller is not passed on to another."""
     outer = current_identity.get()
     identity = outer if outer.principal == principal.name else Identity(principal=principal.name)
-    token = current_identity.set(replace(identity, context=dict(principal.context), on_start=outer.on_start))
+    identity = replace(identity, context=dict(principal.context), on_start=outer.on_start, is_named=True)
+    token = current_identity.set(identity)
     try:
         yield
     finally:
-        current_identity.reset(token)
+        with suppress(ValueError):  # An abandoned generator is closed by another task, which never had the name.
+            current_identity.reset(token)
 
 
 def named_or_operator(name: str | None, context: Mapping[str, Any] | None) -> Principal:

@@ -10,6 +10,7 @@ from axon.core.ids import ANONYMOUS
 from axon.runs.scope import current_scope
 from axon.runtime.api.handle import principal
 from axon.runtime.api.step import record_step
+from axon.runtime.caller import keeps_caller
 from axon.runtime.open_project import current_project
 from axon.runtime.start_context import current_identity
 from axon.runtime.threads import deleting, forking, lookup
@@ -26,6 +27,7 @@ MAX_LISTED = 1000
 class Threads:
     """Lists, reads, renames, forks and deletes threads. `thread` is an id, or the principal's name for a chat."""
 
+    @keeps_caller
     async def list(self, limit: int = 50, cursor: str | None = None) -> builtins.list[ThreadInfo]:
         """The principal's chats, the last active first. For the next page, pass the last one's `cursor`."""
         if type(limit) is not int or not 1 <= limit <= MAX_LISTED:
@@ -36,6 +38,7 @@ class Threads:
 
         return await _once("list", [limit, cursor], read)
 
+    @keeps_caller
     async def messages(self, thread: str) -> builtins.list[ThreadMessage]:
         """The messages that the principal may see, the oldest first."""
 
@@ -44,6 +47,7 @@ class Threads:
 
         return await _once("messages", [thread], read)
 
+    @keeps_caller
     async def versions(self, thread: str) -> builtins.list[str]:
         """The ids of all the versions of the thread's chat, the oldest first."""
 
@@ -52,6 +56,7 @@ class Threads:
 
         return await _once("versions", [thread], read)
 
+    @keeps_caller
     async def rename(self, thread: str, title: str | None) -> ThreadInfo:
         """Gives a chat a title. With None, its first message is its title again."""
         chats.check_title(title)
@@ -63,6 +68,7 @@ class Threads:
 
         return await _once("rename", [thread, title], write)
 
+    @keeps_caller
     async def fork(self, thread: str, before: str | None = None, *, version: bool = False) -> ThreadInfo:
         """Starts a thread with a copy of this one's history, and leaves this one as it is.
 
@@ -80,6 +86,7 @@ class Threads:
 
         return await _once("fork", [thread, before, version], write)
 
+    @keeps_caller
     async def delete(self, thread: str) -> None:
         """Cancels a chat's unfinished runs, and deletes it with its versions and its child threads."""
 

@@ -21,6 +21,7 @@ from axon.runs.scope import Scope, current_scope
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
 from axon.runtime.api.step import record_step
+from axon.runtime.caller import keeps_caller
 from axon.runtime.open_project import current_project
 from axon.runtime.tool_proxy import ToolProxy, proxy_of, resolve
 
@@ -51,6 +52,7 @@ def propose(tool: str | Callable[..., Any], /, **args: Any) -> Proposed:
     return {"tool": found.id, "args": to_jsonable(args)}
 
 
+@keeps_caller
 async def wait(
     check: str | Callable[..., Any] | Proposed,
     args: Mapping[str, Any] | None = None,

@@ -13,6 +13,7 @@ from axon.runs.durable.claim import WorldFuture
 from axon.runs.patches.tasks import unwrap
 from axon.runs.scope import in_user_code
 from axon.runtime.resources.definitions import Opener, place_of
+from axon.runtime.start_context import Identity, current_identity
 
 CLOSE_SECONDS = 5
 CANCEL_SECONDS = 1
@@ -92,6 +93,7 @@ class Resource:
     async def _live(self) -> None:
         current_resource.set(self)
         in_user_code.set(True)
+        current_identity.set(Identity())
         try:
             async with aclosing(_as_generator(self._opener())) as generator:
                 await self._drive(generator)

@@ -9,6 +9,7 @@ from typing import Annotated, BinaryIO
 from msgspec import Meta
 
 from axon.contracts.tool import tool
+from axon.core.cuts import before_cut
 from axon.core.entries import Attachment
 from axon.core.errors import ToolError
 from axon.core.media import media_type
@@ -87,7 +88,7 @@ def _read_for_model(path: str, file: BinaryIO, offset: int, limit: int, *, numbe
         lines.append(f"{number}\t{text}" if numbered else text)
         room -= len(lines[-1])
         if len(line) == LONGEST_READ and not line.endswith(b"\n"):
-            return "".join(lines) + f"\n[... cut in mid-line: go on with offset={number + 1} ...]"
+            return before_cut("".join(lines)) + f"\n[... cut in mid-line: go on with offset={number + 1} ...]"
     return "".join(lines)
 
 

@@ -57,7 +57,7 @@ async def fetch(tool_id: str, url: str, *, json: object = None, headers: dict[st
             url = str(URL(url).join(URL(received["location"])))
             continue
         if response.status >= 300:
-            said = clip(response.body[:400].decode(errors="replace"))
+            said = clip(response.body.decode(errors="replace"))
             transient = response.status == 429 or response.status >= 500
             raise _failure(f"HTTP {response.status} from {clip(url)}: {said}", transient=transient)
         return Page(url, received.get("content-type", ""), response.body)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from axon.core.cuts import cut_before
 from axon.core.errors import ToolError, clip
 
 PATTERN_SECONDS = 5
@@ -98,7 +99,7 @@ def _matching_lines(data: bytes, search: Search) -> list[tuple[int, str]]:
         start = _line_start(text, position)
         end = _line_end(text, position)
         number += text.count("\n", index, start)
-        excerpt = text[max(start, position - 150) : min(end, position + 400)]
+        excerpt = text[cut_before(text, max(start, position - 150)) : min(end, position + 400)]
         found.append((number, clip(excerpt, 300)))
         index = end + 1
         number += 1

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from axon.contracts.tool import tool
+from axon.core.cuts import before_cut, cut_before
 from axon.core.errors import ToolError, clip
 from axon.core.to_thread import in_thread
 from axon.toolbox.io import disk
@@ -41,11 +42,13 @@ async def url_fetch(url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
         raise ToolError(f"{clip(url)} is {kind}, and not text.")
     if is_html:
         text = await in_thread(_to_markdown, text, page.url)
-    end = offset + LONGEST_TEXT
-    if disk.scope().for_model and len(text) > end:
-        return f"{text[offset:end]}\n[... cut: {len(text) - end:,} more characters. Go on with offset={end} ...]"
+    if disk.scope().for_model and offset < len(text):
+        offset = cut_before(text, offset)
+        if len(text) > offset + LONGEST_TEXT:
+            end = cut_before(text, offset + LONGEST_TEXT)
+            return f"{text[offset:end]}\n[... cut: {len(text) - end:,} more characters. Go on with offset={end} ...]"
     if len(body) > LARGEST_BODY:
-        return f"{text[offset:]}\n[... cut: only the first {LARGEST_BODY >> 20} MiB are read ...]"
+        return f"{before_cut(text[offset:])}\n[... cut: only the first {LARGEST_BODY >> 20} MiB are read ...]"
     return text[offset:]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from axon.core.cuts import after_cut, before_cut
 from axon.core.entries import CallStderr, CallStdout
 from axon.core.errors import ToolError
 from axon.core.secrets.masking import Redactor
@@ -97,10 +98,12 @@ class Output:
     def finish(self) -> str:
         """The stream's text, without its middle if it is long."""
         self.add(b"", last=True)
-        missing = self._length - len(self._head) - len(self._tail)
-        if missing > 0:
-            return f"{self._head}\n[... cut: {missing:,} characters are left out here ...]\n{self._tail}"
-        return self._head + self._tail
+        if self._length == len(self._head) + len(self._tail):
+            return self._head + self._tail
+        head = before_cut(self._head)
+        tail = after_cut(self._tail)
+        missing = self._length - len(head) - len(tail)
+        return f"{head}\n[... cut: {missing:,} characters are left out here ...]\n{tail}"
 
 
 class Process(asyncio.SubprocessProtocol):

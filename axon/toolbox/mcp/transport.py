@@ -11,6 +11,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from axon.core.cuts import after_cut
 from axon.core.env import VARIABLE, expand
 from axon.core.errors import ConfigError
 from axon.core.secrets.masking import Secrets, is_secret_name
@@ -79,4 +80,7 @@ class Transport:
         return stdio_client(parameters, stack.enter_context(os.fdopen(writer, "w")))
 
     def _read_stderr(self, reader: int) -> None:
-        self.stderr_tail = (self.stderr_tail + os.read(reader, 1 << 16))[-_KEPT_STDERR:]
+        self.stderr_tail += os.read(reader, 1 << 16)
+        if len(self.stderr_tail) > _KEPT_STDERR:
+            kept = self.stderr_tail[-_KEPT_STDERR:].decode(errors="surrogateescape")
+            self.stderr_tail = after_cut(kept).encode(errors="surrogateescape")
