@@ -70,6 +70,7 @@ class Thread(Struct, eq=False):
     name: str | None = None
     seq: int = 0
     hash: bytes = b""
+    must_exist: bool = False  # It was found by its id or as a version, so no write may bring it back once deleted.
 
 
 class Writer(Protocol):
@@ -185,10 +186,10 @@ class Log:
         chat_id = f"th_{sha256(to_json([principal, name])).hexdigest()[:32]}"
         ((by_id, by_name),) = self.query(_LOOK_UP_THREAD, name, principal, chat_id)
         if by_id:
-            return Thread(by_id, principal)
+            return Thread(by_id, principal, must_exist=True)
         if is_id and not by_name:
             raise unknown_thread(name)
-        return Thread(by_name or chat_id, principal, name)
+        return Thread(by_name or chat_id, principal, name, must_exist=by_name not in (None, chat_id))
 
     def append(self, writer: Writer, id: str, payload: Stored, ms: int | None = None) -> None:
         """Queues an entry, with its secrets redacted. It is stored by the next pass of the event loop."""
@@ -309,8 +310,8 @@ class Log:
         threads = {pending.writer.thread.id: pending.writer.thread for pending in batch}
         database.check_attached()  # If this process has lost its locks, another may own these runs by now.
         with database.transaction(_lock_keys(batch)):
-            self._check_not_deleted(batch)
             heads = self._read_heads(list(threads))
+            self._check_not_deleted(batch, heads)
             # The threads whose rows must be written. A detached writer may add to one after its last run has ended.
             changed = {id for id, thread in threads.items() if id not in heads or not thread.hash}
             chained = _chain(batch, heads)
@@ -329,11 +330,12 @@ class Log:
                 database.execute(UPSERT_THREAD, row)
         return chained, positions
 
-    def _check_not_deleted(self, batch: list[_Pending]) -> None:
-        """A deletion waits for the runs that are going on. It cannot know of one that is about to be resumed."""
+    def _check_not_deleted(self, batch: list[_Pending], heads: dict[str, Head]) -> None:
+        """A deletion waits for the runs that are going on. It cannot know of one that is about to start or resume."""
         writers = {pending.writer for pending in batch}
         resumed = [writer.id for writer in writers if writer.is_resumed and not writer.thread.hash]
         deleted = [root_of(id) for id in resumed if not self.query("SELECT 1 FROM runs WHERE id = ?", id)]
+        deleted += [root_of(each.id) for each in writers if each.thread.must_exist and each.thread.id not in heads]
         if deleted:
             raise _Deleted(*deleted)
 

@@ -1,7 +1,7 @@
 """A thread as a chat's front end shows it: its title, and its messages."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -37,6 +37,7 @@ class ThreadMessage(Struct, frozen=True):
     text: str
     attachments: tuple[str, ...]  # Their names.
     ms: int
+    partial: bool = False  # It is a reply that was stopped or broken off.
 
 
 class Viewer(Protocol):
@@ -95,10 +96,21 @@ def title_of(viewer: Viewer, entries: Iterable[Entry]) -> str:
 
 def messages(log: Log, viewer: Viewer, thread_id: str) -> Iterator[ThreadMessage]:
     """What the user and the agent have said, the oldest first."""
-    for entry in filter(None, map(viewer.view, queries.message_entries(log, thread_id))):
+    entries = _without_replaced(queries.message_entries(log, thread_id))
+    for entry in filter(None, map(viewer.view, entries)):
         payload = entry.payload
+        first_id = original_id(entry.id)
         if isinstance(payload, AgentMessage):
-            yield ThreadMessage(entry.id, original_id(entry.id), "assistant", payload.content, (), entry.time.ms)
+            yield ThreadMessage(entry.id, first_id, "assistant", payload.content, (), entry.time.ms, payload.partial)
         elif isinstance(payload, UserMessage) and not payload.repair:
             names = tuple(file.name for file in payload.attachments)
-            yield ThreadMessage(entry.id, original_id(entry.id), "user", payload.content, names, entry.time.ms)
+            yield ThreadMessage(entry.id, first_id, "user", payload.content, names, entry.time.ms)
+
+
+def _without_replaced(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Leaves out each partial reply that a resume has written again, as the model's history does."""
+    for entry, following in pairwise(chain(entries, [None])):
+        assert entry
+        is_partial = isinstance(entry.payload, AgentMessage) and entry.payload.partial
+        if not (is_partial and following and following.type == entry.type and following.run_id == entry.run_id):
+            yield entry

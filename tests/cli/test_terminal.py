@@ -154,6 +154,88 @@ def test_chat_obeys_slash_commands(project, terminal):
     screen.see("chose left\n\n42")
 
 
+def test_chat_steers_with_what_is_typed_during_a_turn(project, model, terminal):
+    project.write(
+        "src/hooks.py",
+        """
+        def on_input(text):
+            if text == "Bad":
+                raise axon.Blocked("Not that.")
+        """,
+    )
+    first, second = threading.Event(), threading.Event()
+    model.replies(
+        sse(delta(content="Paris"), first, delta(content=" is fine."), delta("stop"), "[DONE]"),
+        sse(delta(content="Lisbon"), second, delta(content=" it is."), delta("stop"), "[DONE]"),
+    )
+    screen = terminal("axon chat")
+    screen.say("Plan a trip\r")
+    screen.see("Paris")
+    screen.child.send("Bad\r")
+    screen.see("Not that.")
+    screen.child.send("Oops\x15No, Rome\x17Lisboa\x7fn\x1b[D\x1b[200~\rby train\x1b[201~")
+    screen.see("> No, Lisbon↵by train")
+    screen.child.send("\r/cost\rAnd th")
+    screen.see("Sent: No, Lisbon by train\n> And th")
+    first.set()
+    screen.see("Paris is fine.\n\n> No, Lisbon\nby train\n\nLisbon")
+    second.set()
+
+    screen.see("Lisbon it is.\n\n> /cost\n\nThis thread:")
+    screen.answer("\n\n> And th", "\x15\x04")
+    assert screen.ends() == 0
+    assert "Sent:" not in screen.text
+    assert model.said("user") == ["Plan a trip", "No, Lisbon\nby train"]
+    assert project.types().count("user:joined") == 1
+    assert termios.tcgetattr(screen.child.child_fd)[3] & termios.ICANON
+
+
+def test_ctrl_c_in_chat_lets_a_steer_start_the_next_turn(project, model, terminal):
+    model.replies(sse(delta(content="Half of"), STALL), sse(delta(content="Another"), STALL))
+    screen = terminal("exec axon chat")
+    screen.say("First\r")
+    screen.see("Half of")
+    screen.child.send("Second\rThird\r")
+    screen.until(lambda: project.types().count("user:waiting") == 2)
+    screen.child.send("\x03")
+    screen.see("> Second\n\n> Third\n\nAnother")
+    screen.child.send("\x03")
+    screen.say("/exit\r")
+
+    assert screen.ends() == 0
+    assert screen.text.count("Interrupted.") == 2
+    assert model.said("user") == ["First", "Second", "Third"]
+
+
+def test_chat_retries_and_edits_the_last_message_in_new_versions(project, model, terminal):
+    file = project.write("data/a.csv", "n\n4711\n")
+    model.replies("Hello.", call("send", to="ann"), "Second try.", "Edited once.", "Edited twice.")
+    project.axon("run", "-p", "Hi", "--thread", "t")
+    project.axon("run", "-p", "Sum it", "--attach", file, "--thread", "t", code=5)
+    screen = terminal("axon chat --thread t")
+    screen.answer("a reason)", "\x04")
+    screen.say("/retry\r")
+    screen.see("Second try.")
+    assert model.requests[2]["messages"] == model.requests[1]["messages"]
+    assert project.json("approvals") == []
+    screen.say("/edit Count it\r")
+    screen.see("Edited once.")
+    screen.say("/edit\r")
+    screen.answer("\n> Count it", " twice\r")
+    screen.see("Edited twice.")
+    screen.say("/cost\r")
+    screen.see("50 tokens in")
+    screen.say("/new\r")
+    screen.say("/retry\r")
+    screen.see("This thread has no message yet.")
+
+    first, last = model.said("user")
+    assert (first, model.said("assistant")) == ("Hi", ["Hello."])
+    assert "Count it twice" in str(last)
+    assert "4711" in str(last)
+    assert len(project.sql("SELECT id FROM threads WHERE name = 't'")) == 4
+
+
 def test_chat_needs_a_terminal(project):
     assert "needs a terminal" in project.axon("chat", code=2).stderr
 

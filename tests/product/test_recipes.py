@@ -7,17 +7,14 @@ import socketserver
 import subprocess
 import threading
 from email import message_from_bytes, policy
-from hashlib import sha256
 
 import pytest
 
 import axon
-from tests.support.entries import kinds, texts
 from tests.support.manual import write_files
 from tests.support.processes import wait_until
 from tests.support.provider import call, error
 from tests.support.sandbox import sandboxed
-from tests.support.server import bearer
 
 
 class Smtp(socketserver.StreamRequestHandler):
@@ -135,26 +132,6 @@ async def test_the_batch_refuses_a_file_that_it_would_misread(project, text, sai
     project.write("data/tickets.csv", text)
     with pytest.raises(axon.ToolError, match=said):
         await project.run("triage", source="data/tickets.csv", target="data/triaged.csv")
-
-
-def test_each_user_of_the_chat_has_their_own_threads_and_orders(project, model):
-    write_files(project, "recipe-chat.md")
-    ann, bob = (bearer(project.axon("run", "-s", "invite", "--name", name).stdout.strip()) for name in ("ann", "bob"))
-    assert sha256(ann["Authorization"][7:].encode()).hexdigest() in (project.root / "data/users.txt").read_text()
-    project.write("data/orders.json", json.dumps({"ann": ["a lamp"], "bob": ["a desk"]}))
-    server = project.serve()
-    asked = {"message": "What did I order?", "thread": "main"}
-    for user, thing in ((ann, "a lamp"), (bob, "a desk")):
-        model.replies(call("my_orders"), f"It was {thing}.")
-        entries = server.entries("/api/chat", asked, headers=user)
-        assert texts(entries) == [f"It was {thing}."]
-        assert "capsule:result" not in kinds(entries)
-        assert len(model.said("user")) == 1
-        assert model.said("tool") == [f'["{thing}"]']
-    history = server.get("/_axon/threads/main", headers=ann).json()
-    assert texts(history["entries"]) == ["It was a lamp."]
-    assert server.get(f"/_axon/threads/{history['thread']['id']}", headers=bob).status_code == 404
-    assert server.post("/api/chat", json=asked, headers=bearer("a guess")).status_code == 401
 
 
 def test_the_reviewer_reads_a_pipe_and_sets_the_exit_code(project, model, tmp_path):

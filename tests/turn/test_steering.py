@@ -15,6 +15,16 @@ from tests.support.processes import wait_until
 from tests.support.provider import call, chat_response, error
 from tests.support.server import AUTH, bearer, events
 
+HOOKS = """
+    def on_input(text):
+        if text == "Bad":
+            raise axon.Blocked("No.")
+        return text.replace("4111", "[card]") + "!"
+
+    def on_output(text):
+        return text.upper()
+"""
+
 
 @pytest.fixture(autouse=True)
 def tools(project):
@@ -188,9 +198,9 @@ async def test_a_steer_does_not_reject_an_approval_that_came_after_it(project, m
     reply, sent = held(call("send", to="ann"))
     model.replies(reply, "Done")
     async with project.open() as opened:
-        turn = axon.stream("A", thread="t")
+        turn = axon.stream("A", thread="t", from_user=True)
         await asyncio.to_thread(wait_until, lambda: model.requests)
-        steer = await send("B", "steer")
+        steer = await send("B", "steer", from_user=True)
         sent.set()
         (approval,) = (await parked(turn)).approvals
         await parked(steer)
@@ -205,45 +215,105 @@ async def test_a_steer_does_not_reject_an_approval_that_came_after_it(project, m
 async def test_a_steer_rejects_a_parked_turns_approvals_if_its_sender_could(project, model):
     model.replies(call("send", to="ann"), "Not sent", call("send", to="bob"), "Sent")
     async with project.open() as opened:
-        turn = axon.stream("A", thread="t")
+        turn = axon.stream("A", thread="t", from_user=True)
         await parked(turn)
         with pytest.raises(axon.Conflict, match="parked"):
-            await axon.request("Queued instead", thread="t", on_busy="steer", tools=[])
-        result = await axon.request("No, do not", thread="t", on_busy="steer")
+            await axon.request("Queued instead", thread="t", on_busy="steer", from_user=True, tools=[])
+        result = await axon.request("No, do not", thread="t", on_busy="steer", from_user=True)
         assert (result.text, result.run_id) == ("Not sent", turn.run_id)
         assert "new message" in model.said("tool")[0]
         assert model.said("user") == ["A", "No, do not"]
 
         with axon.acting_as("bob"):
-            (approval,) = (await parked(axon.stream("C", thread="t"))).approvals
-            await parked(axon.stream("D", thread="t", on_busy="steer"))
+            (approval,) = (await parked(axon.stream("C", thread="t", from_user=True))).approvals
+            await parked(axon.stream("D", thread="t", on_busy="steer", from_user=True))
         await opened.approve(approval)
 
     assert model.said("user") == ["C", "D"]
     assert effects(project) == ["bob"]
 
 
+@pytest.mark.stores
+async def test_a_users_steer_declines_her_confirmation_in_the_words_that_on_input_leaves(project, model):
+    project.settings('policy.confirm = ["send"]')
+    project.write("src/hooks.py", HOOKS)
+    model.replies(call("send", to="bob"), "Not sent")
+    async with project.open():
+        with axon.acting_as("ann"):
+            await parked(axon.stream("A", thread="t", from_user=True))
+            with pytest.raises(axon.Blocked):
+                await axon.request("Bad", thread="t", on_busy="steer", from_user=True)
+            assert len(await axon.approvals.list()) == 1
+            result = await axon.request("Not 4111", thread="t", on_busy="steer", from_user=True)
+
+    assert result.text == "NOT SENT"
+    assert model.said("user") == ["A!", "Not [card]!"]
+    assert not (project.root / "effects").exists()
+
+
+@pytest.mark.parametrize("sender", ["program", "script"])
+async def test_a_steer_from_a_program_or_a_script_leaves_a_confirmation_to_the_person(project, model, sender):
+    project.settings('policy.confirm = ["send"]')
+    project.script("""
+        DURABLE = True
+
+        async def main():
+            await axon.request("B", on_busy="steer", from_user=True)
+    """)
+    model.replies(call("send", to="bob"), "Sent")
+    async with project.open():
+        with axon.acting_as("ann"):
+            await parked(axon.stream("A", thread="t", from_user=sender == "script"))
+            if sender == "script":
+                await parked(axon.scripts.stream("main", thread="t"))
+            else:
+                await parked(axon.stream("B", thread="t", on_busy="steer"))
+            (approval,) = await axon.approvals.list()
+            await (await axon.approvals.approve(approval.id)).result()
+
+    assert effects(project) == ["bob"]
+    assert model.said("user") == ["A", "B"]
+
+
+@pytest.mark.stores
+async def test_axon_approve_carries_on_the_messages_that_waited(project, model):
+    model.replies(call("hold"), call("send", to="ann"), "To A and B", "To C", call("send", to="bob"), "To D", "To E")
+    async with project.open():
+        turn = await start()
+        waiting = [await send("B", "steer"), await send("C"), await send("D"), await send("E")]
+        release(project)
+        (approval,) = (await parked(turn)).approvals
+        for stream in waiting:
+            await parked(stream)
+
+    done = project.axon("approve", approval)
+    assert done.stdout == "To A and B\n"
+    assert statuses(project) == ["succeeded", "succeeded", "succeeded", "awaiting_approval", "waiting"]
+    (second,) = project.json("approvals")
+    assert f"axon approve {second['id']}" in done.stderr
+
+    assert project.json("reject", second["id"])["output"] == "To D"
+    assert statuses(project) == ["succeeded"] * 5
+    assert model.said("user") == [*"ABCDE"]
+
+
 async def test_on_input_sees_a_waiting_message_once_and_before_it_is_stored(project, model):
-    project.write(
-        "src/hooks.py",
-        """
-        def on_input(text):
-            if text == "Bad":
-                raise axon.Blocked("No.")
-            return text.replace("4111", "[card]") + "!"
-        """,
-    )
+    project.write("src/hooks.py", HOOKS)
     model.replies(call("hold"), "One", "Two")
     async with project.open():
         await start()
         with pytest.raises(axon.Blocked):
             await axon.request("Bad", thread="t", on_busy="steer")
-        await send("Use 4111", "steer")
+        await send("Use 4111", "steer", attachments=[axon.File("a.txt", b"Pay with 4111")])
         last = await send("Or 4111")
         release(project)
         await last.result()
 
-    assert model.said("user") == ["A!", "Use [card]!", "Or [card]!"]
+    first, steer, queued = model.said("user")
+    assert (first, queued) == ("A!", "Or [card]!")
+    assert all(text in str(steer) for text in ("Use [card]!", "Pay with [card]!"))
+    assert "!!" not in str(steer)
+    assert project.sql("SELECT data FROM attachments") == [(b"Pay with [card]!",)]
     assert project.sql("SELECT id FROM entries WHERE payload LIKE '% 4111%' OR payload LIKE '%Bad%'") == []
 
 

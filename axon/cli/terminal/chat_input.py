@@ -9,7 +9,11 @@ from prompt_toolkit.shortcuts import CompleteStyle
 from axon.runtime.open_project import OpenProject
 from axon.store.state_folder import make_private
 
-KEYS_HELP = "Enter sends. Alt-Enter, Ctrl-J or a \\ at the end starts a new line. Start with // to send a /."
+KEYS_HELP = (
+    "Enter sends. During a turn, the message steers that turn.\n"
+    "Alt-Enter, Ctrl-J or a \\ at the end starts a new line.\n"
+    "Start with // to send a /."
+)
 
 
 class _RedactedHistory(FileHistory):

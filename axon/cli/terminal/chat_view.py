@@ -7,22 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
+from axon.cli.terminal.chat_draft import LOCAL_MODES, Draft
 from axon.cli.terminal.markdown import finished_blocks, render_markdown
-from axon.core.entries import CallResult, Denied, End, Entry
+from axon.core.entries import CallResult, Denied, End, Entry, UserMessage
 from axon.core.json import as_text
 from axon.core.terminal import escape_controls, one_line, styled
 from axon.views.wording import describe_progress
 
 FRAME_SECONDS = 0.08
 _MAX_CALLS_SHOWN = 5
+_MAX_STEERS_SHOWN = 3
 _TAIL_LENGTH = 200
-_LOCAL_MODES = 3  # The index of the flags that include ECHO, in the list that `tcgetattr` returns.
 
 
 class _OpenCall(NamedTuple):
@@ -37,12 +39,15 @@ class ChatView:
     """The screen of a chat.
 
     What is finished is printed once, as ordinary scrollback. Below it is the live area, which is redrawn while a turn
-    or call is going on. It holds the unfinished end of the reply, the open calls and a status line.
+    or call is going on. It holds the unfinished end of the reply, the open calls, a status line and the draft.
     """
 
     def __init__(self, console: Console) -> None:
         self.console = console
         self.thread_id = ""  # Entries of any other thread are a sub-agent's.
+        self.draft = Draft()
+        self._takes_typing = False
+        self._steers: dict[str, str] = {}  # The text of each that no turn has read yet, by its run's id.
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -63,8 +68,12 @@ class ChatView:
         self._after_text = False
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Follows a run for the length of a block, and then prints whatever it left unfinished."""
+    def running(self, *, takes_typing: bool) -> Iterator[None]:
+        """Follows runs for the length of a block, and then prints whatever they left unfinished.
+
+        With `takes_typing`, keys go to the draft. Otherwise they wait, unseen, for whatever next reads the terminal.
+        """
+        self._takes_typing = takes_typing
         self._began = time.monotonic()
         self._after_text = True
         self._active = set()
@@ -103,6 +112,7 @@ class ChatView:
         self._next_frame = None
         self._live.update("")
         self._live.stop()
+        self.draft.stop()
         termios.tcsetattr(0, termios.TCSANOW, self._terminal_modes)
 
     def add(self, entry: Entry, position: int = 0, size: int = 0) -> None:
@@ -114,6 +124,12 @@ class ChatView:
             self._show_reply(entry, is_own)
         elif entry.type.startswith("capsule:"):
             self._show_call(entry, is_own)
+        elif isinstance(entry.payload, UserMessage):
+            was_typed_here = self._steers.pop(entry.payload.sent_by or entry.run_id, None)
+            if is_own and (was_typed_here or entry.payload.sent_by):  # Any other is on the screen already.
+                self.user_message(entry.payload.content)
+        elif isinstance(entry.payload, End):
+            self._steers.pop(entry.run_id, None)
         else:
             self._show_notice(entry, is_own)
         if self._active is not None and not entry.type.endswith(":delta"):
@@ -133,7 +149,12 @@ class ChatView:
         """Shows a message that the user sent earlier."""
         self._print(Text.assemble(("> ", "bold cyan"), (escape_controls(text[:2000]), "bold")))
 
+    def steer(self, run_id: str, text: str) -> None:
+        """Shows a message in the live area, until a turn reads it. It then takes its place in the scrollback."""
+        self._steers[run_id] = text
+
     def note(self, text: str, style: str = "dim") -> None:
+        self._end_partial_line()
         self._print(Text(escape_controls(text), style))
 
     def result(self, text: str) -> None:
@@ -165,6 +186,8 @@ class ChatView:
             self._tail = (self._tail + entry.payload.content)[-_TAIL_LENGTH:]
         elif entry.type == "axon:agent:message" and is_own:
             self._end_reply(entry.payload.content)
+            if entry.payload.partial and self._active is None:  # A live run's error says why.
+                self.note("This reply was not finished.")
 
     def _show_call(self, entry: Entry, is_own: bool) -> None:
         if entry.type == "capsule:stdout" or entry.type == "capsule:stderr":
@@ -251,24 +274,28 @@ class ChatView:
 
     def _start(self) -> None:
         modes = list(self._terminal_modes)
-        modes[_LOCAL_MODES] &= ~termios.ECHO  # What is typed ahead waits, unseen, for the next prompt.
+        modes[LOCAL_MODES] &= ~termios.ECHO
         termios.tcsetattr(0, termios.TCSANOW, modes)
+        if self._takes_typing:
+            self.draft.start()
         self._live.start()
         self._draw_frame()
 
     def _draw_frame(self) -> None:
         began = time.monotonic()
         self._print_finished_blocks()
+        typed = self._render_typed()
         parts: list[RenderableType] = []
         if self._reply_pending.strip():
-            parts += [Text(), self._render_pending_reply()]
+            parts += [Text(), self._render_pending_reply(rows_taken=len(typed))]
         if parts or self._after_text:
             parts.append(Text())
         for call in list(self._open_calls.values())[-_MAX_CALLS_SHOWN:]:
             parts.append(_line(("…", "cyan"), (f" {call.name}", "bold"), (f" {call.arguments}", "dim")))
-        status = f"{began - self._began:.0f}s · Ctrl-C to interrupt  {self._tail or self._partial_line}"
-        self._spinner.update(text=_line((self._batch or status[: self.console.width // 2 + 20], "dim")))
-        self._live.update(Group(*parts, self._spinner), refresh=True)
+        keys = "Type to steer · Ctrl-C to interrupt" if self._takes_typing else "Ctrl-C to interrupt"
+        status = f"{began - self._began:.0f}s · {keys}  {self._tail or self._partial_line}"
+        self._spinner.update(text=_line((self._batch or status[: self.console.width - 4], "dim")))
+        self._live.update(Group(*parts, self._spinner, *typed), refresh=True)
 
         # However long a block gets, drawing it takes a fifth of the time at most.
         pause = max(FRAME_SECONDS, 4 * (time.monotonic() - began))
@@ -281,10 +308,22 @@ class ChatView:
             self._live.update("")
             self._print(render_markdown(finished))
 
-    def _render_pending_reply(self) -> RenderableType:
+    def _render_typed(self) -> list[Text]:
+        """Returns a line for each of the last steers that wait, and one for the end of the draft."""
+        steers = list(self._steers.values())[-_MAX_STEERS_SHOWN:]
+        lines = [_line(("Sent:", "cyan"), (f" {text}", "dim")) for text in steers]
+        if self.draft.text:
+            width = self.console.width - 4
+            end = escape_controls(self.draft.text[-width:].replace("\n", "↵").replace("\t", " "))
+            while end and cell_len(end) > width:
+                end = end[1:]
+            lines.append(Text.assemble(("> ", "bold cyan"), end, (" ", "reverse"), no_wrap=True))
+        return lines
+
+    def _render_pending_reply(self, rows_taken: int) -> RenderableType:
         """Returns as much of its end as fits the screen, since a taller live area could not be wiped."""
         text = self._reply_pending
-        rows = max(self.console.height - 4 - min(len(self._open_calls), _MAX_CALLS_SHOWN), 1)
+        rows = max(self.console.height - 4 - rows_taken - min(len(self._open_calls), _MAX_CALLS_SHOWN), 1)
         cells = rows * self.console.width
         is_short = text.count("\n") < rows and len(text) < cells
         renderable = render_markdown(text) if is_short else Text(escape_controls(text[-cells:]))

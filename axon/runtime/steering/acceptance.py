@@ -3,14 +3,14 @@
 import asyncio
 
 from axon.core.entries import Entry
-from axon.core.errors import Busy, Conflict
+from axon.core.errors import Busy, Conflict, NotFound
 from axon.runs.run import BaseRun
 
 
 async def until_accepted(run: BaseRun) -> None:
     """Returns once a turn that has just been started has stored its message, or has ended without.
 
-    It raises if the thread has refused the message. Any other failure is for the run's stream to tell.
+    It raises if the thread has refused the message, or has just been deleted. Any other failure is for the run's stream to tell.
     """
     accepted: asyncio.Future[None] = run.loop.create_future()
 
@@ -22,5 +22,5 @@ async def until_accepted(run: BaseRun) -> None:
     await asyncio.wait([accepted, run.done], return_when=asyncio.FIRST_COMPLETED)
     if on_entry in run.listeners:
         run.listeners.remove(on_entry)
-    if not accepted.done() and isinstance(run.error, Busy | Conflict):
+    if not accepted.done() and isinstance(run.error, Busy | Conflict | NotFound):
         raise run.error

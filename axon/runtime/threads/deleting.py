@@ -91,6 +91,7 @@ async def _stop_runs(project: OpenProject, planned: Removal, caller: Run | None,
             "there in order to be resumed. Delete the thread from a route, or from another script."
         )
     root_ids |= _runs_to_stop(log, planned, ("interrupted", "failed")) - planned.runs  # A restart would resume these.
+    removal.withdraw_messages(log, planned.threads)  # Or to cancel the turn ahead of them would start theirs.
 
     async def cancel(root_id: str) -> None:
         with suppress(Conflict, NotFound):  # It has ended, or has gone.

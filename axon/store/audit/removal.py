@@ -31,6 +31,14 @@ def remove_thread(log: Log, thread_id: str) -> None:
     log.write("DELETE FROM threads WHERE id = ?", thread_id)
 
 
+def withdraw_messages(log: Log, thread_ids: Collection[str]) -> None:
+    """Takes all the messages that wait for those threads out of the inbox, at once."""
+    busy = _column(log, "SELECT thread_id FROM inbox WHERE thread_id IN ({}) AND kind = 'message'", thread_ids)
+    for id in busy:
+        with log.transaction(id):
+            log.write("DELETE FROM inbox WHERE thread_id = ? AND kind = 'message'", id)
+
+
 class Removal(Struct, frozen=True):
     """The threads and the runs that a deletion removes."""
 

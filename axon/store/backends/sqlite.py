@@ -82,7 +82,6 @@ class Sqlite:
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._db.execute("PRAGMA secure_delete = ON")  # What is removed is overwritten with zeros.
             self._db.execute("SELECT 1 FROM threads LIMIT 1").fetchall()  # The first read makes the WAL's files.
-            self._cursor = self._db.cursor()
             self._claim()
             files = (self._path, f"{self._path}-wal", f"{self._path}-shm", self._path.with_name("locks"))
             self._inodes = [(str(file), os.stat(file).st_ino) for file in files]
@@ -192,7 +191,8 @@ class Sqlite:
     def try_entries(self, rows: Sequence[Sequence[Any]], keys: Iterable[str]) -> Sequence[int] | None:
         values = [value for row in rows for value in row]
         try:
-            last = self._cursor.execute(_insert_entries(len(rows)), values).lastrowid or 0
+            # No cursor is kept. After an error it would hold its statement, and the connection could not close.
+            last = self._db.execute(_insert_entries(len(rows)), values).lastrowid or 0
         except sqlite3.IntegrityError:
             return None
         except sqlite3.Error as error:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from axon.core.entries import Entry, Joined, UserMessage, Waiting, WaitSummary
-from axon.core.errors import Busy, Cancelled, Conflict, Interrupted
+from axon.core.errors import Busy, Cancelled, Interrupted
 from axon.core.ids import root_of
 from axon.core.states import NON_TERMINAL, PARKED
 from axon.runs.durable.journal import Journal
@@ -122,7 +122,7 @@ class Sender:
         if all(message.run_id != run.id for message in state.messages):
             if delivery := self._delivery():
                 return delivery
-            raise Conflict("The message was withdrawn from its thread. Send it again.")
+            raise Cancelled("The message was withdrawn before any turn had read it.")
         if self._first(state).run_id != run.id:
             return None
         return take()
@@ -160,8 +160,11 @@ class Sender:
         return None
 
     def _reject_approvals(self, root_id: str, state: ThreadState) -> None:
+        """Only a person's own words answer an approval. A run's messages are those of its code, or of a model."""
         run = self._run
         assert run.saved.waiting
+        if run.parent or not run.saved.waiting.message.from_user:
+            return
         terms = run.saved.waiting.terms
         if terms is not None and parked.could_join(self._log, terms, state.holders):
             sent_at = next(message.position for message in state.messages if message.run_id == run.id)

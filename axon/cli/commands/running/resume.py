@@ -12,10 +12,13 @@ from axon.cli.terminal.host import user_name
 from axon.cli.terminal.output import Output
 from axon.cli.terminal.results import run_and_print
 from axon.core.errors import AxonError, ConfigError, Parked, Rejected
+from axon.core.tracebacks import with_location
 from axon.runs.run import BaseRun
 from axon.runtime.parked import approvals
 from axon.runtime.parked.mended import restore_stranded
 from axon.runtime.resume import ResumeOptions, resume
+from axon.runtime.start_context import StartContext
+from axon.runtime.steering.waking import resume_behind
 from axon.runtime.unattended.due import drain_due, resume_if_due
 from axon.store.waiting.due import resolve_due
 
@@ -65,7 +68,7 @@ async def _decide(invocation: Invocation) -> int:
         invocation.output.show_outcome(message, invocation.project.log.read_tree(decided.id))
         return 0
     run = await decided.carry_on(force=options.force, context=context)
-    exit_code = await invocation.follow(run)
+    exit_code = await _follow_and_carry_on(invocation, run, context)
     if not approved and isinstance(run.error, Rejected):
         return 0  # The run ended as `axon reject` asked it to.
     return exit_code
@@ -80,7 +83,23 @@ async def _resume(invocation: Invocation) -> int:
     if options.due:
         return await _DueRuns(invocation, resume_options).resume()
     resolve_due(invocation.project.log)
-    return await invocation.follow(resume(invocation.project, options.run, resume_options))
+    run = resume(invocation.project, options.run, resume_options)
+    return await _follow_and_carry_on(invocation, run, context)
+
+
+async def _follow_and_carry_on(invocation: Invocation, run: BaseRun, context: StartContext) -> int:
+    """Follows a run, and then carries on the messages that waited behind it. The output is only the first run's."""
+    exit_code = await invocation.follow(run)
+    stopper = invocation.stopper
+    behind = resume_behind(invocation.project, run.id, StartContext(host=context.host))
+    while not stopper.reason and (waited := next(behind, None)):
+        stopper.watch(waited)
+        await waited.wait()
+        outcome = f"stopped: {with_location(waited.error)}" if waited.error else "succeeded."
+        invocation.output.note(f"The run {waited.id} waited behind this one, and has now {outcome}")
+        if stopper.reason:
+            return stopper.reason.exit_code
+    return exit_code
 
 
 class _DueRuns:
