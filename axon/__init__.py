@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from axon.engines.base import ModelResponse as ModelResponse
     from axon.engines.base import RawCall as RawCall
     from axon.engines.providers import Endpoint as Endpoint
+    from axon.evals.judge import judge as judge
     from axon.runs.host import Verdict as Verdict
     from axon.runs.stream import Result as Result
     from axon.runs.stream import Stream as Stream
@@ -121,6 +122,7 @@ else:
         "axon.core.messages": ["Assistant", "ToolDefinition", "ToolResult", "ToolResults", "User"],
         "axon.engines.base": ["Engine", "Listener", "ModelRequest", "ModelResponse", "RawCall"],
         "axon.engines.providers": ["Endpoint"],
+        "axon.evals.judge": ["judge"],
         "axon.runs.host": ["Verdict"],
         "axon.runs.stream": ["Result", "Stream"],
         "axon.runtime.api.approvals": ["approvals"],

@@ -82,6 +82,8 @@ def importable(root: Path, modules: Sequence[Module], injected: Globals, until_e
     The root stays off `sys.path`, where a file such as `json.py` would shadow a library.
     """
     tops = ["src", "server", "modules"] if modules else ["src", "server"]
+    if (root / "evals").is_dir():
+        tops.append("evals")
     names = {top: aliases.alias_of(top) if _is_hosts(top, root) else top for top in tops}
     packages = {names[top]: root / top for top in tops}
     packages |= {f"{names['modules']}.{module.name}": module.folder for module in modules}

@@ -115,6 +115,7 @@ class Skills:
             function=load_skill,
             body=load_skill,
             contract=Contract("read-local"),
+            is_part_of_agent=True,
         )
 
 

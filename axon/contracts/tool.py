@@ -142,6 +142,7 @@ class Tool(Struct, eq=False, dict=True):
     contract: Contract
     aliases: tuple[str, ...] = ()
     reentrant: bool = False  # Its body only waits for a run, which a later process can find and resume.
+    is_part_of_agent: bool = False  # It gives what prompts and models make, so a replay always runs it anew.
     module: str = ""
     written_at: str = ""  # Its `file:line`, if that is not where its function is.
     facts: dict[str, Any] = {}  # More for the catalog to show.

@@ -15,6 +15,7 @@ Stop = Literal["end", "length", "refused", "pause"]
 WaitKind = Literal["approval", "question", "timer", "event", "thread"]
 Decider = Literal["operator", "principal"]
 Role = Literal["operator", "principal", "expiry"]
+Handling = Literal["refused", "ran", "substituted"]
 CLIENT = "client"  # The "model" of a reply that a client supplied as history.
 
 
@@ -162,6 +163,16 @@ class Tick(Struct, frozen=True):
     ms: int
 
 
+class Evaluation(Struct, frozen=True, omit_defaults=True):
+    """Puts a tree in eval mode, in which it changes nothing real. `fakes` has a result for a tool, by its name."""
+
+    fakes: dict[str, Any] = {}
+    has_replays: bool = False  # Its root run is the batch that replays past runs.
+    part_of: str | None = None  # The eval that started it, if it is a root run of its own, as a replay is.
+    runs_plain_scripts: bool = True
+    has_file: bool = False  # Its root run is that of a file in evals/.
+
+
 class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     """How a root run was started, beyond the project's settings. A resume keeps it."""
 
@@ -189,6 +200,7 @@ class LaunchOptions(Struct, frozen=True, omit_defaults=True):
     about: str | None = None  # The run that it announces or is made from. It is deleted along with that one.
     stays: bool = False  # Its process sits out its waits, and does not park it.
     context: dict[str, Any] = {}  # What the application knows of its principal: `axon.context`.
+    evaluation: Evaluation | None = None
 
 
 # The keys that some fields have had in the log since format 1.
@@ -439,6 +451,7 @@ class CallResult(Payload, frozen=True):
     interpreter_reset: bool = False  # In code mode, the variables of earlier code are gone.
     exact: ExactValue | None = None  # Of `data`, for a durable script.
     traceback: str | UnsetType = UNSET  # Of what the author's code raised. It is for the operator alone.
+    stand_in: Literal["log", "fake"] | UnsetType = UNSET  # In an eval: where it came from, as the tool did not run.
 
 
 class CallInput(Payload, frozen=True):
@@ -661,6 +674,42 @@ class Progress(Payload, frozen=True):
     has_stopped: bool = False  # No item is being worked on any more, whether or not all have been.
 
 
+class Unrecorded(Payload, frozen=True):
+    """A case of an eval has asked for something that has no recorded answer. With a `refusal`, that fails the case.
+
+    `recorded_args` are those of the call whose result was `substituted`.
+    """
+
+    case: str
+    name: str
+    args: Any
+    handling: Handling
+    refusal: str | None = None
+    recorded_args: Any = None
+
+
+class Charged(Payload, frozen=True):
+    """What a root run that an eval has started has used. It counts against the eval's budget."""
+
+    run_id: str
+    usage: Usage
+
+
+class Replayed(Payload, frozen=True):
+    """A past run has been replayed. It quotes neither run, since they may be erased and the eval not.
+
+    `usage_before` is what the original spent on the work that was done again. `omitted` has the ids of its writes that
+    the replay did not ask for. The verdicts are a judge's, where it has given one.
+    """
+
+    original_id: str
+    replay_id: str
+    usage_before: Usage
+    omitted: tuple[str, ...] = ()
+    passed_before: bool | None = None
+    passed_after: bool | None = None
+
+
 class Printed(Payload, frozen=True):
     """What a script printed. A step's prints are `not_replayed`."""
 
@@ -810,6 +859,9 @@ Entry = Union[  # noqa: UP007 - A chain of `|` builds every union on the way.
     Event[Literal["wait:end"], WaitEnd],
     Event[Literal["event:sent"], Sent],
     Event[Literal["batch:progress"], Progress],
+    Event[Literal["eval:unrecorded"], Unrecorded],
+    Event[Literal["eval:charged"], Charged],
+    Event[Literal["eval:replayed"], Replayed],
     Event[Literal["script:stdout"], Printed],
     Event[Literal["script:step"], Step],
     Event[Literal["script:timer"], Timer],
@@ -834,7 +886,7 @@ Stored = Union[  # noqa: UP007
     Instructions, AgentsMd, FileVersion, Compacted, Withheld, Artifacts, Forked,
     UserMessage, Waiting, Joined, AgentMessage, Thinking, Reply, FailedUsage, Retrying,
     Call, CallStart, CallRetry, CallResult, CallInput, CallStdout, CallStderr, Denied, ApprovalRequested, Decision,
-    Question, AnswerGiven, Answer, WaitStart, SetAside, WaitEnd, Sent, Progress,
+    Question, AnswerGiven, Answer, WaitStart, SetAside, WaitEnd, Sent, Progress, Unrecorded, Charged, Replayed,
     Printed, Step, Timer, StreamRead, Rewound, Reused, Streamed,
 ]  # fmt: skip
 TYPE_NAMES = {payload: name for name, payload in PAYLOADS.items() if issubclass(payload, get_args(Stored))}

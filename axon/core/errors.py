@@ -198,6 +198,10 @@ class Blocked(AxonError):
         super().__init__(reason)
 
 
+class EvalRefused(AxonError):
+    """A case of an eval has asked for something that an eval may not do, such as a tool that writes."""
+
+
 class HookError(AxonError):
     """A hook failed, or returned what it may not."""
 

@@ -333,6 +333,12 @@ class Worker(Struct, frozen=True):
     drain_seconds: Annotated[float, Meta(ge=0, le=1e6)] = 25
 
 
+class Eval(Struct, frozen=True):
+    """`[eval]`: the model that `axon.judge` asks. By default it is the project's."""
+
+    judge_model: str | None = None
+
+
 class UserSettings(Struct, frozen=True):
     """`config.toml` in the user's folder."""
 
@@ -356,6 +362,7 @@ class Settings(Agent, frozen=True):
     otel: Otel = Otel()
     secrets: SecretRules = SecretRules()
     worker: Worker = Worker()
+    eval: Eval = Eval()
     schedules: tuple[Schedule, ...] = ()
 
 

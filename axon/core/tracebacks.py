@@ -8,7 +8,7 @@ from types import FrameType
 from axon.core.errors import AxonError
 from axon.core.project.folder import working_folder
 
-PROJECT_PACKAGES = ("src", "server", "modules")
+PROJECT_PACKAGES = ("src", "server", "modules", "evals")
 AXON_PARENT = str(Path(__file__).parents[2])
 _NOT_AUTHORS_WORK = ("axon", "bdb", "_pydevd_bundle")  # The last two are debuggers.
 _INTERNAL_FILES = (

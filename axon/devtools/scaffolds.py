@@ -1,4 +1,4 @@
-"""What `axon new` and `axon config init` write. `{name}` and `{model}` are filled in."""
+"""What `axon new` and `axon config init` write. `{name}`, `{stem}` and `{model}` are filled in."""
 
 TOOL = '''\
 @axon.tool(effect="read-local", lifecycle="draft")
@@ -56,6 +56,29 @@ async def {name}():
     finally:
         value.clear()  # Close it here.
 '''
+EVAL = '''\
+"""Say what it measures."""
+
+CASES = "{stem}.jsonl"
+# FAKES = {"send_email": "sent"}  # An eval runs no tool that writes. Give each such tool's result here.
+
+
+async def run(case: dict) -> str:
+    result = await axon.request(case["input"])
+    return result.text
+
+
+def score_correct(case: dict, output: str) -> bool:
+    return case["output"].lower() in output.lower()
+
+
+# async def score_polite(output: str) -> bool:
+#     return await axon.judge("The reply is polite.", output)
+'''
+EVAL_CASES = """\
+{"id": "france", "input": "What is the capital of France?", "output": "Paris"}
+{"id": "japan", "input": "What is the capital of Japan?", "output": "Tokyo"}
+"""
 HOOKS = {
     "on_input": '''\
 async def on_input(text: str) -> str | None:

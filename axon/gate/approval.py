@@ -147,6 +147,8 @@ async def before_repeating(scope: Scope, id: str, name: str, args: Any) -> Decis
     If the decision says `done`, the caller takes its `result` and runs nothing.
     """
     run = scope.run
+    if run.tree.is_eval:  # None of its calls has written anything.
+        return Decision(approval_id="", call_id=id, approved=True, by="the eval", reason=None)
     decision = await request_approval(scope, Subject(id, name, name, args), REPEAT, run.saved.records.get(id))
     run.emit(CallStart(id))
     if denial := rejection(decision):

@@ -115,6 +115,7 @@ class GatedCall(Operation[Any]):
         self._decision: Decision | None = None
         self._execution: Execution | None = None  # Set once nothing stands in the tool's way.
         self._value: Any = None
+        self._has_stand_in = False
         self.is_stored_first = not tool.contract.repeatable  # The script may next block the loop, and then die.
 
     async def execute(self) -> CallResult | Denied:
@@ -123,7 +124,11 @@ class GatedCall(Operation[Any]):
         with self.scope.owning_current_task():
             args, call = await self._validate_and_record()
             verdict = await self._judge(args, call)
-            if verdict and verdict.action != "deny":
+            if verdict and verdict.action == "deny":
+                return _denial(call, verdict)
+            if self.run.tree.is_eval and (stand_in := await self._stand_in(call, verdict)):
+                return stand_in
+            if verdict:
                 verdict = await self._ask(args, call, verdict)
             if self._decision and self._decision.done:
                 outcome = self._result(ok=True, data=self._decision.result)
@@ -131,7 +136,7 @@ class GatedCall(Operation[Any]):
             if verdict is None:
                 verdict = charge(self.run, self._tool)
             if verdict:
-                return Denied(call.call_id, call.tool, verdict.layer, verdict.rule, verdict.cause == "rejection")
+                return _denial(call, verdict)
             execution = await self._commit_before_running(call)
             if self._gate.check_result:
                 return await self._gate.check_result(call, await self._outcome_of_tool(execution, args, call))
@@ -154,9 +159,28 @@ class GatedCall(Operation[Any]):
     async def _judge(self, args: dict[str, Any], call: Call) -> PolicyVerdict | None:
         """None allows the call."""
         verdict = await self._gate.judge.verdict(self.scope, self._tool, args, call, self._assessment)
-        if verdict and verdict.action == "deny":
+        if self.run.tree.is_eval or (verdict and verdict.action == "deny"):  # An eval has no effect to repeat.
             return verdict
         return self._ask_again(verdict) or self._ask_if_unmatched() or verdict
+
+    async def _stand_in(self, call: Call, consent: PolicyVerdict | None) -> CallResult | Denied | None:
+        """In an eval, the outcome of a call whose tool does not run. None is for an allowed call that only reads."""
+        from axon.gate.stand_in import as_return_value, find_stand_in
+
+        found = find_stand_in(self.run, self._tool, call, consent)
+        if not isinstance(found, CallResult):
+            return found and replace(found, call_id=call.call_id)
+        charge(self.run, self._tool)
+        outcome = replace(found, call_id=call.call_id, duration_ms=0, attempts=1, exact=None)
+        if outcome.ok and self._caller != "model":
+            self._has_stand_in = True
+            self._value = as_return_value(self.run, self._tool, call, found, self.namespace)
+            if self.key:
+                data, exact = self._codec.store(self._value)
+                outcome = replace(outcome, data=data, exact=exact)
+        if self._gate.check_result and outcome.stand_in == "fake":  # One from the log has passed the hook already.
+            return await self._gate.check_result(call, outcome)
+        return outcome
 
     async def _ask(self, args: dict[str, Any], call: Call, verdict: PolicyVerdict) -> PolicyVerdict | None:
         """None means approved. An approval covers the arguments and the edit that the approver saw, and no others."""
@@ -257,7 +281,8 @@ class GatedCall(Operation[Any]):
             )
         if self.key:
             return self._codec.load(self.run, outcome.data, outcome.exact)
-        return self._value if self._execution and self._caller != "model" else outcome.data
+        has_value = self._has_stand_in or (self._execution and self._caller != "model")
+        return self._value if has_value else outcome.data
 
     # Helpers
 
@@ -371,6 +396,10 @@ class GatedCall(Operation[Any]):
                 f"{self._tool.name} ran, but a durable script cannot get its result back from JSON: {error}. "
                 "Give it a return type that JSON can hold."
             ) from None
+
+
+def _denial(call: Call, verdict: PolicyVerdict) -> Denied:
+    return Denied(call.call_id, call.tool, verdict.layer, verdict.rule, verdict.cause == "rejection")
 
 
 def _changed_lines(diff: str) -> list[str]:

@@ -110,10 +110,13 @@ async def _ask_hook(hook: Hook, scope: Scope, args: dict[str, Any], call: Call) 
 
 
 def charge(run: Run, tool: Tool) -> PolicyVerdict | None:
-    """Counts a call against the budgets and the rates. A spent budget raises, and a passed rate denies."""
+    """Counts a call against the budgets and the rates. A spent budget raises, and a passed rate denies.
+
+    The rates belong to real runs, so an eval neither uses them up nor is held to them.
+    """
     for budget in run.budgets:
         budget.check_call()
-    for layer in run.layers:
+    for layer in () if run.tree.is_eval else run.layers:
         for rule, rate in layer.policy.rate.items():
             if not rules.matches(rule, tool, undeclared_as_write=True):
                 continue

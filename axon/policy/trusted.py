@@ -17,7 +17,7 @@ PROJECT_FILE = re.compile(r"/axon\.toml$", re.IGNORECASE)
 AGENTS_FOLDER = re.compile(r"/axe/agents(?:/|$)", re.IGNORECASE)
 
 AXON_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-PROJECT_CODE = ("src", "server", "modules", "axon.toml")
+PROJECT_CODE = ("src", "server", "modules", "evals", "axon.toml")
 _USER_CODE = ("agents", "modules", "skills", "config.toml")
 
 

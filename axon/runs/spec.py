@@ -30,6 +30,7 @@ class RunSpec(Struct, kw_only=True):
     starts_thread: bool = False  # It brings its own history, so it does not join the thread of whoever starts it.
     layers: tuple[Layer, ...] = ()
     budget: Budget = Budget()
+    model: str | None = None  # In an eval: it stands for the launch's model, in this run and all below it.
     tools: tuple[str, ...] | None = None  # A request's `tools=`, which holds for each turn below it too.
     resumable: bool = True
     source: str | None = None  # A digest of a durable script's code.

@@ -103,6 +103,8 @@ class RunTree:
         self.services = services
         self.log = services.log
         self.launch = launch
+        self.is_eval = launch.evaluation is not None  # It must change nothing real.
+        self.skips_long_sleeps = False  # Those of `asyncio.sleep` in durable scripts, when a past run is replayed.
         self.saved_runs = saved_runs  # By run id. It is empty unless the tree is being resumed.
         self.host = host
         self.echo = echo  # Gets what the scripts print.

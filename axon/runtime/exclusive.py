@@ -15,7 +15,9 @@ Settle = Callable[[str], Awaitable[None]]
 
 
 def lock_names(spec: RunSpec, principal: str, launch: LaunchOptions | None) -> tuple[str, ...]:
-    """The locks that a run needs. Only a root run has a `launch`."""
+    """The locks that a run needs. Only a root run has a `launch`. An eval keeps out of real runs' way."""
+    if launch and launch.evaluation:
+        return ()
     names = []
     if launch and launch.lock:
         names.append(f"only {launch.lock}")

@@ -195,7 +195,12 @@ class OpenProject(ABC):
 
     def current_launch(self) -> LaunchOptions:
         scope = current_scope.get()
-        return scope.run.tree.launch if scope else self.launch
+        if scope is None:
+            return self.launch
+        launch = scope.run.tree.launch
+        if launch.evaluation and (model := next(filter(None, (run.spec.model for run in scope.run.lineage)), None)):
+            return replace(launch, model=model)
+        return launch
 
     def check_loop(self) -> None:
         if asyncio._get_running_loop() is not self.loop:

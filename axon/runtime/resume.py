@@ -104,6 +104,14 @@ def prepare(
         spec = prepare_resumed_turn(project, saved, launch)
     elif start.kind == "tool":
         spec = prepare_call(project, project.tools.by_id(start.name), start.args)
+    elif launch.evaluation and launch.evaluation.has_file:
+        from axon.evals.batch import prepare_resumed_eval
+
+        spec = prepare_resumed_eval(project, start)
+    elif launch.evaluation and launch.evaluation.has_replays:
+        from axon.evals.replay.batch import prepare_resumed_replays
+
+        spec = prepare_resumed_replays(project, start, launch)
     else:
         spec = prepare_resumed_script(project, start)
     if saved.has_begun and not spec.resumable:

@@ -139,6 +139,12 @@ class _ScriptBody:
     async def __call__(self, run: Run) -> Any:
         if self.script.durable:
             return await self._execute_durably(run)
+        evaluation = run.tree.launch.evaluation
+        if evaluation and not evaluation.runs_plain_scripts:
+            from axon.runs.eval_mode.case import refuse
+
+            reason = f"The script {run.name!r} is not DURABLE, so its own code may write. To run it, pass --run-code."
+            refuse(run, f"script {run.name}", self.given, reason)
         if run.is_resumed and run.scope.parent:  # It has no replay, so it would do everything again.
             from axon.gate import approval
 

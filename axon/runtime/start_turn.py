@@ -99,7 +99,9 @@ def prepare_turn(
     return turn
 
 
-def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOptions) -> RunSpec:
+def prepare_resumed_turn(
+    project: OpenProject, saved: SavedRun, launch: LaunchOptions, *, is_screened: bool = False
+) -> RunSpec:
     """A turn that an earlier process began or queued, rebuilt from its entries."""
     assert saved.start
     message = _stored_message(saved)
@@ -110,7 +112,7 @@ def prepare_resumed_turn(project: OpenProject, saved: SavedRun, launch: LaunchOp
         launch = replace(launch, workdir=project.relocate_path(workspace[0], saved.start.launch))
     validator = None if message.schema is None else StoredSchemaValidator(message.schema)
     turn = _checked_turn(project, launch, message, validator, cast(Options, options))
-    turn.is_screened = saved.queued is not None and saved.queued.screened
+    turn.is_screened = is_screened or (saved.queued is not None and saved.queued.screened)
     if saved.waiting and saved.waiting.terms is not None:
         turn.options["on_busy"] = "steer"
     if params:
@@ -129,7 +131,7 @@ def _checked_turn(
     turn = build(project, agent, launch, models, message, output, options)
     for sub_agent in agent.reachable_agents[1:]:  # Each is built only so that its mistakes are found now.
         below = _sub_agent_turn(project, launch, turn, sub_agent, message, max_depth=0)
-        _check_prices(project, sub_agent, launch, below.models, turn.budget)
+        check_prices(project, sub_agent, launch, below.models, turn.budget)
     return turn
 
 
@@ -151,7 +153,7 @@ def build(
     if tools:
         narrowing.check(agent, tools)
     budget = read_budget(options.get("budget"))
-    _check_prices(project, agent, launch, models, budget)
+    check_prices(project, agent, launch, models, budget)
     skill = _skill(agent, launch, options.get("skill"))
     turn = TurnLoop(
         services=project.turn_services,
@@ -305,7 +307,7 @@ def models_of(project: OpenProject, agent: LoadedAgent, chosen: str | None) -> l
     return models
 
 
-def _check_prices(
+def check_prices(
     project: OpenProject, agent: LoadedAgent, launch: LaunchOptions, models: list[Model], requested: Budget
 ) -> None:
     """Raises if a limit on cost applies, and a model's price is unknown."""

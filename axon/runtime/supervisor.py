@@ -81,8 +81,8 @@ class Supervisor:
         self.log.migrate()
         id = new_id("run")
         launch = _for_identity(launch, identity)
-        default_thread = context.thread or identity.thread
-        thread = self._thread_for(spec, identity.principal, default_thread, launch)
+        default_thread = context.thread or (None if launch.evaluation else identity.thread)
+        thread = self._thread_for(spec, identity.principal, default_thread, launch, id)
         if spec.kind == "turn" and not spec.steers and (spec.thread or default_thread):
             self.check_not_parked(thread, id)
         launch = privacy.remember_own_words(launch, spec, identity.sender)
@@ -103,7 +103,7 @@ class Supervisor:
             id = parent.new_id()
             thread = self._child_thread(above, spec)
             spec = _with_privacy(spec, thread, above, tree.launch)
-        if spec.exclusive:
+        if spec.exclusive and not tree.is_eval:
             spec = replace(spec, locks=exclusive.lock_names(spec, thread.principal, None))
         return self._register(Run(tree, id, spec, thread, above, claim))
 
@@ -112,8 +112,9 @@ class Supervisor:
         assert spec.is_screened or not spec.screen, "the spec must come from `for_queue`"
         identity = current_identity.get()
         launch = _for_identity(launch, identity)
-        thread = self._thread_for(spec, identity.principal, identity.thread, launch)
-        writer = DetachedWriter(self.log, new_id("run"), thread)
+        id = new_id("run")
+        thread = self._thread_for(spec, identity.principal, identity.thread, launch, id)
+        writer = DetachedWriter(self.log, id, thread)
         queued = spec.opening(Queued, principal=thread.principal, launch=replace(launch, queued=True))
         writer.emit(replace(queued, message=spec.message, screened=spec.is_screened))
         writer.flush()
@@ -198,11 +199,17 @@ class Supervisor:
         if isinstance(run.error, Cancelled):
             events.offer_released(self.log)
 
-    def _thread_for(self, spec: RunSpec, principal: str, default: Thread | None, launch: LaunchOptions) -> Thread:
+    def _thread_for(
+        self, spec: RunSpec, principal: str, default: Thread | None, launch: LaunchOptions, root_id: str
+    ) -> Thread:
         if spec.fresh or (spec.starts_thread and spec.thread is None):
             return self.log.thread(principal)
         if spec.thread is None:
             return default or self.log.thread(principal)
+        if launch.evaluation:
+            from axon.runs.eval_mode.threads import private_thread
+
+            return private_thread(self.log, root_id, principal, spec.thread)
         if launch.visit and principal == ANONYMOUS:
             return privacy.visitor_thread(self.log, launch.visit, spec.thread)
         return self.log.thread(principal, spec.thread)
@@ -213,7 +220,7 @@ class Supervisor:
             return self.log.thread(parent.thread.principal)
         item = item_of(parent)
         default = item.thread if item else parent.thread
-        thread = self._thread_for(spec, parent.thread.principal, default, parent.tree.launch)
+        thread = self._thread_for(spec, parent.thread.principal, default, parent.tree.launch, parent.root.id)
         if spec.thread and any(run.kind == "turn" and run.thread.id == thread.id for run in parent.lineage):
             raise ConfigError(
                 f"The thread {spec.thread!r} is busy with the turn that led here. Use another, or fresh=True."
@@ -337,4 +344,6 @@ def _check_can_nest(above: Scope, spec: RunSpec) -> None:
 def _with_privacy(spec: RunSpec, thread: Thread, above: Scope | None, launch: LaunchOptions) -> RunSpec:
     if thread.principal == OPERATOR:
         return spec
+    if launch.evaluation:
+        return replace(spec, concealed=True)
     return replace(spec, concealed=privacy.is_concealed(spec, thread, above, launch, current_identity.get().sender))

@@ -12,7 +12,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from axon.core import entries
-from axon.core.entries import Complete, Entry, Forked, Payload, Start, Stored, Usage
+from axon.core.entries import Complete, Entry, Forked, LaunchOptions, Payload, Start, Stored, Usage
 from axon.core.errors import AxonError
 from axon.core.ids import new_id, sequence
 from axon.store.log import Log, Thread
@@ -30,8 +30,18 @@ def original_id(entry_id: str) -> str:
     return last.replace(_DOT, ".") if _DOT in last else entry_id
 
 
-def write_fork(log: Log, thread: Thread, origin: Forked, before_seq: int, is_visible: Callable[[str], bool]) -> None:
-    """Stores a fork in one transaction. The copy of a run that is not visible to its principal is concealed."""
+def write_fork(
+    log: Log,
+    thread: Thread,
+    origin: Forked,
+    before_seq: int,
+    is_visible: Callable[[str], bool],
+    launch: LaunchOptions | None = None,
+) -> None:
+    """Stores a fork in one transaction. The copy of a run that is not visible to its principal is concealed.
+
+    With a `launch`, it is an eval's, and all of it is concealed.
+    """
     agents = dict(log.query("SELECT id, name FROM runs WHERE thread_id = ? AND kind = 'turn'", origin.source))
     earlier = takewhile(lambda entry: entry.time.seq < before_seq, log.read_thread(origin.source, 0))
     turns = _turns([entry for entry in earlier if entry.run_id in agents and isinstance(entry.payload, _COPIED)])
@@ -39,7 +49,7 @@ def write_fork(log: Log, thread: Thread, origin: Forked, before_seq: int, is_vis
     visible_runs = {turn[0].run_id for turn in turns if is_visible(turn[0].run_id)}
 
     copy = _Copy(log, thread)
-    root = copy.open(new_id("run"), Start("fork", origin.source, None))
+    root = copy.open(new_id("run"), Start("fork", origin.source, None, launch=launch, concealed=launch is not None))
     copy.add(root, origin)
     for turn in turns:
         run_id = turn[0].run_id

@@ -108,6 +108,8 @@ def _open_run(execute: Execute, entry: Entry, start: entries.Start) -> None:
     note_locks(execute, entry)
     if launch:
         note_launch(execute, launch, run_id)
+    if launch and launch.evaluation:
+        execute("INSERT INTO evals VALUES (?, ?) ON CONFLICT DO NOTHING", (run_id, launch.evaluation.part_of))
     if launch and launch.about:
         execute("INSERT INTO derived_runs VALUES (?, ?) ON CONFLICT DO NOTHING", (run_id, launch.about))
 

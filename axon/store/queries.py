@@ -79,11 +79,20 @@ def _select(log: Log, kind: type[T], table: str, condition: str, *values: object
 
 
 def run(log: Log, id: str, principal: str | None = None) -> RunRow:
-    """Looks up a run, or raises `NotFound`. With `principal`, another's run is as unknown as one that never was."""
+    """Looks up a run, or raises `NotFound`. With `principal`, another's run is as unknown as one that never was.
+
+    So is an eval's, even if it went in that principal's name.
+    """
     rows = _select(log, RunRow, "runs", "id = ?", id)
-    if not rows or principal not in (None, rows[0].principal):
+    if not rows or principal not in (None, rows[0].principal) or (principal and _is_evals(log, id)):
         raise NotFound(f"There is no run {clip(id, 80)!r}.")
     return rows[0]
+
+
+def _is_evals(log: Log, run_id: str) -> bool:
+    from axon.store.evals import has_run
+
+    return has_run(log, run_id)
 
 
 def launch(log: Log, root_id: str) -> LaunchOptions:
@@ -163,10 +172,12 @@ def thread(log: Log, id: str) -> ThreadRow | None:
 
 def find_thread(log: Log, name: str, asker: str, only: str | None = None) -> ThreadRow:
     """Looks up a thread by its id, or by the asker's name for it. With `only`, another principal's is unknown."""
+    from axon.store.evals import has_thread
+
     row = thread(log, name)
     if row is None or only not in (None, row.principal):
         row = thread(log, log.thread(asker, name).id)
-    if row is None:
+    if row is None or (only and has_thread(log, row.id, only)):
         raise unknown_thread(name)
     return row
 
@@ -197,11 +208,17 @@ def thread_groups(log: Log) -> dict[str, list[str]]:
     return group_of
 
 
-def runs(log: Log, limit: int, cursor: str | None = None, **equal: str | None) -> Page[RunRow]:
-    """A page of root runs, the newest first. Each keyword that is not None gives the value of a column."""
+def runs(log: Log, limit: int, cursor: str | None = None, *, evals: bool = False, **equal: str | None) -> Page[RunRow]:
+    """A page of root runs, the newest first. Each keyword that is not None gives the value of a column.
+
+    It has only real runs or, with `evals`, only evals.
+    """
+    from axon.store.evals import IS_EVAL_RUN, IS_WHOLE_EVAL
+
     if cursor and not cursor.startswith("run_"):
         raise _bad_cursor(cursor)
     condition, values = _matching(equal)
+    condition += f" AND {IS_WHOLE_EVAL}" if evals else f" AND NOT {IS_EVAL_RUN}"
     condition += " AND parent_id IS NULL AND id < ? ORDER BY id DESC LIMIT ?"
     rows = _select(log, RunRow, "runs", condition, *values, cursor or _AFTER_ALL_IDS, limit + 1)
     next_cursor = rows[limit - 1].id if len(rows) > limit else None
@@ -215,8 +232,11 @@ def threads(
 
     Without `nested`, it leaves out the fresh threads that runs made for the runs below them.
     """
+    from axon.store.evals import IS_EVAL_THREAD
+
     before_ms, before_id = _read_thread_cursor(cursor) if cursor else (_AFTER_ALL_TIMES, "")
     condition, values = _matching(equal)
+    condition += f" AND NOT {IS_EVAL_THREAD}"
     if not nested:
         has_root_run = "EXISTS (SELECT 1 FROM runs WHERE thread_id = threads.id AND parent_id IS NULL)"
         condition += f" AND (name IS NOT NULL OR {has_root_run})"

@@ -1,7 +1,6 @@
 """Runs a test and its async fixtures on one event loop, where no other plugin does."""
 
 import asyncio
-import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import Context, ContextVar, Token, copy_context
 from typing import Any
@@ -50,7 +49,7 @@ def _as_generator(called: Any) -> AsyncGenerator[Any]:
     async def give() -> AsyncGenerator[Any]:
         yield await called
 
-    return called if inspect.isasyncgen(called) else give()
+    return called if isinstance(called, AsyncGenerator) else give()
 
 
 def _adopt(context: Context) -> list[tuple[ContextVar[Any], Token[Any]]]:

@@ -10,9 +10,10 @@ from urllib.parse import quote
 from axon.catalog.config import expand_path, user_folder
 from axon.core.errors import ConfigError
 from axon.core.ids import ANONYMOUS, OPERATOR
+from axon.runs.scope import current_scope
 from axon.store import memories
 from axon.turn.agent import LoadedAgent
-from axon.turn.memory_stores import FileMemory, MemoryStore, PostgresMemory
+from axon.turn.memory_stores import FileMemory, MemoryStore, PostgresMemory, ScratchMemory
 from axon.turn.services import TurnServices
 
 MAX_PART_CHARACTERS = 1000  # Of a task, and of a result.
@@ -24,12 +25,27 @@ _ENTRY_START = re.compile(r"^(?=## +\d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
 def store_for(services: TurnServices, agent: LoadedAgent, principal: str) -> MemoryStore | None:
-    """A principal's memory. Anonymous callers have none, since they cannot be told apart."""
+    """A principal's memory. Anonymous callers have none, since they cannot be told apart. An eval only reads it."""
     if principal == ANONYMOUS:
         return None
     if principal == OPERATOR:
-        return _operator_store(services, agent)
-    return _store_at(services, _principals_folder(services, agent) / principal_file_name(principal))
+        store = _operator_store(services, agent)
+    else:
+        store = _store_at(services, _principals_folder(services, agent) / principal_file_name(principal))
+    scope = current_scope.get()
+    return ScratchMemory(store, _as_it_then_was) if scope and scope.run.tree.is_eval else store
+
+
+def _as_it_then_was(text: str) -> str:
+    """A replay must not find its own task in the memory, with the result. So it gets only the earlier entries."""
+    from axon.runs.eval_mode.case import current_recording
+
+    recording = current_recording()
+    if recording is None:
+        return text
+    preface, entries = _parse(text)
+    began = _timestamp(recording.started_ms / 1000)
+    return preface + "".join(entry for entry in entries if entry.lstrip("# ") < began)
 
 
 def principal_file_name(principal: str) -> str:
@@ -108,8 +124,7 @@ async def append(store: MemoryStore, task: str, result: str, *, skip_duplicate: 
             _, entries = _parse(store.read())
             if any(entry.endswith(body) for entry in entries[-100:]):
                 return
-        heading = time.strftime("## %Y-%m-%dT%H:%M:%SZ\n", time.gmtime())
-        store.append(heading + body)
+        store.append(f"## {_timestamp(time.time())}\n{body}")
 
     await store.with_lock(add)
 
@@ -124,6 +139,10 @@ async def drop(store: MemoryStore, oldest: list[str]) -> None:
         store.write(preface + "".join(entries[len(oldest) :]))
 
     await store.with_lock(remove)
+
+
+def _timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def _parse(text: str) -> tuple[str, list[str]]:

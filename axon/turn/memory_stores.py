@@ -27,6 +27,9 @@ class MemoryStore(Protocol):
     def is_blank(self) -> bool:
         """Whether there is surely nothing to read. It raises if the memory could not be written later."""
 
+    async def snapshot(self) -> str:
+        """The text as it is now. Unlike `with_lock`, this makes no folder and no row."""
+
     def read(self) -> str: ...
 
     def append(self, text: str) -> None: ...
@@ -55,6 +58,9 @@ class FileMemory:
         if not is_right_kind or not os.access(nearest, os.W_OK):
             raise ConfigError(f"Cannot keep the memory in {self.path}, because of {nearest}. Check memory.path.")
         return not exists
+
+    async def snapshot(self) -> str:
+        return await self.with_lock(self.read) if self.path.exists() else ""
 
     def read(self) -> str:
         return self.path.read_text("utf-8-sig") if self.path.exists() else ""
@@ -123,6 +129,9 @@ class PostgresMemory:
     def is_blank(self) -> bool:
         return False
 
+    async def snapshot(self) -> str:
+        return self.read() or await self._initial_text()
+
     def read(self) -> str:
         return memories.read(self._log, self.name) or ""
 
@@ -131,3 +140,32 @@ class PostgresMemory:
 
     def write(self, text: str) -> None:
         memories.write(self._log, self.name, text)
+
+
+class ScratchMemory:
+    """What an eval has in place of a real memory: the part of it that `select` gives. What is written is dropped."""
+
+    def __init__(self, real: MemoryStore, select: Callable[[str], str]) -> None:
+        self.name = real.name
+        self._real = real
+        self._select = select
+        self._text = ""
+
+    async def with_lock(self, work: Callable[[], T]) -> T:
+        self._text = await self.snapshot()
+        return work()
+
+    def is_blank(self) -> bool:
+        return False
+
+    async def snapshot(self) -> str:
+        return self._select(await self._real.snapshot())
+
+    def read(self) -> str:
+        return self._text
+
+    def append(self, text: str) -> None:
+        pass
+
+    def write(self, text: str) -> None:
+        pass

@@ -134,6 +134,10 @@ async def _send(
     original = request.replace(messages=tuple(request.messages))
 
     async def complete(final: ModelRequest) -> ModelResponse:
+        if run.tree.is_eval and final.params.extra:
+            from axon.runs.eval_mode.hosted_tools import check_hosted_tools
+
+            check_hosted_tools(run, final.params.extra)
         prompt_bytes = size
         if final is not original:
             prompt_bytes = max(0, size + _text_length(final) - _text_length(original))

@@ -65,6 +65,7 @@ def call_agent_tool(
         body=call_agent,
         contract=Contract("none"),  # All that it does is done by the sub-agent's calls, each of which passes the gate.
         reentrant=True,
+        is_part_of_agent=True,
     )
     return tool
 

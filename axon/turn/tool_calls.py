@@ -66,6 +66,10 @@ class ToolCallRunner:
                 raise budget_error
         if self._hook_failure:
             raise self._hook_failure
+        if calls and self._run.tree.is_eval:
+            from axon.runs.eval_mode.case import check_not_refused
+
+            check_not_refused()
 
     @property
     def _hook_failure(self) -> AxonError | None:

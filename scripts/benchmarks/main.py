@@ -12,6 +12,7 @@ from pathlib import Path
 import catalog
 import console
 import durable
+import evals
 import hands
 import https
 import large
@@ -46,7 +47,7 @@ def stage():
 
 
 if __name__ == "__main__":
-    names = [*peers.WORKLOADS, "durable", *OTHERS]
+    names = [*peers.WORKLOADS, "durable", "evals", *OTHERS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", choices=[[], *names], metavar="NAME", help=", ".join(names))
     parser.add_argument("--rounds", type=int, default=5, help="of each comparison")
@@ -66,5 +67,7 @@ if __name__ == "__main__":
                 contest.compare(compared, options.rounds, chart_file=None if number else options.chart)
         if "durable" in names:
             durable.compare(options.rounds, project, environment)
+        if "evals" in names:
+            evals.compare(options.rounds, peers.AXON, project, environment)
         for name in filter(OTHERS.__contains__, names):
             OTHERS[name](peers.AXON, project, environment)

@@ -39,6 +39,8 @@ async def complete(protocol, request):
     made = body.count(protocol.result_mark)
     in_code = b'"run_code"' in body
     request.app["sizes"].append(len(body))
+    if isinstance(protocol, Chat) and re.search(rb'"stream": ?false', body):
+        return web.json_response(protocol.whole(made, calls, chunks))
     if made >= (1 if in_code else calls):
         reply = words(protocol, chunks)
     elif in_code:

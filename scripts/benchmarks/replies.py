@@ -1,6 +1,7 @@
 """The stand-in provider's replies in each protocol, with the fields that the vendors send."""
 
 import json
+from typing import ClassVar
 
 
 def event(kind, **fields):
@@ -12,6 +13,7 @@ class Chat:
 
     path = "/v1/chat/completions"
     result_mark = b'"tool_call_id"'  # A request holds this once for each tool result.
+    usage: ClassVar = {"prompt_tokens": 50, "completion_tokens": 10, "total_tokens": 60}
 
     def opening(self):
         return b""
@@ -27,9 +29,21 @@ class Chat:
         call = {"index": 0, "id": f"call_x{number}", "type": "function", "function": function}
         return self._chunk({"role": "assistant", "tool_calls": [call]}) + self._end("tool_calls")
 
+    def whole(self, made, calls, chunks):
+        """The reply to a request that does not stream: the next call, or else the words."""
+        message = {"role": "assistant", "content": "".join(f"w{number} " for number in range(chunks))}
+        if made < calls:
+            function = {"name": "add", "arguments": json.dumps({"a": made, "b": 1})}
+            message |= {
+                "content": None,
+                "tool_calls": [{"id": f"call_x{made}", "type": "function", "function": function}],
+            }
+        choices = [{"index": 0, "message": message, "finish_reason": "tool_calls" if made < calls else "stop"}]
+        heading = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "m"}
+        return heading | {"choices": choices, "usage": self.usage}
+
     def _end(self, reason):
-        usage = {"prompt_tokens": 50, "completion_tokens": 10, "total_tokens": 60}
-        return self._chunk({}, reason) + self._chunk(usage=usage) + b"data: [DONE]\n\n"
+        return self._chunk({}, reason) + self._chunk(usage=self.usage) + b"data: [DONE]\n\n"
 
     def _chunk(self, delta=None, finish=None, **fields):
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]

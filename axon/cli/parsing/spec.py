@@ -97,6 +97,7 @@ ONE_REQUIRED = "one required"  # Exactly one option of this group must be given.
 PROJECT = _value("-C", "DIR", "the project (default: the nearest axon.toml)", dest="project", default=argparse.SUPPRESS)
 _JSON = _switch("--json", "print the result as JSON")
 _USER = _switch("--user", "use your own agents and log, and no project")
+_VERBOSE = _switch("-v --verbose", "describe each step on standard error")
 _IN_PROJECT = _JSON, PROJECT
 _ANYWHERE = _JSON, _USER, PROJECT
 _AGENT = _value("agent", "AGENT", "an agent's name (default: axon.toml)", nargs="?")
@@ -130,7 +131,7 @@ _UNATTENDED = (
 _FOLLOWING = (
     _switch("-i --interactive", "answer questions and approvals here"),
     _switch("--wait", "stay until the run ends, and do not park it"),
-    _switch("-v --verbose", "describe each step on standard error"),
+    _VERBOSE,
     _switch("--json", "print one JSON object, on failure too", group="format"),
     _switch("--jsonl", "print each entry as it comes", group="format"),
     PROJECT,
@@ -233,6 +234,27 @@ _RUNNING = {
         shows_exit_codes=True,
     ),
     "cancel": Command("log", "stop a run, whichever process has it", _RUN, *_ANYWHERE),
+    "eval": Command(
+        "evals",
+        "score an eval's cases, or replay past runs, with no tool that writes",
+        _value("name", "NAME", "a file in evals/", group="subject", nargs="?"),
+        _value("--replay", "NAME", "run the past runs of this script or agent again", group="subject"),
+        _value("--model", "M", "use this model; give two to compare them", action="append"),
+        _value("--repeat", "N", "run each case so many times", type=_number(int, 1)),
+        _value("--against", "RUN", "compare with that earlier eval"),
+        _value("--min", "SCORE=MEAN", "exit 1 if the mean is lower; can be repeated", action="append"),
+        _value("--junit", "FILE", "write a JUnit report too"),
+        _value("--add", "RUN", "append that run's input and output to the cases, and run nothing"),
+        _value("--last", "N", "with --replay, the latest so many runs (default: 50)", type=_number(int, 1)),
+        _value("--judge", "TEXT", "with --replay, a rubric for the old and the new outputs", type=_text),
+        _switch("--run-code", "with --replay, run a script that is not durable, though its own code may write"),
+        _value("--concurrency", "N", "cases at a time (default: 20)", type=_number(int, 1)),
+        *_BUDGET,
+        _VERBOSE,
+        *_IN_PROJECT,
+        usage="axon eval NAME [options]\n       axon eval --replay SCRIPT_OR_AGENT [options]",
+        shows_exit_codes=True,
+    ),
 }
 _SERVING = {
     "serve": Command("serve", "serve the project over HTTP", *_LISTENING),
@@ -271,6 +293,7 @@ _LOG = {
         _value("--limit", "N", "default: 20", type=_number(int), default=20),
         _choice("--status", "STATUS", *STATES),
         _value("--thread", "NAME", "only those of that thread"),
+        _switch("--evals", "list evals and replays, which are otherwise left out"),
         *_ANYWHERE,
     ),
     "events": Command(
@@ -366,7 +389,7 @@ _WRITING = {
     "new": Command(
         "authoring.new",
         "write a new file, to start from",
-        _choice("kind", "KIND", "tool", "script", "prompt", "route", "agent", "module", "resource", "hook"),
+        _choice("kind", "KIND", "tool", "script", "prompt", "route", "agent", "module", "resource", "hook", "eval"),
         _value("name", "NAME", "what to call it"),
         _switch("--commands", "a TOML file of command tools, not a Python tool"),
         _AGENTS_DIR,

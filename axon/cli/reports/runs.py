@@ -34,7 +34,7 @@ class ListedRun(RunRow, frozen=True):
 async def list_runs(project: OpenProject, options: Namespace) -> Result:
     log = project.log
     thread_id = queries.find_thread(log, options.thread, OPERATOR).id if options.thread else None
-    page = queries.runs(log, max(options.limit, 1), status=options.status, thread_id=thread_id)
+    page = queries.runs(log, max(options.limit, 1), evals=options.evals, status=options.status, thread_id=thread_id)
     runs = [_look_up(log, row) for row in page.items]
     if not runs:
         return Result(runs, ["No runs."])

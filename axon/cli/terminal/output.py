@@ -142,14 +142,14 @@ class Output:
             summary = report.summary()
             self._close(summary if summary.run_id else None)
 
-    def finish(self, run: "BaseRun") -> int:
-        """Prints a run's result or error, and returns the exit code."""
+    def finish(self, run: "BaseRun", *, shown: str | None = None) -> int:
+        """Prints a run's result or error, and returns the exit code. `shown` stands for the result, as text."""
         summary = self._reports.pop(run).summary()
         if self._progress:
             self._progress.forget(run)
         if run.error:
             return self._fail_run(run, run.error, summary)
-        self._print_result(run.value)
+        self._print_result(run.value if shown is None else shown)
         self._close(summary)
         return self.fail(self._write_error) if self._write_error else 0
 

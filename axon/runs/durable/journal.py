@@ -109,6 +109,8 @@ def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun
         _close_wait(saved, entry.id, payload)
     elif isinstance(payload, entries.Sent):
         _add_sent(saved, entry.id, payload)
+    elif isinstance(payload, entries.Unrecorded):
+        run_and_above[-1].unrecorded.append(payload)
     elif isinstance(payload, entries.Start):
         _add_start(run_and_above, entry, payload)
     elif isinstance(payload, entries.End):
@@ -291,6 +293,6 @@ def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:
         saved.next_reply_text = ""
         saved.replies += 1
         saved.last_reply = entry.payload
-    if isinstance(entry.payload, entries.Reply | entries.FailedUsage | entries.Compacted):
+    if isinstance(entry.payload, entries.Reply | entries.FailedUsage | entries.Compacted | entries.Charged):
         for each in run_and_above:
             each.usage += entry.payload.usage

@@ -99,6 +99,7 @@ class SavedRun(Struct):
 
     records: dict[str, OperationRecord] = {}  # By id.
     had_side_effect: set[str] = set()  # The ids of the calls and unfinished steps whose bodies wrote, or started a run.
+    unrecorded: list[entries.Unrecorded] = []  # Of a root run in eval mode: those of its whole tree.
 
     has_waited: bool = False  # It, or a run below it, has had a sleep, a receive or a question.
     taken_events: dict[str, list[entries.WaitEnd]] = {}  # By the id of the wait, or of the call or step around it.

@@ -38,7 +38,8 @@ class ScriptTimer:
     ) -> None:
         self._replay = replay
         self._run = replay.run
-        self._seconds = seconds
+        is_skipped = self._run.tree.skips_long_sleeps and is_sleep and seconds >= LONG_SLEEP_SECONDS
+        self._seconds = 0 if is_skipped else seconds
         self._callback = callback
         self._context = context or copy_context()
         self._is_sleep = is_sleep

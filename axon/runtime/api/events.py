@@ -35,7 +35,10 @@ async def send(name: str, data: Any = None, key: str | None = None) -> None:
     if scope is None:
         await send_from_outside(project, name, data, key, sender=current_caller().principal)
         return
-    operation = _Send(scope, events.new(name, data, key, scope.run.thread.principal))
+    sent = events.new(name, data, key, scope.run.thread.principal)
+    if scope.run.tree.is_eval:
+        return
+    operation = _Send(scope, sent)
     await operation.perform()
     if operation.has_executed:
         await scope.run.flush()
@@ -69,6 +72,10 @@ async def receive(name: str, type: Any = None, deadline: Deadline = None) -> Any
     due_ms = None if deadline is None else read_due_ms(deadline, "The deadline of axon.receive")
 
     async def take(scope: Scope) -> Any:
+        if scope.run.tree.is_eval:
+            from axon.runtime.api import in_eval
+
+            return await in_eval.receive(scope, name, Any if type is None else type)
         try:
             value = await _Receive(scope, name, Any if type is None else type, due_ms).perform()
         except asyncio.CancelledError:

@@ -60,7 +60,7 @@ async def prompt(name: str, vars: Mapping[str, object] | None = None, /, **more:
 
     scope = current_scope.get()
     if scope and scope.replay:  # The file may change before a resume.
-        return str(await record_step(f"prompt {name}", variables, render))
+        return str(await record_step(f"prompt {name}", variables, render, is_prompt=True))
     return await render()
 
 

@@ -16,7 +16,11 @@ def check_operator(action: str) -> None:
 def may_act_on(log: Log, run_id: str) -> bool:
     """Anonymous callers cannot be told apart, so no run is theirs."""
     name = principal()
-    return name == OPERATOR or (name != ANONYMOUS and queries.run(log, run_id).principal == name)
+    if name in (OPERATOR, ANONYMOUS):
+        return name == OPERATOR
+    from axon.store import evals
+
+    return queries.run(log, run_id).principal == name and not evals.has_run(log, run_id)
 
 
 def check_run(log: Log, run_id: str) -> None:

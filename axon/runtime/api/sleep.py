@@ -21,7 +21,12 @@ async def sleep(duration: Duration | None = None, *, until: datetime | None = No
         due_ms = read_due_ms(until, "The `until` of axon.sleep")
     else:
         raise ConfigError(f"The `until` of axon.sleep cannot be {clip(repr(until), 80)}. Give a datetime.")
-    if scope := current_scope.get():
+    scope = current_scope.get()
+    if scope and scope.run.tree.is_eval:
+        from axon.runtime.api import in_eval
+
+        await in_eval.sleep(scope, due_ms)
+    elif scope:
         await _Sleep(scope, due_ms).perform()
     else:
         await asyncio.sleep((due_ms - now_ms()) / 1000)

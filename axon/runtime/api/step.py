@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from axon.contracts.returns import Returns
 from axon.contracts.validator import ValidationError
-from axon.core.entries import ExactValue, Step
+from axon.core.entries import ExactValue, OperationKey, Step
 from axon.core.errors import Cancelled, ConfigError
 from axon.core.json import canonical, to_jsonable
 from axon.core.to_thread import in_thread
@@ -27,14 +27,20 @@ async def record_step(
     compute: Compute,
     returns: Returns | None = None,
     function: Callable[..., Any] | None = None,
+    *,
+    is_prompt: bool = False,
 ) -> Any:
-    """Computes a value and records it. In a durable script, what the author's `function` reads identifies it too."""
+    """Computes a value and records it. In a durable script, what the author's `function` reads identifies it too.
+
+    An eval's replay of a past run has the value that was recorded then, unless it `is_prompt`.
+    """
     scope = current_scope.get()
     if scope is None:
         return await compute()
     if scope.replay is None:
         await scope.checkpoint()
-        value = await compute()
+        past = _past_step(scope, name, args, None, function)
+        value = (returns or Returns(function)).decode(past.value) if past else await compute()
         scope.run.emit(Step(name, to_jsonable(value)))
         return value
     returns = returns or scope.replay.step_returns.of(function)
@@ -46,7 +52,15 @@ async def record_step(
             raise ConfigError(f"The step {name!r} cannot get its value back from JSON: {error}.") from None
 
     codec = durable.Codec(f"The step {name!r}", lambda: returns.kind, from_json, scope.replay.namespace)
-    return await _DurableStep(scope, scope.replay, name, args, compute, codec, function).perform()
+    return await _DurableStep(scope, scope.replay, name, args, compute, codec, function, is_prompt).perform()
+
+
+def _past_step(scope: Scope, name: str, args: object, key: OperationKey | None, function: object) -> Step | None:
+    if not scope.run.tree.is_eval:
+        return None
+    from axon.runtime.api import in_eval
+
+    return in_eval.recorded_step(scope, name, args, key, is_authors=function is not None)
 
 
 async def call_step(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -73,8 +87,10 @@ class _DurableStep(Operation[Any]):
         compute: Compute,
         codec: "durable.Codec",
         function: Callable[..., Any] | None,
+        is_prompt: bool,
     ) -> None:
         super().__init__(scope, name, args)
+        self._is_prompt = is_prompt
         self._replay = replay
         self._compute = compute
         self._codec = codec
@@ -97,6 +113,8 @@ class _DurableStep(Operation[Any]):
         return {name: digest for name, (digest, _) in self._inputs.items()}
 
     async def execute(self) -> Step:
+        if not self._is_prompt and (past := _past_step(self.scope, self.name, self.args, self.key, self._function)):
+            return replace(past, duration_ms=0, operation=self.key, step_id=None)
         self._has_executed = True
         self._began = self.run.loop.time()
         self._codec.check_annotation(self.run)

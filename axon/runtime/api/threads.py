@@ -5,8 +5,12 @@ from collections.abc import Awaitable, Callable
 from hashlib import sha256
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from axon.core.entries import Evaluation, LaunchOptions
 from axon.core.errors import Forbidden, InputError, clip
-from axon.core.ids import ANONYMOUS
+from axon.core.ids import ANONYMOUS, OPERATOR
+from axon.runs.run import Run
 from axon.runs.scope import current_scope
 from axon.runtime.api.handle import principal
 from axon.runtime.api.step import record_step
@@ -43,7 +47,8 @@ class Threads:
         """The messages that the principal may see, the oldest first."""
 
         async def read() -> builtins.list[ThreadMessage]:
-            return [*views.messages(_log(), _reader(), _find_visible(thread).id)]
+            row, reader = _find_visible(thread)
+            return [*views.messages(_log(), reader, row.id)]
 
         return await _once("messages", [thread], read)
 
@@ -63,6 +68,9 @@ class Threads:
 
         async def write() -> ThreadInfo:
             row = _find(thread)
+            if _eval_run():
+                info = views.describe(_log(), _reader(), row)
+                return replace(info, title=title or info.title)
             chats.rename(_log(), row.chat_id, title)
             return views.describe(_log(), _reader(), row)
 
@@ -81,7 +89,7 @@ class Threads:
         async def write() -> ThreadInfo:
             id = _id_for_step() if is_step else None
             row = queries.thread(_log(), id) if id else None
-            row = row or await forking.fork(_log(), _reader(), _find_visible(thread), before, version=version, id=id)
+            row = row or await _fork(thread, before, version=version, id=id)
             return views.describe(_log(), _reader(), row)
 
         return await _once("fork", [thread, before, version], write)
@@ -95,7 +103,8 @@ class Threads:
 
         # These are two steps, so that a script which is killed during the second does not find the thread missing.
         chat_id = await _once("find", [thread], find)
-        await _once("delete", [chat_id], lambda: deleting.delete_chat(current_project(), chat_id, by=principal()))
+        if not _eval_run():
+            await _once("delete", [chat_id], lambda: deleting.delete_chat(current_project(), chat_id, by=principal()))
 
 
 threads = Threads()
@@ -137,12 +146,41 @@ def _visit() -> str | None:
     return scope.run.tree.launch.visit if scope else current_identity.get().visit
 
 
+def _eval_run() -> Run | None:
+    scope = current_scope.get()
+    return scope.run if scope and scope.run.tree.is_eval else None
+
+
+def _find_private(name: str) -> ThreadRow | None:
+    """In an eval, the case's own thread of that name, if it has one."""
+    run = _eval_run()
+    if run is None:
+        return None
+    from axon.runs.eval_mode.threads import private_thread
+
+    run.log.flush()
+    return queries.thread(run.log, private_thread(run.log, run.root.id, principal(), name).id)
+
+
 def _find(name: str) -> ThreadRow:
-    return lookup.find_own(_log(), principal(), name, _visit())
+    return _find_private(name) or lookup.find_own(_log(), principal(), name, _visit())
 
 
-def _find_visible(name: str) -> ThreadRow:
-    return lookup.find_visible(_log(), _reader(), name, _visit())
+def _find_visible(name: str) -> tuple[ThreadRow, Reader]:
+    """A thread, and whom to read it as. All of an eval's own is concealed from its principal."""
+    if private := _find_private(name):
+        return private, Reader(_log(), OPERATOR)
+    return lookup.find_visible(_log(), _reader(), name, _visit()), _reader()
+
+
+async def _fork(name: str, before: str | None, *, version: bool, id: str | None) -> ThreadRow:
+    """An eval's fork is a thread of that eval, and no version of any chat."""
+    source, reader = _find_visible(name)
+    run = _eval_run()
+    if run is None:
+        return await forking.fork(_log(), reader, source, before, version=version, id=id)
+    launch = LaunchOptions(evaluation=Evaluation(part_of=run.root.id), about=next(queries.run_ids(_log(), source.id)))
+    return await forking.fork(_log(), reader, source, before, version=False, id=id, launch=launch)
 
 
 def _list(log: Log, limit: int, cursor: str | None) -> list[ThreadInfo]:

@@ -47,6 +47,10 @@ class Ui:
             schema=expected.validator.schema if expected else None,
             durable=park and scope.resumable,
         )
+        if scope.run.tree.is_eval:
+            from axon.runtime.api import in_eval
+
+            return await in_eval.ask(scope, question, output)
         return await _Ask(scope, question, expected).perform()
 
 

@@ -10,7 +10,8 @@ from axon.runs.run import BaseRun
 async def until_accepted(run: BaseRun) -> None:
     """Returns once a turn that has just been started has stored its message, or has ended without.
 
-    It raises if the thread has refused the message, or has just been deleted. Any other failure is for the run's stream to tell.
+    It raises if the thread has refused the message, or has just been deleted.
+    Any other failure is for the run's stream to tell.
     """
     accepted: asyncio.Future[None] = run.loop.create_future()
 

@@ -1,6 +1,6 @@
 """Forks a thread for someone."""
 
-from axon.core.entries import Forked, UserMessage
+from axon.core.entries import Forked, LaunchOptions, UserMessage
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import new_id
 from axon.store import chats, forks, queries
@@ -12,14 +12,21 @@ from axon.views.visibility import Visibility
 
 
 async def fork(
-    log: Log, viewer: Viewer, source: ThreadRow, before: str | None, *, version: bool, id: str | None = None
+    log: Log,
+    viewer: Viewer,
+    source: ThreadRow,
+    before: str | None,
+    *,
+    version: bool,
+    id: str | None = None,
+    launch: LaunchOptions | None = None,
 ) -> ThreadRow:
     """Copies the history before a user's message, or all of it. `id` is for the new thread."""
     log.migrate()
     release = await log.locks.acquire(chats.lock_name(source.chat_id))
     try:
         id = id or new_id("th")
-        _store(log, viewer, source, before, id, version=version)
+        _store(log, viewer, source, before, id, launch, version=version)
         row = queries.thread(log, id)
         assert row
         return row
@@ -27,7 +34,16 @@ async def fork(
         release()
 
 
-def _store(log: Log, viewer: Viewer, source: ThreadRow, before: str | None, id: str, *, version: bool) -> None:
+def _store(
+    log: Log,
+    viewer: Viewer,
+    source: ThreadRow,
+    before: str | None,
+    id: str,
+    launch: LaunchOptions | None,
+    *,
+    version: bool,
+) -> None:
     log.flush()
     if not queries.thread(log, source.id):
         raise unknown_thread(source.id)
@@ -36,7 +52,7 @@ def _store(log: Log, viewer: Viewer, source: ThreadRow, before: str | None, id: 
     origin = Forked(source.id, before)
     if version:
         origin = Forked(source.id, before, source.chat_id, version=len(chats.versions(log, source.chat_id)) + 1)
-    forks.write_fork(log, thread, origin, before_seq, Visibility(log).sees_run)
+    forks.write_fork(log, thread, origin, before_seq, Visibility(log).sees_run, launch)
 
 
 def _seq_of_message(log: Log, viewer: Viewer, thread_id: str, message_id: str) -> int:

@@ -80,6 +80,7 @@ async def list_runs(request: Request) -> object:
         queries.runs,
         log,
         principal=caller.limited_to or request.query_params.get("principal"),
+        evals=read_choice(request, "evals", ("true", "false")) == "true" and caller.is_operator,
         status=read_choice(request, "status", STATES),
         thread_id=request.query_params.get("thread_id"),
     )
@@ -213,7 +214,7 @@ ENDPOINTS = [
         list_runs,
         "principal",
         returns=Page[ListedRun],
-        query=(*PAGING, "status", "thread_id", "principal"),
+        query=(*PAGING, "status", "thread_id", "principal", "evals"),
     ),
     Endpoint("GET", "/_axon/runs/{id}", get_run, "principal", returns=Summary),
     Endpoint("GET", "/_axon/runs/{id}/entries", stream_entries, "principal", streams=True),

@@ -10,7 +10,7 @@ from axon.store import attachments, chats
 from axon.store.log import Log
 
 IDS_PER_QUERY = 500
-_TABLES_BY_RUN = ("waits", "requests", "lock_holders", "progress", "derived_runs")
+_TABLES_BY_RUN = ("waits", "requests", "lock_holders", "progress", "derived_runs", "evals")
 _RUNS_OF_THREAD = "run_id IN (SELECT id FROM runs WHERE thread_id = ?)"
 _IS_NAMELESS = "name IS NULL AND NOT EXISTS (SELECT 1 FROM versions WHERE chat_id = threads.id)"
 
@@ -91,8 +91,15 @@ def _with_children(log: Log, thread_ids: set[str]) -> Removal:
         rows = _rows(log, "SELECT thread_id, id FROM runs WHERE thread_id IN ({})", candidates)
         independent = {thread_id for thread_id, run_id in rows if runs.isdisjoint(lineage(run_id))}
         derived = _column(log, "SELECT run_id FROM derived_runs WHERE source_id IN ({})", added_runs)
+        derived |= _replays_of(log, added_runs)
         added = ((candidates - independent) | _threads_of_runs(log, derived)) - threads
     return Removal(threads, runs)
+
+
+def _replays_of(log: Log, run_ids: set[str]) -> set[str]:
+    """The replays of the runs above those too, since each has a copy of all that was below."""
+    sql = "SELECT run_id FROM derived_runs WHERE source_id IN ({}) AND run_id IN (SELECT run_id FROM evals)"
+    return _column(log, sql, {above for id in run_ids for above in lineage(id)})
 
 
 def _script_threads(log: Log, thread_ids: set[str]) -> set[str]:

@@ -117,6 +117,7 @@ _EVENTS = (
 _PROGRESS = "SELECT '' AS run_id, 0 AS position WHERE FALSE"
 _VERSIONS = "SELECT '' AS thread_id, '' AS chat_id, 0 AS number WHERE FALSE"
 _TITLES = "SELECT '' AS chat_id, '' AS title WHERE FALSE"
+_EVALS = "SELECT '' AS run_id, '' AS part_of WHERE FALSE"
 _DERIVED_RUNS = "SELECT '' AS run_id, '' AS source_id WHERE FALSE"
 
 MIGRATION = (
@@ -145,6 +146,7 @@ def read_as_present(sql: str, schema: str) -> str:
         "versions": _VERSIONS,
         "titles": _TITLES,
         "derived_runs": _DERIVED_RUNS,
+        "evals": _EVALS,
     }
     definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name, rows in tables.items())
     return f"WITH {definitions} {sql}"

@@ -48,10 +48,11 @@ CREATE INDEX versions_by_chat ON versions (chat_id, number, thread_id);
 CREATE TABLE titles (chat_id TEXT PRIMARY KEY, title TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE derived_runs (run_id TEXT PRIMARY KEY, source_id TEXT NOT NULL) WITHOUT ROWID;
 CREATE INDEX derived_runs_by_source ON derived_runs (source_id);
+CREATE TABLE evals (run_id TEXT PRIMARY KEY, part_of TEXT) WITHOUT ROWID;
 CREATE TABLE probes (padding TEXT NOT NULL);
 """
-# `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests`, `ticks`, `versions` and
-# `derived_runs` index it, in the same transaction. `events` and `inbox` hold what has yet to reach a run.
+# `entries` is the truth. `threads`, `runs`, `waits`, `progress`, `lock_holders`, `requests`, `ticks`, `versions`,
+# `derived_runs` and `evals` index it, in the same transaction. `events` and `inbox` hold what has yet to reach a run.
 TABLES = f"""
 CREATE TABLE threads (
     id TEXT PRIMARY KEY, name TEXT, principal TEXT NOT NULL,

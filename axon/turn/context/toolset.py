@@ -85,6 +85,7 @@ class Toolset:
             function=find_tools,
             body=find_tools,
             contract=Contract("read-local"),
+            is_part_of_agent=True,
         )
 
 

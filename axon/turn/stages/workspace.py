@@ -23,7 +23,8 @@ def enter_workspace(
         chosen = run.workspace.artifacts
         folder = chosen or str(user_folder("DATA") / "artifacts" / run.thread.id)
         run.workspace = run.workspace._replace(artifacts=folder)
-        cleanup.enter_context(artifacts_folder(run, keep_empty=bool(chosen)))
+        if not run.tree.is_eval:  # No tool of an eval writes there.
+            cleanup.enter_context(artifacts_folder(run, keep_empty=bool(chosen)))
 
 
 def _with_stored_folders(run: Run, services: TurnServices, workspace: Workspace) -> Workspace:

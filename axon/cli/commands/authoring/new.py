@@ -1,4 +1,4 @@
-"""`axon new`: writes a tool, script, prompt, route, agent, module, resource or hook to start from."""
+"""`axon new`: writes a tool, script, prompt, route, agent, module, resource, hook or eval to start from."""
 
 import builtins
 import json
@@ -29,6 +29,7 @@ _NAME_RULES = {
     "module": (_IDENTIFIER, "letters, digits and _"),
     "script": (_PATH, "letters, digits, - and _, with / between folders"),
     "prompt": (_PATH, "letters, digits, - and _, with / between folders"),
+    "eval": (_PATH, "letters, digits, - and _, with / between folders"),
     "route": (_ROUTE, "a path like users/[id].get"),
     "agent": (r"(?!default$)\w[\w.-]{0,99}", "letters, digits, - and _, and not 'default'"),
 }
@@ -52,6 +53,9 @@ _SCAFFOLDS = {
     "script": _Scaffold({"src/scripts/{name}.py": scaffolds.SCRIPT}, "axon run -s {name}"),
     "prompt": _Scaffold({"src/prompts/{name}.md": scaffolds.PROMPT}, "axon inspect prompt:{name}"),
     "route": _Scaffold({"server/api/{name}.py": scaffolds.ROUTE}, "axon dev"),
+    "eval": _Scaffold(
+        {"evals/{name}.py": scaffolds.EVAL, "evals/{name}.jsonl": scaffolds.EVAL_CASES}, "axon eval {name}"
+    ),
     "module": _Scaffold(
         {
             "modules/{name}/module.toml": scaffolds.MODULE,
@@ -90,7 +94,7 @@ async def _new(options: Namespace) -> Result:
     if scaffold.tool:
         await _check_tool_name_is_free(options, root, name)
     for path, text in files.items():
-        create_file(path, text.replace("{name}", name))
+        create_file(path, text.replace("{name}", name).replace("{stem}", path.stem))
 
     paths = [str(path) for path in files]
     lines = [*paths, f"Try it: {scaffold.try_it.format(name=name)}"]
@@ -103,7 +107,7 @@ async def _new(options: Namespace) -> Result:
 def _check_name(kind: str, name: str) -> None:
     pattern, rule = _NAME_RULES[kind]
     if not re.fullmatch(pattern, name) or (pattern == _IDENTIFIER and iskeyword(name)):
-        article = "an" if kind == "agent" else "a"
+        article = "an" if kind in ("agent", "eval") else "a"
         raise ConfigError(f"{name!r} cannot name {article} {kind}. Use {rule}.")
 
 

@@ -11,7 +11,7 @@ from axon.cli.terminal import signals
 from axon.cli.terminal.output import Output
 from axon.core.entries import LaunchOptions
 from axon.core.errors import AxonError, ConfigError
-from axon.runs.run import BaseRun
+from axon.runs.run import BaseRun, Run
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import StartContext
 
@@ -49,6 +49,15 @@ class Invocation:
     async def finish(self, run: BaseRun) -> int:
         """Waits for a watched run to end or park, and returns the exit code."""
         await run.wait()
+        evaluation = run.tree.launch.evaluation if isinstance(run, Run) else None
+        if evaluation and evaluation.has_file and not run.error:
+            from axon.cli.reports.evals import finish_eval
+
+            return finish_eval(self.output, run, run.value)
+        if evaluation and evaluation.has_replays and not run.error:
+            from axon.cli.reports.replays import finish_replays
+
+            return finish_replays(self.output, run)
         return self.output.finish(run)
 
 
