@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from axon.testing.event_loop import EventLoop
     from axon.testing.host import ScriptedHost
     from axon.testing.model import ScriptedModel
     from axon.testing.project import ProjectCopy
     from axon.testing.recording import Recording
 
 _PROJECT = pytest.StashKey["ProjectCopy"]()
-_LOOP = pytest.StashKey["EventLoop"]()
+_LOOP: "pytest.StashKey[EventLoop]" = pytest.StashKey()
 # Whatever has `faults` and `verify()`, to be checked when the test ends.
 _TO_VERIFY = pytest.StashKey[list[Any]]()
 
