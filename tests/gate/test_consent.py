@@ -127,7 +127,8 @@ async def test_a_users_yes_does_not_satisfy_a_call_that_now_needs_the_operator(p
             with pytest.raises(axon.Rejected):
                 await (await axon.approvals.reject(rejected)).result()
         assert effects(project) == []
-        assert (await opened.approve(approved, by="ann")).output == "bob"
+        with axon.acting_as_operator():
+            assert (await opened.approve(approved, by="ann")).output == "bob"
     assert await waiting(project) == [("operator", "ask 'send'")] * 2
 
 

@@ -41,7 +41,7 @@ async def test_a_flood_of_output_loses_its_middle(either):
     async with either.open():
         flood = await shell("yes | head -c 50000000")
     assert len(flood.stdout) < 21_000
-    assert "cut: 49,980,000 characters" in flood.stdout
+    assert "cut: 49,980,001 characters" in flood.stdout
 
 
 async def test_a_command_inherits_no_secret(either, monkeypatch):

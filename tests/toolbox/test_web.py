@@ -113,8 +113,8 @@ async def test_an_address_may_have_spaces_and_any_letters(project, site):
 async def test_a_page_is_cut_at_its_decompressed_size(project, site):
     project.settings(OPEN_LOOPBACK)
     async with project.open():
-        end = await axon.tools.builtin.url_fetch(f"{site.url}/bomb", offset=(5 << 20) - 1)
-    assert end == "a\n[... cut: only the first 5 MiB are read ...]"
+        end = await axon.tools.builtin.url_fetch(f"{site.url}/bomb", offset=(5 << 20) - 200)
+    assert end == "a" * 200 + "\n[... cut: only the first 5 MiB are read ...]"
 
 
 async def test_a_search_needs_a_key_and_sends_it(project, site, monkeypatch):

@@ -45,9 +45,9 @@ async def test_an_error_that_quotes_the_start_of_a_value(project, model, value):
     assert "returned 'xxx" in result
 
 
-async def test_both_ends_of_a_commands_long_output(project, model):
+async def test_both_ends_of_a_failed_commands_long_output(project, model):
     project.write("output", across(10_000) + across(10_000)[::-1].replace(CARD[::-1], CARD))
-    program = json.dumps([sys.executable, "-c", "print(open('output').read(), end='')"])
+    program = json.dumps([sys.executable, "-c", "print(open('output').read(), end=''); exit(1)"])
     project.write("src/tools/kit.toml", f'program = {program}\neffect = "read-local"\n[commands.show]')
     [result] = await results_of(project, model, call("kit__show"))
     assert "are left out here" in result

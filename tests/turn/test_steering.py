@@ -71,7 +71,9 @@ async def parked(stream):
 
 
 def statuses(project):
-    return [status for (status,) in project.sql("SELECT status FROM runs ORDER BY id")]
+    """In the order in which the runs started. Two ids of the same millisecond may sort either way."""
+    first_position = "(SELECT min(position) FROM entries WHERE run_id = runs.id)"
+    return [status for (status,) in project.sql(f"SELECT status FROM runs ORDER BY {first_position}")]
 
 
 @pytest.mark.stores
@@ -227,7 +229,8 @@ async def test_a_steer_rejects_a_parked_turns_approvals_if_its_sender_could(proj
         with axon.acting_as("bob"):
             (approval,) = (await parked(axon.stream("C", thread="t", from_user=True))).approvals
             await parked(axon.stream("D", thread="t", on_busy="steer", from_user=True))
-        await opened.approve(approval)
+        with axon.acting_as_operator():
+            await opened.approve(approval)
 
     assert model.said("user") == ["C", "D"]
     assert effects(project) == ["bob"]

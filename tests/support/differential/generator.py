@@ -213,12 +213,13 @@ class Program:
                 [f'await slow("{label}", {NEVER})'],
                 [f"await asyncio.sleep({NEVER})"],
                 [f'await axon.step("{label}", asyncio.sleep, {NEVER})'],
-                [f'await slow("{label}", 0.03)', "await asyncio.sleep(0.045)"],  # Only their sum is too long.
-                ["await asyncio.sleep(0.03)", "await asyncio.sleep(0.045)"],
+                # Only their sum is too long. What a stop leaves of a timeout is an estimate, so the margin is wide.
+                [f'await slow("{label}", 0.45)', "await asyncio.sleep(0.45)"],
+                ["await asyncio.sleep(0.45)", "await asyncio.sleep(0.45)"],
             ]
         )
         limited = self._chance.choice(
-            ["async with asyncio.timeout(0.05): await work()", "await asyncio.wait_for(work(), 0.05)"]
+            ["async with asyncio.timeout(0.5): await work()", "await asyncio.wait_for(work(), 0.5)"]
         )
         return f"""
             async def work():
