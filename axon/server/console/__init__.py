@@ -10,7 +10,13 @@ from starlette.responses import RedirectResponse, Response
 from axon.server.http.endpoint import Endpoint
 
 _FOLDER = Path(__file__).parent
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -31,8 +37,8 @@ async def _page(request: Request) -> Response:
 
 
 async def _asset(request: Request) -> Response:
-    for path in _FOLDER.iterdir():
-        if path.name == request.path_params["name"] and path.suffix in _MEDIA_TYPES:
+    for path in _FOLDER.rglob("*"):
+        if path.relative_to(_FOLDER).as_posix() == request.path_params["name"] and path.suffix in _MEDIA_TYPES:
             return _file_response(request, path)
     raise HTTPException(404, "No such file.")
 
@@ -48,5 +54,5 @@ def _file_response(request: Request, path: Path) -> Response:
 
 ENDPOINTS = [
     Endpoint("GET", "/_axon", _page, "anyone"),
-    Endpoint("GET", "/_axon/console/{name}", _asset, "anyone"),
+    Endpoint("GET", "/_axon/console/{name:path}", _asset, "anyone"),
 ]

@@ -1,5 +1,11 @@
 // The control API. The token stays in this tab, and is sent only as a header.
 
+import { reportProblem } from "./banner.js";
+
+const PATIENCE_MS = 10_000;
+const SILENT = "The server does not answer.";
+const UNREACHABLE = "The server cannot be reached.";
+
 export const session = {
   get token() {
     return sessionStorage.getItem("axon.token");
@@ -18,13 +24,33 @@ export function parse(text) {
   return JSON.parse(text, exact);
 }
 
-export async function request(path, { body, headers, signal } = {}) {
-  const sent = { method: body ? "POST" : "GET", body: body && JSON.stringify(body), signal, cache: "no-store" };
-  const response = await fetch(path, {
-    ...sent,
+/** Fetches from the server, and keeps the banner up to date with whether it answers. */
+async function reach(path, options) {
+  // Only a read is sure to be quick.
+  const silence = options.method === "GET" && setTimeout(reportProblem, PATIENCE_MS, "connection", SILENT);
+  try {
+    const response = await fetch(path, options);
+    const isFromProxy = response.status > 501 && !response.headers.get("content-type")?.includes("json");
+    if (isFromProxy) throw new Error(response.statusText);
+    reportProblem("connection", null);
+    return response;
+  } catch (error) {
+    if (error.name === "AbortError") throw error;
+    reportProblem("connection", UNREACHABLE);
+    throw Object.assign(new Error(UNREACHABLE), { isUnreachable: true });
+  } finally {
+    clearTimeout(silence);
+  }
+}
+
+/** Gives the response, or throws an error that has the server's words and its `status`. */
+export async function request(path, { body, method = body ? "POST" : "GET", headers, signal } = {}) {
+  const response = await reach(path, {
+    method,
     headers: { Authorization: `Bearer ${session.token}`, ...headers },
-  }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The server cannot be reached.");
+    body: body && JSON.stringify(body),
+    signal,
+    cache: "no-store",
   });
   if (response.ok) return response;
   const failure = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
@@ -52,22 +78,38 @@ async function* entries(response) {
   }
 }
 
-/** Ends early when something has been decided on this page, or the view is left. */
+/** Ends early when something has been decided on this page, the tab is shown again, or the view is left. */
 export function pause(ms, signal) {
   return new Promise((resolve) => {
+    if (signal.aborted) return resolve();
     const waiting = new AbortController();
-    const wake = () => (waiting.abort(), clearTimeout(timer), resolve());
+    const wake = () => {
+      waiting.abort();
+      clearTimeout(timer);
+      resolve();
+    };
     const timer = setTimeout(wake, document.hidden ? 5 * ms : ms);
     addEventListener("axon:decided", wake, { signal: waiting.signal });
+    document.addEventListener("visibilitychange", wake, { signal: waiting.signal });
     signal.addEventListener("abort", wake, { signal: waiting.signal });
   });
 }
 
 export const isUnfinished = ({ status }) => /queued|running|waiting/.test(status);
 
-/** Calls `step` now and then, for as long as the view is open. */
+/** Calls `step` now and then, for as long as the view is open. While it fails, the banner says why. */
 export async function repeat(ms, signal, step) {
-  while ((await pause(ms, signal), !signal.aborted)) await step().catch(() => {});
+  await pause(ms, signal);
+  while (!signal.aborted) {
+    try {
+      await step();
+      reportProblem(step, null);
+    } catch (error) {
+      if (!signal.aborted && !error.isUnreachable) reportProblem(step, error.message);
+    }
+    await pause(ms, signal);
+  }
+  reportProblem(step, null);
 }
 
 /**

@@ -3,6 +3,7 @@
 import { get, repeat, session } from "./api.js";
 import { catalog, item } from "./catalog.js";
 import { chat } from "./chat.js";
+import { ignoreRepeatedClicks } from "./clicks.js";
 import { act, button, empty, fill, h, header, icon, link } from "./dom.js";
 import { approvals, inbox, runs, threads } from "./lists.js";
 import { run } from "./run.js";
@@ -120,6 +121,7 @@ async function start() {
       });
     } catch (error) {
       content = [header("Sorry"), empty("That cannot be shown", error.message)];
+      if (error.isUnreachable) addEventListener("axon:reconnected", show, { signal: open });
     }
     if (open.aborted) return;
     fill(main, content);
@@ -145,4 +147,5 @@ async function start() {
 
 if (localStorage.getItem("axon.theme")) root.dataset.theme = localStorage.getItem("axon.theme");
 addEventListener("hashchange", () => !session.token && location.hash.startsWith("#token=") && start());
+ignoreRepeatedClicks();
 start();
