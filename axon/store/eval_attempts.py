@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from axon.core.entries import Complete, Entry
+from axon.core.entries import Entry
 from axon.store.formats.rows import COLUMNS, POSITION, read_entry
 from axon.store.log import Log
 
@@ -17,11 +17,3 @@ def starts_and_ends(log: Log, root_id: str) -> Iterator[Entry]:
         " AND position > ? ORDER BY position"
     )
     return map(read_entry, log.scan(sql, (root_id,), 0, key_column=POSITION))
-
-
-def completion(log: Log, root_id: str) -> Complete | None:
-    """The payload that closed a root run, if that has succeeded."""
-    entry = log.first_entry(
-        "root_id = ?1 AND run_id = ?1 AND +type = 'pathway:complete' ORDER BY position DESC", root_id
-    )
-    return entry.payload if entry and isinstance(entry.payload, Complete) else None

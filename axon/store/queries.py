@@ -208,10 +208,19 @@ def thread_groups(log: Log) -> dict[str, list[str]]:
     return group_of
 
 
-def runs(log: Log, limit: int, cursor: str | None = None, *, evals: bool = False, **equal: str | None) -> Page[RunRow]:
-    """A page of root runs, the newest first. Each keyword that is not None gives the value of a column.
+def runs(
+    log: Log,
+    limit: int,
+    cursor: str | None = None,
+    *,
+    evals: bool = False,
+    since_ms: int = 0,
+    until_ms: int = 0,
+    **equal: str | None,
+) -> Page[RunRow]:
+    """A page of root runs, the newest first. Each other keyword that is not None gives the value of a column.
 
-    It has only real runs or, with `evals`, only evals.
+    It has only real runs or, with `evals`, only evals. A time that is not 0 limits when they began.
     """
     from axon.store.evals import IS_EVAL_RUN, IS_WHOLE_EVAL
 
@@ -219,6 +228,9 @@ def runs(log: Log, limit: int, cursor: str | None = None, *, evals: bool = False
         raise _bad_cursor(cursor)
     condition, values = _matching(equal)
     condition += f" AND {IS_WHOLE_EVAL}" if evals else f" AND NOT {IS_EVAL_RUN}"
+    if since_ms or until_ms:
+        condition += " AND started_ms >= ? AND started_ms < ?"
+        values += [since_ms, until_ms or _AFTER_ALL_TIMES]
     condition += " AND parent_id IS NULL AND id < ? ORDER BY id DESC LIMIT ?"
     rows = _select(log, RunRow, "runs", condition, *values, cursor or _AFTER_ALL_IDS, limit + 1)
     next_cursor = rows[limit - 1].id if len(rows) > limit else None

@@ -38,6 +38,7 @@ class Summary(Struct):
     approvals: list[str] = []
     waits: list[WaitSummary] | UnsetType = UNSET  # The first of all that a parked run waits for.
     progress: Progress | UnsetType = UNSET  # Of its latest batch.
+    stopping: bool | UnsetType = UNSET  # Over HTTP: it has been cancelled, and still runs.
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0

@@ -78,7 +78,12 @@ async function* entries(response) {
   }
 }
 
-/** Ends early when something has been decided on this page, the tab is shown again, or the view is left. */
+/** Says that this page has changed something on the server, so that all which waits to look again does so now. */
+export function announceChange() {
+  dispatchEvent(new Event("axon:changed"));
+}
+
+/** Ends early when a change is announced, the tab is shown again, or the view is left. */
 export function pause(ms, signal) {
   return new Promise((resolve) => {
     if (signal.aborted) return resolve();
@@ -89,7 +94,7 @@ export function pause(ms, signal) {
       resolve();
     };
     const timer = setTimeout(wake, document.hidden ? 5 * ms : ms);
-    addEventListener("axon:decided", wake, { signal: waiting.signal });
+    addEventListener("axon:changed", wake, { signal: waiting.signal });
     document.addEventListener("visibilitychange", wake, { signal: waiting.signal });
     signal.addEventListener("abort", wake, { signal: waiting.signal });
   });
@@ -115,8 +120,9 @@ export async function repeat(ms, signal, step) {
 /**
  * Gives a run's entries, in batches, until it has ended: through parks, lost connections and restarts.
  * An empty batch comes first on each connection, whose deltas start over.
+ * A `response` is the stream of a run that has just been started. With `pastEnd`, it waits for a resume too.
  */
-export async function follow(id, onEntries, signal, response = undefined) {
+export async function follow(id, onEntries, signal, { response, pastEnd = false } = {}) {
   let last, ended;
   while (!signal.aborted) {
     try {
@@ -135,7 +141,7 @@ export async function follow(id, onEntries, signal, response = undefined) {
     } catch (error) {
       if (error.status < 429) throw error;
     }
-    if (ended) return;
+    if (ended && !pastEnd) return;
     response = undefined;
     await pause(1500, signal);
   }

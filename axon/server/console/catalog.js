@@ -1,8 +1,8 @@
 // What the project offers, and a form to run a script or a tool.
 
 import { get, post } from "./api.js";
-import { act, button, empty, facts, fill, h, header, icon, link, status } from "./dom.js";
-import { fieldsOf } from "./fields.js";
+import { button, empty, facts, fill, form, h, header, itemHeader, link, problemBox, status } from "./dom.js";
+import { schemaForm } from "./fields.js";
 
 const effect = (item) => item.effect && h("span.chip", { "data-effect": item.effect }, item.effect);
 const standing = (item) =>
@@ -52,23 +52,18 @@ export async function catalog({ signal }) {
   return [header("Catalog", search), h(".scroller", page)];
 }
 
-function runForm({ kind, name, schema = {}, verdict }) {
-  const fields = fieldsOf(schema);
+function runForm({ kind, name, schema, verdict }) {
+  const fields = schemaForm({ properties: {}, ...schema });
+  const problem = problemBox();
   async function start() {
-    const args = fields.value();
-    location.hash = link("runs", (await post("runs", { [kind]: name, args, wait: false, attended: true })).run_id);
+    const given = fields.read();
+    if (!given) return;
+    const { run_id } = await post("runs", { [kind]: name, args: given.value, wait: false, attended: true });
+    location.hash = link("runs", run_id);
   }
-  const form = h(
-    "form.card",
-    { onsubmit: (event) => (event.preventDefault(), act(form, start)) },
-    fields.label,
-    h(
-      "footer",
-      h("span.dim", ["ask", "confirm"].includes(verdict) ? "It will wait for your approval." : ""),
-      h("button.primary", `Run ${kind}`),
-    ),
-  );
-  return form;
+  const warning = h("span.dim", ["ask", "confirm"].includes(verdict) ? "It will wait for your approval." : "");
+  const footer = h("footer", warning, h("button.primary", `Run ${kind}`));
+  return form(".card", problem.catching(start), fields.element, problem.element, footer);
 }
 
 export async function item({ id: kind, name, signal }) {
@@ -84,11 +79,11 @@ export async function item({ id: kind, name, signal }) {
     await post(`modules/${encodeURIComponent(name)}/${contract.enabled ? "disable" : "enable"}`);
     dispatchEvent(new Event("hashchange"));
   };
-  const bar = header(
+  const bar = itemHeader(
+    "catalog",
     [h("span.dim", `${kind} `), found.name],
     kind === "module" && button("", contract.enabled ? "Disable" : "Enable", toggle),
   );
-  bar.prepend(h("a.back", { href: link("catalog"), "aria-label": "The catalog" }, icon("back")));
   return [
     bar,
     h(

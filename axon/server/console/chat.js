@@ -1,160 +1,170 @@
 // A thread, with a box to go on with it.
 
-import { follow, get, isUnfinished, post, repeat, request } from "./api.js";
-import { act, button, empty, fill, h, header, icon, link, toast } from "./dom.js";
-import { isForCard, Transcript } from "./transcript.js";
+import { announceChange, get, post, repeat } from "./api.js";
+import { filesOf } from "./attachments.js";
+import { Composer, saveDraft } from "./composer.js";
+import { button, empty, fill, h, icon, link } from "./dom.js";
+import { Feed } from "./feed.js";
+import { duration } from "./format.js";
+import { pinToEnd } from "./scrolling.js";
+import { cancel, newVersion, send } from "./sending.js";
+import { TitleBar } from "./titlebar.js";
+import { Transcript } from "./transcript.js";
 
-const PAGE = 400;
-const drafts = new Map();
-
-async function read(threadId, from, to, signal) {
-  const found = [];
-  for (let cursor = from; cursor !== null && cursor < to;) {
-    const page = await get(`threads/${threadId}`, { cursor, limit: Math.min(to - cursor, 1000) }, signal);
-    found.push(...page.entries);
-    cursor = page.next_cursor;
-  }
-  return found;
-}
+const REFRESH_MS = 2000;
+const QUIET_MS = 1000; // A reply that streams needs no other sign of life.
+const LONGEST_SPOKEN = 2000;
 
 export async function chat({ id, project, signal }) {
-  const thread = id && (await get(`threads/${encodeURIComponent(id)}`, { limit: 1 }, signal)).thread;
-  let first = thread ? Math.max(thread.seq - PAGE, 0) : 0;
-  let [
-    entries,
-    {
-      items: [latest],
-    },
-  ] = thread
-    ? await Promise.all([
-        read(thread.id, first, thread.seq, signal),
-        get("runs", { thread_id: thread.id, limit: 1 }, signal),
-      ])
-    : [[], { items: [] }];
-  let transcript,
-    runId,
-    threadId = thread?.id;
+  const view = new Chat(project, signal);
+  if (id) await view.open(id);
+  return view.elements();
+}
 
-  let last = thread?.seq ?? 0;
-  const column = h(".column");
-  const scroller = h(".scroller", column);
-  let [isPinned, lastTop] = [true, 0];
-  scroller.addEventListener("scroll", () => {
-    const { scrollHeight, scrollTop, clientHeight } = scroller;
-    isPinned = scrollHeight - scrollTop - clientHeight < 60 || (isPinned && scrollTop >= lastTop);
-    lastTop = scrollTop;
-  });
-  const sizes = new ResizeObserver(() => isPinned && (scroller.scrollTop = scroller.scrollHeight));
-  [column, scroller].forEach((each) => sizes.observe(each));
+class Chat {
+  #feed = null; // A new chat has none until its first message is stored.
+  #transcript = null;
+  #stopping = null; // The id of the run that this page has asked to stop.
+  #shownTail = null;
+  #earlier = h("div");
+  #tail = h(".tail");
+  #spoken = h(".unseen", { "aria-live": "polite" });
 
-  function draw() {
-    transcript = new Transcript({ threadId });
-    entries.forEach((entry) => transcript.add(entry));
-    const welcome = empty(
-      `Talk to ${project.name}`,
-      project.model ? ["Its model is ", h("code", project.model), "."] : "axon.toml names no model yet.",
+  constructor(project, signal) {
+    Object.assign(this, { project, signal });
+    const hint = project.model ? ["Its model is ", h("code", project.model), "."] : "axon.toml names no model yet.";
+    this.column = h(".column", empty(`Talk to ${project.name}`, hint));
+    this.scrolling = pinToEnd(h(".scroller", this.column));
+    this.agent = h(
+      "select",
+      { "aria-label": "Agent" },
+      project.agents.map((name) => h("option", name)),
     );
-    fill(
-      column,
-      first > 0 && button(".earlier", `Show earlier (${first.toLocaleString()} entries)`, showEarlier),
-      threadId ? transcript.element : welcome,
-    );
+    this.agent.hidden = project.agents.length < 2;
+    this.bar = new TitleBar(project, this.agent);
   }
 
-  async function showEarlier() {
-    const [from, below] = [Math.max(first - 2 * PAGE, 0), scroller.scrollHeight - scroller.scrollTop];
-    entries = [...(await read(threadId, from, first, signal)), ...entries];
-    [first, isPinned] = [from, false];
-    draw();
-    scroller.scrollTop = scroller.scrollHeight - below;
+  /** The operator can read another principal's thread, and not write in it. */
+  get #isOwn() {
+    return !this.#feed || this.#feed.thread.principal === "operator";
   }
 
-  function receive(batch) {
-    if (!batch.length) transcript.restart();
-    for (const entry of batch) {
-      if (!threadId) {
-        threadId = entry.thread_id;
-        history.replaceState(null, "", link("chat", threadId));
-        draw();
-      }
-      const isEarlier = entry.thread_id === threadId && entry.time.seq <= first && !isForCard(entry);
-      if (first && isEarlier) continue;
-      if (!entry.type.endsWith(":delta")) entries.push(entry);
-      if (entry.thread_id === threadId) last = Math.max(last, entry.time.seq);
-      transcript.add(entry);
-      if (entry.type === "axon:agent:message") fill(spoken, entry.payload.content.slice(0, 2000));
+  elements() {
+    const thread = this.#feed?.thread;
+    if (this.#isOwn) {
+      this.composer = new Composer(thread?.id, {
+        onSend: (message) => this.#send(message),
+        onStop: () => this.#stop(),
+      });
+    }
+    this.#draw();
+    const dock = this.composer?.element ?? h("p.dim", `This thread is ${thread.principal}'s, so you can only read it.`);
+    return [this.bar.element, this.scrolling.element, h(".dock", dock), this.#spoken];
+  }
+
+  async open(id) {
+    const { signal } = this;
+    const { thread } = await get(`threads/${encodeURIComponent(id)}`, { limit: 1 }, signal);
+    const isOwn = thread.principal === "operator";
+    this.#transcript = new Transcript({
+      threadId: thread.id,
+      onEdit: isOwn && ((entry, text) => this.#sendAgain(entry, text)),
+      onWithdraw: (runId) => cancel(runId).then(announceChange),
+      onReply: (text) => fill(this.#spoken, text.slice(0, LONGEST_SPOKEN)),
+    });
+    this.#feed = new Feed(thread, { transcript: this.#transcript, signal, onChange: () => this.#draw() });
+    fill(this.column, this.#earlier, this.#transcript.element, this.#tail);
+    repeat(REFRESH_MS, signal, () => this.#feed.refresh());
+    repeat(QUIET_MS, signal, () => this.#drawTail());
+    await this.#feed.refresh();
+    this.agent.hidden ||= !isOwn;
+    if (this.project.agents.includes(this.#transcript.lastAgent)) this.agent.value = this.#transcript.lastAgent;
+  }
+
+  async #send(message) {
+    const threadId = await send(message, { threadId: this.#feed?.thread.id, agent: this.agent.value });
+    this.scrolling.pin();
+    if (this.#feed) return announceChange();
+    if (this.signal.aborted) return;
+    history.replaceState(null, "", link("chat", threadId));
+    this.composer.moveTo(threadId);
+    // The message is stored. If this fails, the address leads to it, so the message must not return to the box.
+    await this.open(threadId).catch(() => dispatchEvent(new Event("hashchange")));
+  }
+
+  /** Sends a message again, as it was or changed, in a new version of the chat. */
+  async #sendAgain(entry, text) {
+    const files = await filesOf(entry);
+    const threadId = await newVersion(this.#feed, entry.id);
+    try {
+      await send({ text, files }, { threadId, agent: this.agent.value });
+    } catch (error) {
+      saveDraft(threadId, text);
+      throw error;
+    } finally {
+      location.hash = link("chat", threadId);
     }
   }
 
-  async function watch(id, response) {
-    form.classList.add("busy");
-    await follow((runId = id), receive, signal, response).catch(toast);
-    if (document.activeElement === stop) box.focus();
-    form.classList.remove("busy");
-    runId = null;
+  /** Carries on a turn that has failed, so its message and its calls are not repeated. */
+  async #retry(runId) {
+    await post(`runs/${runId}/resume`, { wait: false, attended: true });
+    await this.#feed.refresh();
   }
 
-  /** Another process or page may have gone on with the thread. */
-  async function catchUp() {
-    if (runId || !threadId) return;
-    const [row] = (await get("runs", { thread_id: threadId, limit: 1 }, signal)).items;
-    const found = await read(threadId, last, Infinity, signal);
-    if (runId) return;
-    if (found.length) receive(found);
-    if (row && isUnfinished(row)) watch(row.id);
+  async #stop() {
+    this.#stopping = this.#feed.runs[0].id;
+    this.#drawTail();
+    try {
+      await cancel(this.#stopping);
+      await this.#feed.refresh();
+    } finally {
+      this.#stopping = null;
+    }
   }
 
-  async function send() {
-    await catchUp();
-    if (runId || !box.value.trim()) return;
-    const body = { prompt: box.value, agent: agent.value, thread: threadId, attended: true };
-    const response = await request("runs", { body, signal, headers: { Accept: "text/event-stream" } });
-    [box.value, isPinned] = ["", true];
-    watch(response.headers.get("X-Axon-Run"), response);
+  #draw() {
+    const isBusy = this.#feed?.runs.length > 0;
+    this.composer?.show({ canStop: isBusy, placeholder: isBusy ? "Add to this turn" : "Send a message" });
+    if (!this.#feed) return;
+    this.bar.show(this.#feed);
+    this.#drawEarlier();
+    this.#drawTail();
   }
 
-  const onkeydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
-    event.preventDefault();
-    form.requestSubmit();
-  };
-  const box = h("textarea", {
-    rows: 1,
-    placeholder: "Send a message",
-    "aria-label": "Message",
-    "data-focus": true,
-    onkeydown,
-  });
-  const stop = button(".round.stop", [icon("stop"), h("span.unseen", "Stop")], () =>
-    post(`runs/${runId}/cancel`).then(() => dispatchEvent(new Event("axon:decided"))),
-  );
-  const onsubmit = (event) => (event.preventDefault(), act(form, send));
-  const form = h(
-    "form.composer",
-    { onsubmit },
-    box,
-    stop,
-    h("button.round.primary.send", { "aria-label": "Send" }, icon("send")),
-  );
-  const option = (name) => h("option", { selected: latest?.kind === "turn" && latest.name === name }, name);
-  const agent = h("select", { "aria-label": "Agent" }, project.agents.map(option));
-  const spoken = h(".unseen", { "aria-live": "polite" });
+  #drawEarlier() {
+    const { first } = this.#feed;
+    const label = first ? `Show earlier (${first.toLocaleString()} entries)` : "";
+    const show = () => this.scrolling.keepingPlace(() => this.#feed.showEarlier());
+    if (this.#earlier.textContent !== label) fill(this.#earlier, label && button(".earlier", label, show));
+  }
 
-  draw();
-  if (latest && isUnfinished(latest)) watch(latest.id);
-  repeat(3000, signal, catchUp);
-  box.value = drafts.get(threadId) ?? "";
-  signal.addEventListener("abort", () => drafts.set(threadId, box.value));
-  const isOwn = !thread || thread.principal === "operator";
-  const fresh = h(
-    "a.button",
-    { href: link("chat"), onclick: () => location.hash === link("chat") && dispatchEvent(new Event("hashchange")) },
-    "New chat",
-  );
-  return [
-    header(thread?.name ?? "Chat", isOwn && project.agents.length > 1 && agent, fresh),
-    scroller,
-    h(".dock", isOwn ? form : h("p.dim", `This thread is ${thread.principal}'s, so you can only read it.`)),
-    spoken,
-  ];
+  /** Below the transcript is what the thread is doing, or what can be done about its last turn. */
+  #drawTail() {
+    const activity = this.#activity();
+    const ending = this.#isOwn && !this.#feed.runs.length ? this.#transcript.lastEnding : null;
+    const shown = activity ?? ending;
+    if (shown === this.#shownTail) return;
+    this.#shownTail = shown;
+    fill(this.#tail, activity && h("p.working", h("span.dot"), activity), ending && this.#secondTry(ending));
+  }
+
+  #activity() {
+    const run = this.#feed.runs.find(({ status }) => status === "running" || status === "queued");
+    if (!run) return null;
+    if (run.stopping || run.id === this.#stopping) return "Stopping…";
+    if (run.status === "queued") return "Waiting for a worker…";
+    const quietMs = Date.now() - this.#transcript.lastActivityMs;
+    if (run.waits || (this.#transcript.isStreaming && quietMs < QUIET_MS)) return null;
+    const doing = run.kind === "turn" && !this.#transcript.isCalling ? "Waiting for the model…" : "Working…";
+    return quietMs < 3 * QUIET_MS ? doing : `${doing} ${duration(Math.round(quietMs / 1000) * 1000)}`;
+  }
+
+  #secondTry({ type, run_id, payload }) {
+    const message = this.#transcript.lastMessage;
+    const label = (text) => [icon("retry"), text];
+    if (payload.resumable || payload.interrupted) return button(".again", label("Retry"), () => this.#retry(run_id));
+    const again = () => this.#sendAgain(message, message.payload.content);
+    return message && button(".again", label(type === "pathway:error" ? "Retry" : "Regenerate"), again);
+  }
 }

@@ -4,15 +4,25 @@ import { get, repeat, session } from "./api.js";
 import { catalog, item } from "./catalog.js";
 import { chat } from "./chat.js";
 import { ignoreRepeatedClicks } from "./clicks.js";
-import { act, button, empty, fill, h, header, icon, link } from "./dom.js";
-import { approvals, inbox, runs, threads } from "./lists.js";
+import { empty, fill, form, h, header, icon, iconButton, link } from "./dom.js";
+import { evals, oneEval } from "./evals.js";
+import { inbox, readInbox } from "./inbox.js";
+import { overview } from "./overview.js";
 import { run } from "./run.js";
+import { runs } from "./runs.js";
+import { threads } from "./threads.js";
 
+const MOST_COUNTED = 9; // Each comes with its arguments, which may be large.
+const COUNT_MS = 3000;
+
+// For each tab, its view, and that of one of its items.
 const VIEWS = {
   chat: [chat, chat],
   threads: [threads],
   runs: [runs, run],
-  approvals: [approvals],
+  inbox: [inbox],
+  evals: [evals, oneEval],
+  overview: [overview],
   catalog: [catalog, item],
 };
 const app = document.getElementById("app");
@@ -23,38 +33,21 @@ function signIn(complaint) {
   signedIn.abort();
   session.token = null;
   const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const onsubmit = (event) => {
-    event.preventDefault();
+  const submit = () => {
     session.token = token.value.trim().replace(/[^ -~]/g, "?");
-    act(event.target, start);
+    return start();
   };
-  fill(
-    app,
-    h(
-      "main.gate",
-      h(
-        "form.card",
-        { onsubmit },
-        h("img", { src: "console/icon.svg", alt: "" }),
-        h("h1", "Sign in to Axon"),
-        h(
-          "label.field",
-          h("span", "The operator's token"),
-          token,
-          h(
-            "small.dim",
-            "It is ",
-            h("code", "AXON_TOKEN"),
-            ", or else in the project's ",
-            h("code", ".agent/token"),
-            ".",
-          ),
-        ),
-        complaint && h("p.failure", { role: "alert" }, complaint),
-        h("button.primary", "Sign in"),
-      ),
-    ),
+  const hint = ["It is ", h("code", "AXON_TOKEN"), ", or else in the project's ", h("code", ".agent/token"), "."];
+  const card = form(
+    ".card",
+    submit,
+    h("img", { src: "console/icon.svg", alt: "" }),
+    h("h1", "Sign in to Axon"),
+    h("label.field", h("span", "The operator's token"), token, h("small.dim", hint)),
+    complaint && h("p.failure", { role: "alert" }, complaint),
+    h("button.primary", "Sign in"),
   );
+  fill(app, h("main.gate", card));
   token.focus();
 }
 
@@ -80,69 +73,63 @@ async function start() {
     return setTimeout(start, 1000); // As while `axon dev` restarts.
   }
   signedIn.abort();
-  const { signal } = (signedIn = new AbortController());
-  const [main, badge] = [h("main"), h("span.badge")];
-  const tabs = Object.keys(VIEWS).map((name) =>
-    h("a", { href: link(name), "data-view": name }, icon(name), h("span", name), name === "approvals" && badge),
-  );
-  const tool = (name, label, action) =>
-    Object.assign(button(".quiet", [icon(name), h("span.unseen", label)], action), { title: label });
+  signedIn = new AbortController();
+  showFrame(project, signedIn.signal);
+}
+
+function showFrame(project, signal) {
+  const main = h("main");
+  const badge = h("span.badge");
+  const tab = (name) =>
+    h("a", { href: link(name), "data-view": name }, icon(name), h("span", name), name === "inbox" && badge);
+  const tabs = Object.keys(VIEWS).map(tab);
   const tools = h(
     ".tools",
-    tool("theme", "Switch between light and dark", switchTheme),
-    tool("leave", "Sign out", () => signIn()),
+    iconButton(".quiet", "theme", "Switch between light and dark", switchTheme),
+    iconButton(".quiet", "leave", "Sign out", () => signIn()),
   );
-  fill(
-    app,
-    h(".brand", h("img", { src: "console/icon.svg", alt: "" }), h("strong", project.name)),
-    h("nav", { "aria-label": "Views" }, tabs),
-    main,
-    tools,
-  );
+  const brand = h(".brand", h("img", { src: "console/icon.svg", alt: "" }), h("strong", project.name));
+  fill(app, brand, h("nav", { "aria-label": "Views" }, tabs), main, tools);
 
   let leaving = new AbortController();
-  async function show() {
+  async function show(event) {
     if (location.hash.startsWith("#token=")) return start();
+    if (event?.oldURL && !history.state) history.replaceState({ from: new URL(event.oldURL).hash }, "");
     leaving.abort();
-    const { signal: open } = (leaving = new AbortController());
+    leaving = new AbortController();
+    const open = AbortSignal.any([signal, leaving.signal]);
     const [path, query] = location.hash.slice(2).split("?");
-    const view = Object.hasOwn(VIEWS, path.split("/")[0]) ? path.split("/")[0] : "chat";
-    for (const tab of tabs)
-      tab.dataset.view === view ? tab.setAttribute("aria-current", "page") : tab.removeAttribute("aria-current");
+    const [named, ...parts] = path.split("/");
+    const tabName = Object.hasOwn(VIEWS, named) ? named : "chat";
+    for (const each of tabs) each.ariaCurrent = each.dataset.view === tabName ? "page" : null;
     let content;
     try {
-      const [, id, name] = path.split("/").map(decodeURIComponent);
-      content = await (VIEWS[view][id ? 1 : 0] ?? VIEWS[view][0])({
-        id,
-        name,
-        query: new URLSearchParams(query),
-        project,
-        signal: open,
-      });
+      const [id, name] = parts.map(decodeURIComponent);
+      const view = (id && VIEWS[tabName][1]) || VIEWS[tabName][0];
+      content = await view({ id, name, query: new URLSearchParams(query), project, signal: open });
     } catch (error) {
       content = [header("Sorry"), empty("That cannot be shown", error.message)];
       if (error.isUnreachable) addEventListener("axon:reconnected", show, { signal: open });
     }
     if (open.aborted) return;
     fill(main, content);
-    document.title = `${main.querySelector("h1").textContent} · ${project.name}`;
-    (
-      (!matchMedia("(pointer: coarse)").matches && main.querySelector("[data-focus]")) ||
-      main.querySelector("h1")
-    ).focus();
+    const title = main.querySelector("h1");
+    document.title = `${title.textContent} · ${project.name}`;
+    const hasKeyboard = !matchMedia("(pointer: coarse)").matches;
+    ((hasKeyboard && main.querySelector("[data-focus]")) || title).focus();
   }
 
   async function count() {
-    const { items, hasMore } = await inbox(9, signal);
-    fill(badge, items.length ? `${items.length}${hasMore ? "+" : ""}` : "");
+    const { items, hasMore } = await readInbox(MOST_COUNTED, signal);
+    const isOver = hasMore || items.length > MOST_COUNTED;
+    fill(badge, isOver ? `${MOST_COUNTED}+` : items.length || null);
   }
 
-  signal.addEventListener("abort", () => leaving.abort());
   addEventListener("hashchange", show, { signal });
   addEventListener("axon:unauthorized", () => signIn("The token is no longer accepted."), { signal });
   show();
   count().catch(() => {});
-  repeat(3000, signal, count);
+  repeat(COUNT_MS, signal, count);
 }
 
 if (localStorage.getItem("axon.theme")) root.dataset.theme = localStorage.getItem("axon.theme");

@@ -1,73 +1,150 @@
 // Entries as a conversation.
 
+import { CallRow } from "./calls.js";
 import { ApprovalCard, QuestionCard } from "./cards.js";
-import { asText, block, brief, cost, duration, fill, h, link, tokens } from "./dom.js";
+import { block, fill, h, link } from "./dom.js";
+import { brief, cost, duration, joined, tokens } from "./format.js";
 import { markdown } from "./markdown.js";
+import { Reply, userMessage, waitingMessage } from "./messages.js";
 import { firstWait } from "./waits.js";
 
 const LONGEST_OUTPUT = 200_000;
+const MOST_PRINTS_IN_A_BLOCK = 500;
+const ENDED_AS = { "pathway:complete": "finished", "pathway:error": "failed", "pathway:abort": "stopped" };
+
+export const isDelta = ({ type }) => type.endsWith(":delta");
+export const isRoot = (runId) => !runId.includes(".");
+const isWithin = (id, runId) => `${id}.`.startsWith(`${runId}.`);
 
 /** Whether an entry opens, closes or reopens a card. */
 export const isForCard = ({ type }) => /^ui:|set_aside|escalating|decision/.test(type);
 
+/** Each method that is named after a type of entry takes such an entry, and may give a row to add. */
 export class Transcript {
+  element = h(".transcript", { role: "log", "aria-live": "off" });
+  #stored = new Map(); // Every entry but the deltas, by id.
+  #replies = new Map(); // Those that are streaming, by id.
+  #cards = new Map(); // By the id of the approval or the question.
+  #cardOfCall = new Map();
+  #calls = new Map();
+  #waiting = new Map(); // The rows of messages that the model has not read, by run.
+  #kinds = new Map(); // Of runs.
+  #joined = new Set(); // The runs whose message another turn has read.
+
   /** With a `threadId`, it shows of other threads only what they ask of a person. Past `most`, old rows go. */
-  constructor({ threadId = null, most = Infinity } = {}) {
-    Object.assign(this, { threadId, most, element: h(".transcript", { role: "log", "aria-live": "off" }) });
-    this.seen = new Set();
-    for (const name of ["messages", "calls", "cards", "runs"]) this[name] = new Map();
+  constructor({ threadId = null, most = Infinity, onEdit = null, onWithdraw = null, onReply = null } = {}) {
+    Object.assign(this, { threadId, most, onEdit, onWithdraw, onReply });
+    this.lastMessage = null; // The user's.
+    this.lastAgent = null;
+    this.lastEnding = null; // Of a root turn, unless anything has been said since.
+    this.lastActivityMs = Date.now();
   }
 
-  /** What is streaming will come again from its start. */
-  restart() {
-    for (const message of this.messages.values()) message.text = "";
+  get isStreaming() {
+    return this.#replies.size > 0;
+  }
+
+  get isCalling() {
+    return [...this.#calls.values()].some((call) => call.isOpen);
   }
 
   add(entry) {
-    const isDelta = entry.type.endsWith(":delta");
-    if (this.seen.has(entry.id)) return;
-    if (!isDelta) this.seen.add(entry.id);
-    if (this.threadId && entry.thread_id !== this.threadId && !isForCard(entry)) return;
-    const row = this[entry.type.replace(/^axon:agent:|:delta$/g, "")]?.(entry.payload, entry, isDelta);
-    if (row) this.element.append(row);
-    if (row && (this.most -= 1) < 0) this.element.firstChild.remove();
+    if (this.#stored.has(entry.id)) return;
+    if (!isDelta(entry)) this.#stored.set(entry.id, entry);
+    this.lastActivityMs = isDelta(entry) ? Date.now() : entry.time.ms;
+    const isElsewhere = this.threadId && entry.thread_id !== this.threadId;
+    if (isElsewhere && !isForCard(entry)) return this.#cardOfCall.get(entry.payload.call_id)?.apply(entry);
+    const row = this[entry.type]?.(entry.payload, entry);
+    if (!row) return;
+    this.element.append(row);
+    if (--this.most < 0) this.element.firstChild.remove();
   }
 
-  "user:message"({ content, attachments }) {
-    return h(
-      ".said",
-      content.length > 4000 ? block(content) : content,
-      attachments.map(({ name }) => h("span.chip", name)),
-    );
+  /** Draws all again, with earlier entries first. Cards keep what was typed, and streaming replies their text. */
+  prepend(earlier) {
+    const entries = [...earlier, ...this.#stored.values()];
+    const streaming = this.#replies;
+    this.#replies = new Map();
+    for (const known of [this.#stored, this.#calls, this.#waiting, this.#kinds]) known.clear();
+    fill(this.element);
+    for (const entry of entries) this.add(entry);
+    this.#replies = streaming;
+    for (const reply of streaming.values()) this.element.append(reply.row);
   }
 
-  message(payload, entry, isDelta) {
-    return this.grow(payload, entry, isDelta, (body) => body);
+  /** What that run's tree is streaming will come again from its start. */
+  restart(runId) {
+    for (const reply of this.#replies.values()) if (isWithin(reply.runId, runId)) reply.text = "";
   }
 
-  thinking(payload, entry, isDelta) {
-    return this.grow(payload, entry, isDelta, (body) => h("details.thinking", h("summary", "Thinking"), body));
+  // Messages
+
+  "user:message"({ sent_by, repair }, entry) {
+    this.#removeWaiting(sent_by);
+    if (repair) return h("p.note", "The reply did not fit its type, so the model was asked again");
+    this.lastMessage = entry;
+    this.lastEnding = null;
+    return userMessage(entry, this.onEdit);
   }
 
-  grow({ content }, { id, run_id }, isDelta, wrap) {
-    const isNew = !this.messages.has(id);
-    if (isNew) this.messages.set(id, { text: "", run_id, body: h(".prose"), took: 0 });
-    const message = this.messages.get(id);
-    const draw = () => {
-      const began = performance.now();
-      fill(message.body, markdown(message.text));
-      Object.assign(message, { timer: null, took: performance.now() - began });
-    };
-    message.text = isDelta ? message.text + content : content;
-    message.body.classList.toggle("streaming", isDelta);
-    if (isDelta) message.timer ??= setTimeout(draw, 30 + 8 * message.took);
-    else (clearTimeout(message.timer), draw(), this.messages.delete(id));
-    return isNew && (message.row = wrap(message.body));
+  "user:waiting"({ message }, { run_id }) {
+    this.#removeWaiting(run_id);
+    const row = waitingMessage(message, this.onWithdraw && isRoot(run_id) && (() => this.onWithdraw(run_id)));
+    this.#waiting.set(run_id, row);
+    return row;
+  }
+
+  "user:joined"(_, { run_id }) {
+    this.#removeWaiting(run_id);
+    this.#joined.add(run_id);
+  }
+
+  #removeWaiting(runId) {
+    this.#waiting.get(runId)?.remove();
+    this.#waiting.delete(runId);
+  }
+
+  "axon:agent:message"(payload, entry) {
+    this.onReply?.(payload.content);
+    return this.#write(entry, false);
+  }
+
+  "axon:agent:message:delta"(_, entry) {
+    return this.#write(entry, false);
+  }
+
+  "axon:agent:thinking"(_, entry) {
+    return this.#write(entry, true);
+  }
+
+  "axon:agent:thinking:delta"(_, entry) {
+    return this.#write(entry, true);
+  }
+
+  #write(entry, isThinking) {
+    const known = this.#replies.get(entry.id);
+    const reply = known ?? new Reply(entry.run_id, isThinking);
+    if (isDelta(entry)) {
+      reply.grow(entry.payload.content);
+      this.#replies.set(entry.id, reply);
+    } else {
+      reply.finish(entry.payload);
+      this.#replies.delete(entry.id);
+    }
+    return !known && reply.row;
+  }
+
+  /** Removes the text that a run has streamed and will never store. */
+  #dropReplies(runId) {
+    for (const [id, reply] of this.#replies) {
+      if (reply.runId !== runId) continue;
+      reply.row.remove();
+      this.#replies.delete(id);
+    }
   }
 
   "engine:retry"({ error }, { run_id }) {
-    for (const [id, message] of this.messages)
-      if (message.run_id === run_id) (message.row.remove(), this.messages.delete(id));
+    this.#dropReplies(run_id);
     return h("p.note", `Trying again, after ${error}`);
   }
 
@@ -79,156 +156,142 @@ export class Transcript {
     return h("details.thinking", h("summary", "The earlier messages were summarized"), h(".prose", markdown(summary)));
   }
 
-  "capsule:call"({ call_id, tool, name, args, within }) {
-    const call = { isDelegation: tool === "builtin.call_agent", output: "", took: h("span.took"), body: h(".detail") };
-    call.draw = () => {
-      const parts = [["Arguments", args], ["Output", call.output || undefined], call.outcome ?? []];
-      if (call.row.open)
-        fill(
-          call.body,
-          parts.map(([title, value]) => value !== undefined && [h("h3", title), block(value)]),
-        );
-    };
-    const summary = h("summary", h("span.dot"), h("code", name), h("span.brief", brief(args)), call.took);
-    call.row = h(
-      `details.call${within ? ".nested" : ""}`,
-      { "data-state": "running", ontoggle: call.draw },
-      summary,
-      call.body,
-    );
-    this.calls.set(call_id, call);
+  // Calls
+
+  "capsule:call"(payload, { run_id }) {
+    const call = new CallRow(payload, run_id);
+    this.#calls.set(payload.call_id, call);
     return call.row;
   }
 
-  update(callId, state, change) {
-    const call = this.calls.get(callId);
-    if (!call) return;
-    if (state) call.row.dataset.state = state;
-    change?.(call);
-    call.draw();
+  "capsule:start"({ call_id }) {
+    this.#calls.get(call_id)?.setState("running");
   }
 
   "capsule:stdout"({ call_id, data }) {
-    const text = typeof data === "string" ? data : `${asText(data)}\n`;
-    this.update(call_id, null, (call) => (call.output = (call.output + text).slice(-LONGEST_OUTPUT)));
+    this.#calls.get(call_id)?.print(data);
   }
 
   "capsule:stderr"(payload) {
     this["capsule:stdout"](payload);
   }
 
-  "capsule:result"({ call_id, ok, data, error, duration_ms, cut }) {
-    const isParked = cut && [...this.cards.values()].some((card) => card.isOpen && card.lasts);
-    if (isParked && this.calls.get(call_id)?.isDelegation) return this.update(call_id, "awaiting_approval");
-    this.update(call_id, ok ? "succeeded" : cut ? "interrupted" : "failed", (call) => {
-      call.outcome = ok ? ["Result", data] : ["Error", error];
-      fill(call.took, ok ? "" : cut ? "interrupted · " : "failed · ", duration(duration_ms));
-    });
+  "capsule:result"(payload, entry) {
+    const call = this.#calls.get(payload.call_id);
+    const isParked = payload.cut && [...this.#cards.values()].some((card) => card.isOpen && card.isDurable);
+    if (isParked && call?.isDelegation) call.setState("awaiting_approval");
+    else call?.finish(payload);
+    this.#cardOfCall.get(payload.call_id)?.apply(entry);
   }
 
-  "capsule:denied"({ call_id, layer, rule }) {
-    this.update(
-      call_id,
-      "denied",
-      (call) => ((call.outcome = ["Denied", `By ${layer}: ${rule}`]), fill(call.took, "denied")),
-    );
+  "capsule:denied"(payload, entry) {
+    this.#calls.get(payload.call_id)?.deny(payload);
+    this.#cardOfCall.get(payload.call_id)?.apply(entry);
   }
 
-  "capsule:start"({ call_id }) {
-    this.update(call_id, "running");
+  // Cards
+
+  #card(id, entry, make) {
+    if (!this.#cards.has(id)) {
+      this.#cards.set(id, Object.assign(make(), { runId: entry.run_id, isDurable: entry.payload.lasts }));
+    }
+    return this.#cards.get(id);
   }
 
   "capsule:escalating"(payload, entry) {
-    this.update(payload.call_id, "awaiting_approval");
-    const card = Object.assign(new ApprovalCard(payload.approval_id, payload), {
-      runId: entry.run_id,
-      lasts: payload.lasts,
-    });
-    this.cards.set(payload.approval_id ?? entry.id, card);
+    const { approval_id, call_id } = payload;
+    this.#calls.get(call_id)?.setState("awaiting_approval");
+    const card = this.#card(approval_id ?? entry.id, entry, () => new ApprovalCard(approval_id, payload));
+    const replaced = this.#cardOfCall.get(call_id);
+    if (replaced !== card && replaced?.isOpen) replaced.close("unanswered", "It has been asked again.");
+    this.#cardOfCall.set(call_id, card);
     return card.element;
   }
 
-  "capsule:decision"({ approval_id, approved, by, reason }) {
-    this.cards.get(approval_id)?.close(approved ? "approved" : "rejected", `by ${by}${reason ? `: ${reason}` : ""}`);
+  "capsule:decision"({ approval_id }, entry) {
+    this.#cards.get(approval_id)?.apply(entry);
   }
 
   "ui:ask"(payload, entry) {
-    const card = Object.assign(new QuestionCard(entry.id, payload), { runId: entry.run_id, lasts: payload.lasts });
-    this.cards.set(entry.id, card);
-    return card.element;
+    return this.#card(entry.id, entry, () => new QuestionCard(entry.id, payload)).element;
   }
 
-  "ui:reply"({ ask_id, option, value }) {
-    const card = this.cards.get(ask_id);
-    card?.close("answered", asText(option === null ? value : card.options[option]));
+  "ui:reply"({ ask_id }, entry) {
+    this.#cards.get(ask_id)?.apply(entry);
   }
 
-  "wait:set_aside"({ wait_id, event_id, reason }) {
-    if (event_id) return h("p.note", `An event was set aside: ${reason}`);
-    this.cards.get(wait_id)?.reopen(reason);
+  "ui:answer"(payload, entry) {
+    this["ui:reply"](payload, entry);
   }
 
-  "ui:answer"({ ask_id, selected, timeout, unavailable, cancelled }) {
-    const why = timeout ? "Nobody answered in time." : unavailable ? "Nobody was there to ask." : "";
-    if (why || cancelled) this.cards.get(ask_id)?.close("unanswered", why);
-    else this.cards.get(ask_id)?.close("answered", asText(selected));
+  "wait:set_aside"({ wait_id, event_id, reason }, entry) {
+    this.#cards.get(wait_id)?.apply(entry);
+    return event_id && h("p.note", `An event was set aside: ${reason}`);
   }
+
+  // Runs
 
   "script:stdout"({ data }) {
+    const text = data.slice(0, LONGEST_OUTPUT);
     const last = this.element.lastChild;
-    if (!last?.classList.contains("printed") || last.childNodes.length > 500)
-      return h("pre.printed", data.slice(0, LONGEST_OUTPUT));
-    last.append(data.slice(0, LONGEST_OUTPUT));
+    const goesOn = last?.classList.contains("printed") && last.childNodes.length < MOST_PRINTS_IN_A_BLOCK;
+    if (!goesOn) return h("pre.printed", text);
+    last.append(text);
   }
 
   "pathway:start"({ kind, name, args }, { run_id }) {
-    const isNew = !this.runs.has(run_id);
-    this.runs.set(run_id, kind);
+    const isNew = !this.#kinds.has(run_id);
+    this.#kinds.set(run_id, kind);
+    if (kind === "turn") this.lastAgent = name;
+    if (isRoot(run_id)) this.lastEnding = null;
     return isNew && kind === "script" && h("p.divider", h("span", "script ", h("code", name), " ", brief(args)));
   }
 
-  "pathway:complete"(payload, entry) {
-    const isShown = this.runs.get(entry.run_id) !== "turn" && this.runs.has(entry.run_id) && payload.output !== null;
-    return this.end(payload, entry, isShown && h(".result", h("h3", "Result"), block(payload.output)));
+  "pathway:complete"({ output }, entry) {
+    const hasResult = output !== null && /script|tool/.test(this.#kinds.get(entry.run_id));
+    return this.#end(entry, hasResult && h(".result", h("h3", "Result"), block(output)));
   }
 
-  "pathway:error"(payload, entry) {
-    return this.end(payload, entry, h("p.failure", payload.error));
+  "pathway:error"({ error }, entry) {
+    return this.#end(entry, h("p.failure", error));
   }
 
-  "pathway:abort"(payload, entry) {
-    return this.end(payload, entry, h("p.note", payload.reason));
+  "pathway:abort"({ reason }, entry) {
+    return this.#end(entry, h("p.note", reason));
   }
 
   /** An approval or a question has its card. Nothing else would show why a chat has stopped. */
-  "pathway:paused"({ waits }, { run_id }) {
-    this.sweep(run_id, true);
+  "pathway:paused"({ waits }, entry) {
+    this.#sweep(entry, true);
     const line = this.threadId && firstWait(waits.filter(({ kind }) => kind === "event" || kind === "timer"));
     return line && h("p.note", line);
   }
 
-  end({ usage, duration_ms, cut, interrupted }, { run_id, type }, outcome) {
-    if (run_id.includes(".") && type === "pathway:complete") return null;
-    this.sweep(run_id, cut && (interrupted || type === "pathway:error"));
-    if (run_id.includes(".")) return null;
-    const used = [duration(duration_ms), tokens(usage) && `${tokens(usage)} tokens`, cost(usage)].filter(Boolean);
-    return h(
-      ".ending",
-      outcome,
-      this.threadId && h("p.meta", `${used.join(" · ")} · `, h("a", { href: link("runs", run_id) }, "Trace")),
-    );
+  #end(entry, outcome) {
+    const { run_id, type, payload } = entry;
+    const canResume = payload.cut && (payload.interrupted || type === "pathway:error");
+    if (!isRoot(run_id) && type === "pathway:complete") return null;
+    this.#sweep(entry, canResume);
+    if (this.#waiting.has(run_id) && payload.interrupted) return null; // Its message goes on waiting.
+    const isOnlyAMessage = this.#joined.has(run_id) || (this.#waiting.has(run_id) && type === "pathway:abort");
+    this.#removeWaiting(run_id);
+    if (!isRoot(run_id) || isOnlyAMessage || this.#kinds.get(run_id) === "fork") return null;
+    if (this.#kinds.get(run_id) === "turn") this.lastEnding = entry;
+    const { usage, duration_ms } = payload;
+    const used = joined(duration(duration_ms), tokens(usage) && `${tokens(usage)} tokens`, cost(usage));
+    const meta = this.threadId && h("p.meta", `${used} · `, h("a", { href: link("runs", run_id) }, "Trace"));
+    return h(".ending", outcome, meta);
   }
 
-  /** What the run was still asking is moot, unless it outlasts such a stop. */
-  sweep(runId, canResume) {
-    for (const [id, card] of this.cards) {
-      if (card.isOpen && `${card.runId}.`.startsWith(`${runId}.`) && !(canResume && card.lasts))
-        card.close("unanswered");
-      if (!card.isOpen && !card.lasts) this.cards.delete(id);
+  /** What a run that has stopped was still asking is moot, unless it outlasts such a stop. */
+  #sweep({ run_id, type }, canResume) {
+    for (const card of this.#cards.values()) {
+      if (isWithin(card.runId, run_id) && !(canResume && card.isDurable)) card.lapse(ENDED_AS[type] ?? "parked");
     }
-    for (const [id, { row }] of canResume ? [] : this.calls)
-      if (id.startsWith(`${runId}.`) && /running|awaiting/.test(row.dataset.state)) row.dataset.state = "cancelled";
-    for (const message of this.messages.values())
-      if (message.run_id === runId) message.body.classList.remove("streaming");
+    for (const [id, call] of this.#calls) {
+      if (call.isOpen && !canResume && isWithin(call.runId, run_id)) call.setState("cancelled");
+      if (!call.isOpen && call.state !== "interrupted") this.#calls.delete(id);
+    }
+    this.#dropReplies(run_id);
   }
 }

@@ -1,18 +1,18 @@
 // What a run waits for, and how far its batch has got.
 
-import { cost, duration, h } from "./dom.js";
+import { clock, h } from "./dom.js";
+import { cost, duration, joined } from "./format.js";
 
 const SUBJECTS = {
   approval: (name) => ["approval of ", h("code", name)],
   question: (name) => `an answer to “${name}”`,
   event: (name) => ["the event ", h("code", name)],
   timer: () => "a timer",
+  thread: () => "its thread, in which another run is parked",
 };
 
 export function waitedFor({ kind, name, due_ms }) {
-  const due = due_ms && new Date(due_ms);
-  const shown = due && due.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-  return [SUBJECTS[kind](name), due && [", until ", h("time", { datetime: due.toISOString() }, shown)]];
+  return [SUBJECTS[kind](name), due_ms && [", until ", clock(due_ms)]];
 }
 
 /** The first of a run's waits, as one line. */
@@ -39,6 +39,6 @@ export function progressBar({ name, total, done, failed, cost_usd, seconds_left 
       h("span.done", share(done)),
       h("span.failed", share(failed)),
     ),
-    h("span.aside", words.filter(Boolean).join(" · ")),
+    h("span.aside", joined(...words)),
   );
 }

@@ -7,13 +7,14 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from starlette.requests import Request
 
+from axon.core.entries import Complete
 from axon.evals.records import Attempt, find_plan, read_attempts, read_plan
 from axon.evals.report import Report, build_report
 from axon.runs.durable.recovery import recover
 from axon.runtime.open_project import current_project
 from axon.server.control.query import PAGING, filtered_page, read_limit, read_number
 from axon.server.http.endpoint import Endpoint
-from axon.store import eval_attempts, queries
+from axon.store import endings, queries
 from axon.store.log import Log
 from axon.store.queries import Page, RunRow
 
@@ -66,8 +67,8 @@ async def get_eval(request: Request) -> object:
 
 
 def _listed(log: Log, row: RunRow) -> ListedEval:
-    end = eval_attempts.completion(log, row.id) if row.status == "succeeded" else None
-    report = msgspec.convert(end.output, Report) if end else None
+    end = endings.last(log, row.id) if row.status == "succeeded" else None
+    report = msgspec.convert(end.output, Report) if isinstance(end, Complete) else None
     return ListedEval(row.id, read_plan(log, row.id).name, row.status, row.started_ms, row.ended_ms, report)
 
 

@@ -4,16 +4,17 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from axon.contracts.validator import ValidationError
 from axon.core.errors import Conflict, InputError, clip
 from axon.runs.spec import RunSpec
+from axon.runtime.attachments import File
 from axon.runtime.open_project import OpenProject
 from axon.runtime.start_context import StartContext
 from axon.runtime.start_script import prepare_script
-from axon.runtime.start_turn import prepare_turn
+from axon.runtime.start_turn import OnBusy, Options, prepare_turn
 from axon.runtime.tool_proxy import prepare_call
 from axon.store import queries
 from axon.workers.queue import queue_of
@@ -31,6 +32,8 @@ class NewRun(Struct, forbid_unknown_fields=True):
     wait: bool | None = None
     queue: bool = False
     attended: bool = False
+    on_busy: OnBusy | UnsetType = UNSET
+    attachments: list[File] | UnsetType = UNSET  # The `data` of each is in base64.
 
 
 def prepare_run(project: OpenProject, body: NewRun) -> RunSpec:
@@ -38,12 +41,17 @@ def prepare_run(project: OpenProject, body: NewRun) -> RunSpec:
     targets = [target for target in (body.script, body.tool, body.prompt) if target is not None]
     if len(targets) != 1:
         raise InputError("Give exactly one of `script`, `tool` and `prompt`.")
-    misplaced = body.agent if body.prompt is None else body.args
+    misplaced = (body.agent or body.on_busy or body.attachments) if body.prompt is None else body.args
     if misplaced:
-        raise InputError("`args` goes with `script` or `tool`, and `agent` goes with `prompt`.")
+        raise InputError("`args` goes with `script` or `tool`, and `agent`, `on_busy` and `attachments` with `prompt`.")
 
     if body.prompt is not None:
-        return prepare_turn(project, body.prompt, None, {"agent": body.agent, "thread": body.thread}).spec()
+        options = Options(agent=body.agent, thread=body.thread)
+        if body.on_busy:
+            options["on_busy"] = body.on_busy
+        if body.attachments:
+            options["attachments"] = body.attachments
+        return prepare_turn(project, body.prompt, None, options).spec()
     if body.script is not None:
         return prepare_script(project, body.script, body.args, body.thread)
     tool = project.tools.find(body.tool or "")

@@ -38,16 +38,24 @@ def read_limit(request: Request, default: int = 50) -> int:
 
 
 async def filtered_page(
-    request: Request, read: Callable[[int, str | None], Page[T]], keep: Callable[[T], bool]
+    request: Request,
+    read: Callable[[int, str | None], Page[T]],
+    keep: Callable[[T], bool],
+    most_read: int | None = None,
 ) -> Page[T]:
-    """The page that the request asks for, of the rows that `keep` accepts. `read` takes a limit and a cursor."""
+    """The page that the request asks for, of the rows that `keep` accepts. `read` takes a limit and a cursor.
+
+    Once `most_read` rows have been read, the page ends, however short it is.
+    """
     limit = read_limit(request)
     cursor = request.query_params.get("cursor")
     items: list[T] = []
+    rows_read = 0
     while True:
         page = read(limit - len(items), cursor)
         items += filter(keep, page.items)
+        rows_read += len(page.items)
         cursor = page.next_cursor
-        if cursor is None or len(items) == limit:
+        if cursor is None or len(items) == limit or (most_read and rows_read >= most_read):
             return Page(items, cursor)
         await asyncio.sleep(0)  # Many hidden rows must not hold up other requests.

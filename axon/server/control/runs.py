@@ -2,47 +2,30 @@
 
 import asyncio
 from contextlib import closing
-from functools import partial
 from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct, UnsetType
-from msgspec.structs import asdict, replace
+from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from axon.core.entries import Progress, WaitSummary
 from axon.core.errors import ConfigError, Conflict, InputError
 from axon.core.ids import root_of
 from axon.core.settings import Budget
-from axon.core.states import ACTIVE, NON_TERMINAL, PARKED, STATES
-from axon.runs.durable.recovery import recover
+from axon.core.states import ACTIVE
 from axon.runtime.open_project import OpenProject, current_project
 from axon.runtime.remote_subscription import RemoteSubscription
 from axon.runtime.resume import ResumeOptions, resume
 from axon.server.control.host import start_context
 from axon.server.control.new_run import NewRun, start_run, start_run_once
-from axon.server.control.query import PAGING, filtered_page, read_choice
+from axon.server.control.run_list import is_stopping, waits_of
 from axon.server.http import sse
 from axon.server.http.caller import Caller, caller_of
 from axon.server.http.endpoint import Endpoint
 from axon.server.http.helpers import read_body
 from axon.server.http.responses import json_response
 from axon.store import queries
-from axon.store.queries import Page, RunRow
-from axon.store.waiting import waits
 from axon.views.summary import Report, Summary
-from axon.views.threads import title_of
 from axon.views.trace import Span, trace
-
-MAX_WAITS = 20  # Of one run. A batch may have thousands.
-
-
-class ListedRun(RunRow, frozen=True):
-    """A run in a list. Only the operator is told what it `waits` for, and the `progress` of its latest batch."""
-
-    title: str
-    waits: list[WaitSummary] | UnsetType = UNSET
-    progress: Progress | UnsetType = UNSET
 
 
 class Resumption(Struct, forbid_unknown_fields=True):
@@ -69,42 +52,6 @@ async def create_run(request: Request) -> Response:
         run_id = await start_run(project, body, context)
     wait = not body.queue if body.wait is None else body.wait
     return await run_response(request, run_id, wait=wait)
-
-
-async def list_runs(request: Request) -> object:
-    """List runs that no other run started, the newest first."""
-    log = current_project().log
-    caller = caller_of(request)
-    recover(log)
-    read = partial(
-        queries.runs,
-        log,
-        principal=caller.limited_to or request.query_params.get("principal"),
-        evals=read_choice(request, "evals", ("true", "false")) == "true" and caller.is_operator,
-        status=read_choice(request, "status", STATES),
-        thread_id=request.query_params.get("thread_id"),
-    )
-    page = await filtered_page(request, read, keep=lambda row: caller.sees_run(row.id))
-    return Page([_listed(caller, row) for row in page.items], page.next_cursor)
-
-
-def _listed(caller: Caller, row: RunRow) -> ListedRun:
-    log = current_project().log
-    progress = queries.progress(log, row.id) if caller.is_operator else None
-    return ListedRun(
-        **asdict(row),
-        title=title_of(caller, log.read_tree(row.id)),
-        waits=_waits_of(caller, row.id, row.status),
-        progress=replace(progress, failures=()) if progress else UNSET,
-    )
-
-
-def _waits_of(caller: Caller, run_id: str, status: str) -> list[WaitSummary] | UnsetType:
-    """What a root run waits for now, whether it is parked or waits in its process."""
-    if not caller.is_operator or status not in NON_TERMINAL:
-        return UNSET
-    pending = waits.pending(current_project().log, run_id, MAX_WAITS)
-    return pending if pending or status in PARKED else UNSET
 
 
 async def get_run(request: Request) -> object:
@@ -199,7 +146,8 @@ async def summarize(caller: Caller, run_id: str) -> Summary:
         page, position = project.log.read_run(run_id, position)
 
     summary = report.summary()
-    summary.waits = _waits_of(caller, run_id, summary.status)
+    summary.waits = waits_of(caller, run_id, summary.status)
+    summary.stopping = is_stopping(run_id, summary.status)
     if status == "queued" and summary.status == "interrupted":  # A worker will take it over.
         summary.status = status
         summary.error = None
@@ -208,14 +156,6 @@ async def summarize(caller: Caller, run_id: str) -> Summary:
 
 ENDPOINTS = [
     Endpoint("POST", "/_axon/runs", create_run, "operator", body=NewRun, returns=Summary, headers=("Idempotency-Key",)),
-    Endpoint(
-        "GET",
-        "/_axon/runs",
-        list_runs,
-        "principal",
-        returns=Page[ListedRun],
-        query=(*PAGING, "status", "thread_id", "principal", "evals"),
-    ),
     Endpoint("GET", "/_axon/runs/{id}", get_run, "principal", returns=Summary),
     Endpoint("GET", "/_axon/runs/{id}/entries", stream_entries, "principal", streams=True),
     Endpoint("GET", "/_axon/runs/{id}/trace", get_trace, "operator", returns=Span),

@@ -7,21 +7,27 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from axon.core.entries import Entry
+from axon.core.ids import root_of
+from axon.core.states import NON_TERMINAL
 from axon.runtime.open_project import current_project
 from axon.runtime.threads import deleting, forking, lookup
 from axon.server.control.query import PAGING, filtered_page, read_limit, read_number
-from axon.server.http.caller import caller_of
+from axon.server.control.run_list import ListedRun, listed
+from axon.server.http.caller import Caller, caller_of
 from axon.server.http.endpoint import Endpoint
 from axon.server.http.helpers import read_body
 from axon.store import chats, queries
-from axon.store.log import PAGE_BYTES
+from axon.store.log import PAGE_BYTES, Log
 from axon.store.queries import Page, ThreadRow
 from axon.views.threads import RUNS_CHECKED, ThreadInfo, describe, sees_thread
 
 
 class ThreadPage(Struct):
+    """Some of a thread's entries. `unfinished_runs` are the root runs that may add more, the oldest first."""
+
     thread: ThreadInfo
     versions: list[str]
+    unfinished_runs: list[ListedRun]
     entries: list[Any]
     next_cursor: str | None
 
@@ -62,6 +68,7 @@ async def get_thread(request: Request) -> object:
     thread = _find(request)
     limit = read_limit(request, default=200)
     seq = read_number(request, "cursor", default=0, minimum=0, maximum=10**17)
+    runs = _unfinished_runs(log, caller, thread.id)  # First, so that a run which is left out has all its entries here.
     entries: list[Entry] = []
     for entry in log.read_thread(thread.id, seq, max_bytes=4 * PAGE_BYTES):
         seq = entry.time.seq
@@ -70,7 +77,20 @@ async def get_thread(request: Request) -> object:
         if len(entries) == limit:
             break
     next_cursor = str(seq) if seq < thread.seq else None
-    return ThreadPage(describe(log, caller, thread), chats.versions(log, thread.chat_id), entries, next_cursor)
+    return ThreadPage(
+        thread=describe(log, caller, thread),
+        versions=chats.versions(log, thread.chat_id),
+        unfinished_runs=runs,
+        entries=entries,
+        next_cursor=next_cursor,
+    )
+
+
+def _unfinished_runs(log: Log, caller: Caller, thread_id: str) -> list[ListedRun]:
+    root_ids = {root_of(id) for status in NON_TERMINAL for id in queries.unfinished(log, status, thread_id)}
+    roots = [queries.run(log, id) for id in sorted(root_ids) if caller.sees_run(id)]
+    own = [root for root in roots if root.status in NON_TERMINAL and caller.limited_to in (None, root.principal)]
+    return [listed(caller, root) for root in own]
 
 
 async def rename_thread(request: Request) -> object:

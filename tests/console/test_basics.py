@@ -1,68 +1,20 @@
-"""The console, in headless Chromium."""
+"""Signing in to the console, and one pass through each of its views."""
 
 import re
-import shutil
 import threading
 from contextlib import asynccontextmanager
 
 import httpx
-import pytest
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from axon.testing import call
-from tests.support.approvals import SEND
+from tests.support.console import enter_token, say
 from tests.support.ports import free_port
 from tests.support.processes import wait_until
 from tests.support.provider import STALL, delta, sse
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")]
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-
-
-@pytest.fixture
-def visit(project, browser):
-    """Opens the link that `axon dev` prints. The page may fetch nothing from elsewhere, and raise nothing."""
-    project.tool(SEND)
-    context = browser.new_context()
-    faults = []
-
-    def visit(command="dev", place=None):
-        server = project.serve(command)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
-        page.on("request", lambda asked: asked.url.startswith(server.url) or faults.append(asked.url))
-        page.goto(re.search(r"console: (\S+)", server.said)[1])
-        if place:
-            page.get_by_role("link", name=place).click()
-        return page
-
-    yield visit
-    context.close()
-    assert faults == []
-
-
-def say(page, text):
-    expect(page.get_by_role("button", name="Send")).to_be_visible()
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
-
-
-def enter_token(page, token):
-    page.get_by_label("The operator's token").fill(token)
-    page.keyboard.press("Enter")
 
 
 def test_a_reply_streams_and_stays_text(project, model, visit):
@@ -118,7 +70,7 @@ def test_a_parked_run_is_approved_from_the_inbox_and_its_trace_opens(project, mo
     )
     model.replies(call("pay", account=12345678901234567890), "Paid.")
     run_id = project.json("run", "-p", "Pay", code=5)["run_id"]
-    page = visit(place="approvals")
+    page = visit(place="inbox")
     expect(page.locator(".badge")).to_have_text("1")
     expect(page.locator(".arguments dd")).to_have_text("12345678901234567890")
     page.get_by_label("Reason").fill("Checked.")
@@ -147,10 +99,11 @@ def test_a_script_runs_from_its_form_and_asks_the_page(project, visit):
     page.get_by_label("Search the catalog").fill("greets")
     page.locator(".row").click()
     page.get_by_label("count").fill("x")
-    page.get_by_label("tags").fill('["a"]')
+    page.get_by_role("button", name="Add to tags").click()
+    page.keyboard.type("a")
     page.get_by_label("tone").select_option("warm")
     page.get_by_role("button", name="Run script").click()
-    expect(page.get_by_role("alert")).to_contain_text("'count' cannot be 'x'")
+    expect(page.get_by_label("count")).to_have_accessible_description("Give a whole number.")
     page.get_by_label("count").fill("2")
     page.get_by_role("button", name="Run script").click()
     expect(page.get_by_role("button", name="bob")).to_be_visible()
@@ -199,7 +152,7 @@ def test_a_call_that_was_cut_off_can_be_marked_as_done(project, visit):
     project.axon("run", "-s", "main", code=9)
     run_id = project.json("runs")[0]["id"]
     project.axon("resume", run_id, code=5)
-    page = visit(place="Approvals")
+    page = visit(place="inbox")
     page.get_by_label("result").fill("41")
     page.get_by_role("button", name="It took effect").click()
     wait_until(lambda: project.json("runs")[0]["status"] == "succeeded")
@@ -227,7 +180,7 @@ def test_a_waiting_run_shows_its_batch_and_its_form_is_answered_in_the_inbox(pro
     expect(page.locator(".row")).to_contain_text(re.compile("waiting.*an answer to “How much.*2 of 3 done · 1 failed"))
     page.locator(".row").click()
     expect(page.get_by_label("amount")).to_be_visible()
-    page.get_by_role("link", name="approvals").click()
+    page.get_by_role("link", name="inbox").click()
     expect(page.get_by_role("link", name="Its run")).to_be_visible()
     page.get_by_label("amount").fill("12")
     page.get_by_role("button", name="Answer").click()
