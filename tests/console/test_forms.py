@@ -10,10 +10,13 @@ SHIP = """
     from dataclasses import asdict, dataclass
 
     @dataclass
-    class Address:
+    class Place:
         street: str
         floor: int
-        forward: "Address | None" = None
+
+    @dataclass
+    class Address(Place):
+        forward: Place | None = None
 
     @axon.tool(effect="none")
     def ship(to: Address, express: bool, note: str, weights: list[float], label: str = "parcel"):
@@ -44,5 +47,5 @@ def test_nested_values_empty_strings_and_mistakes_at_their_fields(project, visit
     page.get_by_label("Send an empty string").check()
     button(page, "Run tool").click()
 
-    address = {"street": "Elm", "floor": 2, "forward": {"street": "", "floor": 3, "forward": None}}
+    address = {"street": "Elm", "floor": 2, "forward": {"street": "", "floor": 3}}
     assert json.loads(page.locator(".result pre").inner_text()) == [address, False, "", [0.5], ""]

@@ -33,7 +33,7 @@ def test_a_call_of_a_disabled_module_can_be_rejected_and_approve_says_why_not(pr
     project.write("modules/till/tools/till.py", "@axon.tool(effect='write-external')\ndef pay(): ...")
     park(project, "await axon.tools.till.pay()")
     page = visit(place="catalog")
-    page.get_by_role("link", name="till A till.").click()
+    page.get_by_role("link").filter(has_text="A till.").click()
     button(page, "Disable").dblclick(delay=50)
     expect(button(page, "Enable")).to_be_visible()
 

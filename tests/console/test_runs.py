@@ -93,7 +93,7 @@ def test_a_long_list_stays_live_and_back_keeps_its_place(project, visit):
     server = project.servers[0]
     project.json("call", "send", "--to", "ann", code=5)
     for n in range(60):
-        server.post("/_axon/runs", json={"tool": "builtin.list_directory", "args": {}, "thread": f"t{n}"})
+        server.post("/_axon/runs", json={"tool": "builtin.list_files", "args": {}, "thread": f"t{n}"})
     go(page, "runs")
     button(page, "Show more").click()
     oldest = page.locator(".row").nth(60)
