@@ -708,6 +708,7 @@ class Replayed(Payload, frozen=True):
     omitted: tuple[str, ...] = ()
     passed_before: bool | None = None
     passed_after: bool | None = None
+    failed_judge_id: str | None = None  # A run of the judge's that gave none.
 
 
 class Printed(Payload, frozen=True):
@@ -791,6 +792,7 @@ class Error(End, frozen=True):
     error_code: ErrorCode = "error"
     resumable: bool = False
     model: str | None = None  # The model that was given up on, if that ended the run.
+    is_outage: bool = False  # That model's provider was down or busy, which says nothing of the request.
     failed_after: int | None = None  # How many outcomes a durable script had been given before the failure began.
 
     @property

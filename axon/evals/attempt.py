@@ -1,7 +1,8 @@
 """One attempt at a case, as a run of its own: it calls the eval's `run`, and then its scorers."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from decimal import Decimal
 from numbers import Real
@@ -12,7 +13,8 @@ from axon.core.json import to_jsonable
 from axon.core.tracebacks import with_location
 from axon.evals import sandbox
 from axon.evals.definition import Definition, Scorer
-from axon.evals.records import Assignment, Score, Scored
+from axon.evals.records import Assignment, Score, Scored, models_that_replied
+from axon.runs.patches.tasks import TaskExit
 from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runs.stream import Result
@@ -26,27 +28,43 @@ def prepare_attempt(definition: Definition, assignment: Assignment, model: str |
     """A resume never carries it on. It makes a new attempt, so the eval's own code need not be durable."""
 
     async def body(run: Run) -> Scored:
-        needs_result = any(scorer.needs_result for scorer in definition.scorers.values())
         stored: list[Entry] = []
-        if needs_result:
-            run.listeners.append(lambda entry, position, _: stored.append(entry) if position else None)
+        run.listeners.append(lambda entry, position, _: stored.append(entry) if position else None)
         began = run.loop.time()
-        with sandbox.case(run.id):
+        with sandbox.case(run.id), _exit_as_error("run"):
             output = await call_step("run", definition.run, [deepcopy(assignment.case)], {})
         duration_ms = round((run.loop.time() - began) * 1000)
         usage = run.usage
+        answered_by = models_that_replied(stored)
         stored_output = to_jsonable(output, labels=True)
-        offered = {"case": deepcopy(assignment.case), "output": output}
-        if needs_result:
-            offered["result"] = _result_so_far(run, output, stored)
+        offered = {"case": assignment.case, "output": output}
+        if any(scorer.needs_result for scorer in definition.scorers.values()):
+            offered["result"] = _result_so_far(run, _copy(output), stored)
         with sandbox.case(run.id):
             scores, problems = await _score(run, definition.scorers, offered)
         for budget in run.budgets:  # Code that caught the end of the eval's budget has not given its true output.
             budget.check()
-        return Scored(stored_output, scores, problems, usage, duration_ms)
+        return Scored(stored_output, scores, problems, usage, duration_ms, answered_by)
 
     name = f"case {clip(assignment.id, 80)}"
     return RunSpec(kind="script", name=name, body=body, args=assignment, model=model, resumable=False)
+
+
+@contextmanager
+def _exit_as_error(function: str) -> Iterator[None]:
+    """Has `sys.exit` fail one case, and not end the eval."""
+    try:
+        yield
+    except (SystemExit, TaskExit) as exit:
+        raise ConfigError(f"{function} called sys.exit({exit.code!r}). Return a value, or raise an error.") from None
+
+
+def _copy(output: object) -> object:
+    """A scorer may change its output, as by sorting it. One that cannot be copied is shared."""
+    try:
+        return deepcopy(output)
+    except Exception:
+        return output
 
 
 def _result_so_far(run: Run, output: object, stored: list[Entry]) -> Result[object]:
@@ -64,8 +82,10 @@ async def _score(
     problems = {}
     for name, scorer in scorers.items():
         try:
-            value = scorer.call(offered)
-            scores[name] = _as_score(name, await value if inspect.isawaitable(value) else value)
+            own = {**offered, "case": deepcopy(offered["case"]), "output": _copy(offered["output"])}
+            with _exit_as_error(f"score_{name}"):
+                value = scorer.call(own)
+                scores[name] = _as_score(name, await value if inspect.isawaitable(value) else value)
         except Exception as error:
             if isinstance(error, BudgetExceeded) and error.run_id == run.root.id:
                 raise

@@ -1,5 +1,8 @@
 """An eval as a run: a batch with one item for each attempt that the log does not have yet."""
 
+from contextlib import suppress
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from axon.core.entries import Evaluation, LaunchOptions, Start
@@ -13,6 +16,7 @@ from axon.runs.run import Run
 from axon.runs.spec import RunSpec
 from axon.runtime.api import batch
 from axon.runtime.open_project import OpenProject
+from axon.runtime.start_turn import models_of
 
 
 def eval_launch(launch: LaunchOptions, definition: Definition) -> LaunchOptions:
@@ -30,6 +34,10 @@ def prepare_eval(project: OpenProject, definition: Definition, plan: Plan) -> Ru
             raise attempt.error
 
     async def body(run: Run) -> Report:
+        for model in filter(None, plan.models):  # Some are found to be unknown only as their engine starts.
+            await models_of(project, project.agents.get(None), model)[0].engine()
+        if plan.junit:
+            _remove_report(Path(plan.junit))
         finished = {attempt.slot for attempt in read_attempts(run.log, run.id, plan, only_final=True)}
         remaining = [each for each in _assignments(definition, plan) if each.slot not in finished]
         await batch.map(cases, remaining, plan.concurrency, errors="keep")
@@ -38,14 +46,21 @@ def prepare_eval(project: OpenProject, definition: Definition, plan: Plan) -> Ru
     return RunSpec(kind="script", name=f"evals/{plan.name}", body=body, args=plan)
 
 
+def _remove_report(path: Path) -> None:
+    """If this eval stops early, CI must not take the last one's report for its."""
+    with suppress(OSError):  # Writing the new one will say what is wrong.
+        if path.is_file() and not path.is_symlink():
+            path.unlink()
+
+
 def prepare_resumed_eval(project: OpenProject, start: Start) -> RunSpec:
     plan = plan_of(start)
     assert plan
     definition = Definition(project, plan.name)
     if definition.digest != plan.digest:
         raise Conflict(
-            f"{shorten(definition.path)} or its cases have changed since this eval began, so its scores would be "
-            f"a mix. Undo the change, or start again: axon eval {plan.name}"
+            f"{shorten(definition.path)}, its cases or a helper have changed since this eval began, so its scores "
+            f"would be a mix. Undo the change, or start again: axon eval {plan.name}"
         )
     return prepare_eval(project, definition, plan)
 

@@ -46,13 +46,15 @@ class Definition:
     def __init__(self, project: OpenProject, name: str) -> None:
         self.name = name.removeprefix("evals/").removesuffix(".py")
         self.path = eval_files(project).find(self.name)
+        self._folder = project.root / "evals"
         self._place = shorten(self.path)
         self._names = load_module(self.path, project.globals)
 
     @cached_property
     def digest(self) -> str:
-        """It changes with the file's code, and with any case."""
-        parts = [read_text(self.path), *(f"{case.id} {case.key}" for case in self.cases)]
+        """It changes with the code of the file or of a helper, and with any case."""
+        helpers = sorted(self._folder.rglob("_*.py"))
+        parts = [*map(read_text, (self.path, *helpers)), *(f"{case.id} {case.key}" for case in self.cases)]
         return sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:16]
 
     @property

@@ -8,6 +8,7 @@ from pathlib import Path
 from axon.core.entries import LaunchOptions
 from axon.core.errors import ConfigError, clip, suggest
 from axon.core.settings import Budget
+from axon.core.tracebacks import shorten
 from axon.evals.definition import Definition
 from axon.evals.judge import judge_models
 from axon.evals.records import Plan, read_attempts, read_plan
@@ -33,6 +34,7 @@ def make_plan(
 ) -> Plan:
     _ = definition.run  # It raises for a mistake.
     _check_models(project, definition, models, launch)
+    _check_fakes(project, definition)
     _check_size(len(definition.cases) * (repeat or 1) * (len(models) or 1))
     if junit:
         _check_writable(junit)
@@ -61,6 +63,14 @@ def _check_models(project: OpenProject, definition: Definition, names: Sequence[
     if definition.uses_judge:
         models += judge_models(project)
     check_prices(project, agent, launch, models, Budget())
+
+
+def _check_fakes(project: OpenProject, definition: Definition) -> None:
+    """A misspelt name would let the tool itself run, if it only reads."""
+    tools = project.tools
+    for name in definition.fakes:
+        if not tools.can_match(name) and not any(name in tool.aliases for tool in tools.select("*", ConfigError)):
+            raise ConfigError(f"{shorten(definition.path)}: FAKES names no tool {clip(name)!r}. {tools.suggest(name)}")
 
 
 def _check_size(attempts: int) -> None:

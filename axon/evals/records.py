@@ -1,5 +1,6 @@
 """What the log holds of an eval. Its root run has the `Plan`, and each run below that is one `Attempt` at a case."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -30,8 +31,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     against_variant: int = 0
     junit: str | None = None
 
-    def label(self, variant: int) -> str:
-        return self.models[variant] or self.project_model or "the agents' models"
+    def label(self, variant: int, answered_by: Sequence[str]) -> str:
+        """The model that was asked for, or else those that have answered."""
+        return self.models[variant] or " + ".join(answered_by) or self.project_model or "the agents' models"
 
 
 class Assignment(Struct, frozen=True):
@@ -52,7 +54,7 @@ class Assignment(Struct, frozen=True):
 class Scored(Struct, frozen=True):
     """The output of an attempt's run. `usage` and `duration_ms` leave out the scorers.
 
-    `problems` says, by score, why its scorer gave no value.
+    `problems` says, by score, why its scorer gave no value. `answered_by` names the models that replied.
     """
 
     output: Any
@@ -60,6 +62,7 @@ class Scored(Struct, frozen=True):
     problems: dict[str, str]
     usage: Usage
     duration_ms: int
+    answered_by: list[str]
 
 
 class Attempt(Assignment, frozen=True):
@@ -70,8 +73,19 @@ class Attempt(Assignment, frozen=True):
     scores: dict[str, Score]
     problems: dict[str, str]
     error: str | None
+    is_outage: bool  # Its error is that the provider was down or busy.
     usage: Usage
     duration_ms: int
+    answered_by: list[str]
+
+    def lacks_verdict(self, score: str) -> bool:
+        """Whether it is unscored because the scorer's model has failed, and not by the scorer's choice."""
+        return self.scores[score] is None and score in self.problems
+
+
+def models_that_replied(stored: Iterable[entries.Entry]) -> list[str]:
+    replies = (entry.payload for entry in stored if isinstance(entry.payload, entries.Reply))
+    return sorted({reply.model for reply in replies} - {entries.CLIENT})
 
 
 def find_plan(log: Log, run_id: str) -> Plan | None:
@@ -120,6 +134,7 @@ def _attempt(run_id: str, assignment: Assignment, end: entries.End, plan: Plan) 
         error = None
     else:
         assert isinstance(end, entries.Error | entries.Abort)
-        scored = Scored(None, dict.fromkeys(plan.scores, False), {}, end.usage, end.duration_ms)
+        scored = Scored(None, dict.fromkeys(plan.scores, False), {}, end.usage, end.duration_ms, [])
         error = (end.error or end.error_type) if isinstance(end, entries.Error) else end.reason
-    return Attempt(**asdict(assignment), **asdict(scored), run_id=run_id, error=error)
+    is_outage = isinstance(end, entries.Error) and end.is_outage
+    return Attempt(**asdict(assignment), **asdict(scored), run_id=run_id, error=error, is_outage=is_outage)

@@ -469,5 +469,6 @@ def error_entry(
         error_code=error.code if isinstance(error, AxonError) else "error",
         resumable=is_resumable(error),
         model=error.model if isinstance(error, ProviderError) else None,
+        is_outage=isinstance(error, ProviderError) and error.transient and error.problem != "empty_reply",
         cut=cut,
     )

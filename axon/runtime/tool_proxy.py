@@ -1,6 +1,7 @@
 """Tools as scripts see them: callables that go through the gate."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cache, partial
 from typing import Any
@@ -12,11 +13,12 @@ from axon.contracts.validator import ValidationError
 from axon.core.entries import Caller
 from axon.core.errors import ConfigError, ToolError
 from axon.runs.run import Run
-from axon.runs.scope import current_scope
+from axon.runs.scope import current_scope, in_user_code
 from axon.runs.spec import RunSpec
 from axon.runs.stream import drain
 from axon.runtime.caller import with_caller
 from axon.runtime.open_project import OpenProject, current_project
+from axon.runtime.start_context import UNNAMED, current_identity
 
 
 class ToolProxy:
@@ -90,6 +92,7 @@ def _call_directly(tool: Tool, /, *args: Any, **kwargs: Any) -> Any:
     """Passes the gate in a run. Outside any run, as in a unit test, it is an ordinary call."""
     scope = current_scope.get()
     if scope is None:
+        _check_no_run_was_lost(tool)
         return tool.body(*args, **kwargs)
     call = proxy_of(tool)(*args, **kwargs)
     try:
@@ -97,6 +100,20 @@ def _call_directly(tool: Tool, /, *args: Any, **kwargs: Any) -> Any:
     except RuntimeError:  # This is a sync tool's thread, which can wait for the gate.
         return asyncio.run_coroutine_threadsafe(call, scope.run.loop).result()
     return call
+
+
+def _check_no_run_was_lost(tool: Tool) -> None:
+    """Raises in a thread that a run may have started without its context, where a call would slip past the gate."""
+    project = OpenProject.current
+    if project is None or threading.current_thread() is threading.main_thread():
+        return
+    has_context = in_user_code.get() or current_identity.get() is not UNNAMED
+    if not has_context and asyncio._get_running_loop() is not project.loop:
+        raise ConfigError(
+            f"{tool.name} is called in a thread that does not know its run, so no policy could be applied. "
+            f"Pass the context on: pool.submit(contextvars.copy_context().run, {tool.name}, ...), or use "
+            "asyncio.to_thread. Outside any run, put the call inside `with axon.acting_as_operator():`."
+        )
 
 
 def tool_globals(tools: Tools) -> dict[str, ToolProxy]:

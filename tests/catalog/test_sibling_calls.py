@@ -102,3 +102,12 @@ async def test_outside_a_run_a_tool_is_an_ordinary_function(project):
         assert box.hidden(2) == 4
         with pytest.raises(axon.PolicyDenied):
             await axon.tools.box.hidden(2)
+
+
+async def test_a_thread_that_has_lost_its_run_cannot_slip_past_the_gate(project):
+    run_in_pool = "await __import__('asyncio').get_running_loop().run_in_executor(None, {}hidden, 2)"
+    with pytest.raises(axon.ConfigError, match="copy_context"):
+        await call_tool(project, run_in_pool.format(""))
+
+    with_context = run_in_pool.format("__import__('contextvars').copy_context().run, ")
+    assert await call_tool(project, with_context) == (4, ["box.hidden"])

@@ -156,6 +156,89 @@ def test_a_mean_below_its_minimum_fails_the_command_and_the_junit_report(project
     assert [suite.get(name) for name in ("tests", "failures", "errors")] == ["11", "2", "1"]
 
 
+def test_a_minimum_is_not_met_by_the_few_cases_that_a_judge_has_scored(project, model):
+    scorers = """
+    async def score_polite(output):
+        return await axon.judge("It is polite.", output)
+
+    def score_rare(output):
+        return True if output == "0" else None
+    """
+    write_eval(project, 10, ECHO + scorers)
+
+    def reply(body):
+        if asked(body).isdigit():
+            return asked(body)
+        return '{"reason": "", "passed": true}' if ">\n0\n<" in asked(body) else error(400)
+
+    model.always = reply
+    report = project.json("eval", "e", "--min", "polite=0.9", "--min", "rare=1", code=1)
+
+    assert report["below_minimum"] == [
+        {"model": "chat/m", "score": "polite", "mean": 0.1, "minimum": 0.9, "unjudged": 9}
+    ]
+
+
+def test_failing_never_beats_a_negative_score(project, model):
+    write_eval(project, 8, ECHO + "\n    def score_penalty():\n        return -3")
+    model.always = lambda body: asked(body) if body["model"] == "a" else error(400)
+    report = project.json("eval", "e", "--model", "chat/a", "--model", "chat/b", "--min", "penalty=-10", code=1)
+
+    assert [each["scores"]["penalty"]["mean"] for each in report["results"]] == [-3, -6]
+    assert report["comparison"]["penalty"]["verdict"] == "worse"
+    assert [each["model"] for each in report["below_minimum"]] == ["chat/b"]
+
+
+def test_an_outage_fails_its_cases_but_decides_no_comparison(project, model):
+    write_eval(project, 12)
+    model.always = lambda body: error(503) if body["model"] == "b" and int(asked(body)) > 1 else asked(body)
+    printed = project.axon("eval", "e", "--model", "chat/a", "--model", "chat/b").stdout
+
+    assert "chat/b: the provider was unavailable for 10 attempts." in printed
+    assert "No case has changed.\n    That is on the 2 cases" in printed
+
+
+def test_the_report_names_the_models_that_answered(project, model):
+    write_eval(project, 1, ECHO.replace('case["input"])', 'case["input"], model="chat/pinned")'))
+    model.always = asked
+
+    assert project.json("eval", "e")["results"][0]["model"] == "chat/pinned"
+    assert "chat/a: the replies came from chat/pinned." in project.axon("eval", "e", "--model", "chat/a").stdout
+
+
+def test_no_case_or_scorer_spoils_another(project):
+    code = """
+    import sys
+
+    async def run(case):
+        return sys.exit(3) if case["input"] == "1" else [2, 1]
+
+    def score_sorts(case, output):
+        output.sort()
+        return bool(case.pop("input"))
+
+    def score_untouched(case, output):
+        return output == [2, 1] and "input" in case
+    """
+    write_eval(project, 2, code)
+    first, second = project.json("eval", "e")["attempts"]
+
+    assert first["scores"] == {"sorts": True, "untouched": True}
+    assert "run called sys.exit(3)" in second["error"]
+
+
+def test_a_stopped_eval_leaves_no_old_report_and_notices_a_changed_helper(project, model):
+    write_eval(project, 5)
+    project.write("evals/_shared.py", "LIMIT = 1")
+    old_report = project.write("report.xml", "<testsuites/>")
+    model.always = asked
+    run_id = project.json("eval", "e", "--max-tokens", 20, "--junit", "report.xml", code=4)["run_id"]
+    project.write("evals/_shared.py", "LIMIT = 2")
+
+    assert not old_report.exists()
+    assert "have changed since this eval began" in project.axon("resume", run_id, code=1).stderr
+
+
 def test_a_tool_that_writes_is_faked_or_fails_its_case(project, model):
     project.tool(MAIL)
     model.always = lambda body: "0" if body["messages"][-1]["role"] == "tool" else call("send_email", to="a", body="b")
@@ -187,6 +270,8 @@ def test_a_tool_that_writes_is_faked_or_fails_its_case(project, model):
         (1, ECHO.replace("case, output", "case, reply"), [], "score_correct takes 'reply'"),
         (1, ECHO + '    CASES = [{"id": 1}, {"id": 1}]', [], "CASES[1]: the id '1' is also at"),
         (1, ECHO + '    FAKES = {"send": print}', [], "which is no function"),
+        (1, ECHO + '    FAKES = {"read_fil": ""}', [], "names no tool 'read_fil'. Did you mean 'read_file'?"),
+        (1, ECHO, ["--model", "chat/a", "--model", "zz/a"], "unknown provider 'zz'"),
         (1, ECHO + "    oops", [], "evals/e.py:8: NameError"),
     ],
 )

@@ -11,7 +11,7 @@ from axon.testing import Client, call
 from tests.support.evals import MAIL, lines
 from tests.support.manual import write_files
 from tests.support.paths import REPOSITORY
-from tests.support.provider import Response, chat_response
+from tests.support.provider import Response, chat_response, error
 from tests.support.server import AUTH, bearer
 
 SETTINGS = """
@@ -223,7 +223,8 @@ async def test_the_judge_compares_old_and_new_outputs(project, model):
 
     assert "Judge: 0 of 7 passed before, 6 now" in shown
     assert "p = 0.031. It is better." in shown
-    assert "no verdict that could be read: 1" in shown
+    assert "Models: chat/m before, chat/new now" in shown
+    assert "the judge gave no verdict: 1\n  The judge's first error: " in shown
     assert re.findall(r"(run_\w+), replayed as \w+: fixed", shown) == ids[:6]
     assert sum("rude same" in last(body) for body in model.requests) == 1
 
@@ -337,3 +338,14 @@ async def test_an_ordinary_run_imports_nothing_of_evals(project, model):
     model.replies("Fine")
 
     assert project.axon("run", "-s", "main").stdout == "[]\n"
+
+
+async def test_an_original_that_met_an_outage_is_no_evidence_for_the_new_model(project, model):
+    project.script(ASKS)
+    model.always = error(503)
+    for text in "0123456":
+        with pytest.raises(axon.ProviderError):
+            await record(project, [text])
+    model.always = '{"reason": "", "passed": true}'
+
+    assert project.json("eval", "--replay", "main", "--judge", "It is polite.")["judged"] is None

@@ -4,11 +4,12 @@ from random import Random
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 from scipy import stats
 
 from axon.core.entries import Usage
 from axon.evals import statistics
-from axon.evals.records import Attempt, Plan
+from axon.evals.records import Attempt, Plan, Scored
 from axon.evals.report import build_report
 
 
@@ -73,7 +74,8 @@ def simulate(random, cases, repeat, *, numbers=False, lead=0.0):
             chance = ease + random.uniform(-0.5, 0.5) + lead * variant
             for number in range(1, repeat + 1):
                 score = random.gauss(chance, 0.1) if numbers else random.random() < chance
-                attempts.append(Attempt(case, case, variant, number, {}, "", None, {"s": score}, {}, None, Usage(), 0))
+                scored = asdict(Scored(None, {"s": score}, {}, Usage(), duration_ms=0, answered_by=[]))
+                attempts.append(Attempt(case, case, variant, number, {}, "", error=None, is_outage=False, **scored))
     return build_report(None, plan, attempts).comparison["s"].verdict
 
 

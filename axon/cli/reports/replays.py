@@ -40,6 +40,7 @@ def _report_lines(report: ReplayReport, run_id: str) -> Iterator[str]:
     yield f"Outputs: {counts['same']:,} the same, {counts['changed']:,} changed, {counts['failed']:,} failed"
     if report.deleted:
         yield f"Left out, because they have been deleted: {report.deleted:,}"
+    yield from _model_lines(report.results)
     yield from _cost_lines(report.cost, len(report.results))
     if report.rubric:
         yield from _judge_lines(report)
@@ -48,6 +49,13 @@ def _report_lines(report: ReplayReport, run_id: str) -> Iterator[str]:
     only_calls = [each for each in report.results if each.status == "same" and each.calls]
     yield from _section("The same output, from other calls", only_calls)
     yield from _call_counts(report.results)
+
+
+def _model_lines(results: Sequence[ReplayResult]) -> Iterator[str]:
+    before = ", ".join(sorted({model for each in results for model in each.models_before}))
+    after = ", ".join(sorted({model for each in results for model in each.models_after}))
+    if before or after:
+        yield one_line(f"Models: {before or 'none'} before, {after or 'none'} now")
 
 
 def _cost_lines(cost: Cost, total: int) -> Iterator[str]:
@@ -74,7 +82,9 @@ def _judge_lines(report: ReplayReport) -> Iterator[str]:
         yield f"Judge: {judged.passed_before:,} of {judged.n:,} passed before, {judged.passed_after:,} now"
         yield f"  {judged.difference:+.3f} ({judged.low:+.3f} to {judged.high:+.3f}), p = {judged.p:.2g}. {verdict}."
     if unscored := len(report.results) - (judged.n if judged else 0):
-        yield f"Unscored, because the judge gave no verdict that could be read: {unscored:,}"
+        yield f"Unscored, because a run met an outage or the judge gave no verdict: {unscored:,}"
+    if error := next((each.judge_error for each in report.results if each.judge_error), None):
+        yield f"  The judge's first error: {one_line(clip(error, _LONGEST_ERROR))}"
 
 
 def _section(title: str, results: Sequence[ReplayResult]) -> Iterator[str]:

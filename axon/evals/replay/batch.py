@@ -54,13 +54,31 @@ class _Replays:
             return
         rerun = Rerun(self._project, run, past, run_code=self._plan.run_code)
         replay = await rerun.replay()
-        before = after = None
-        if self._plan.judge:
-            before, after = await self._judge_both(rerun, run_id, replay.id)
-        recording = rerun.recording
-        run.emit(Replayed(run_id, replay.id, recording.comparable_usage(), recording.omitted_writes(), before, after))
+        judging = _Judging(self._project, rerun, self._plan.judge) if self._plan.judge else None
+        before, after = await judging.judge_both(run_id, replay.id) if judging else (None, None)
+        run.emit(
+            Replayed(
+                original_id=run_id,
+                replay_id=replay.id,
+                usage_before=rerun.recording.comparable_usage(),
+                omitted=rerun.recording.omitted_writes(),
+                passed_before=before,
+                passed_after=after,
+                failed_judge_id=judging.failed_run_id if judging else None,
+            )
+        )
 
-    async def _judge_both(self, rerun: Rerun, original_id: str, replay_id: str) -> list[bool | None]:
+
+class _Judging:
+    """Applies a rubric to one past run and to its replay."""
+
+    def __init__(self, project: OpenProject, rerun: Rerun, rubric: str) -> None:
+        self._project = project
+        self._rerun = rerun
+        self._rubric = rubric
+        self.failed_run_id: str | None = None  # A turn of the judge's that gave no verdict.
+
+    async def judge_both(self, original_id: str, replay_id: str) -> list[bool | None]:
         """The verdicts on the old output and the new. The same text is judged once, so that it cannot get two."""
         verdicts: dict[str, bool | None] = {}
         texts = []
@@ -68,16 +86,20 @@ class _Replays:
             judged = PastRun.read(self._project.log, id)
             if judged is None:  # It has been deleted meanwhile, and must not be quoted again.
                 return [None, None]
+            if judged.met_outage:  # That says nothing of the prompt or the model.
+                return [None, None]
             outcome = judged.outcome
             texts.append(outcome.text)
             if outcome.text not in verdicts:
-                verdicts[outcome.text] = await self._judge(rerun, outcome)
+                verdicts[outcome.text] = await self._judge(outcome)
         return [verdicts[text] for text in texts]
 
-    async def _judge(self, rerun: Rerun, outcome: Outcome) -> bool | None:
+    async def _judge(self, outcome: Outcome) -> bool | None:
         """A run that failed does not pass. None means that the judge has given no verdict that can be read."""
         if outcome.error is not None:
             return False
-        assert self._plan.judge
-        turn = await rerun.run_beside(prepare_judgement(self._project, self._plan.judge, outcome.text))
-        return None if turn.error else bool(turn.value.passed)
+        turn = await self._rerun.run_beside(prepare_judgement(self._project, self._rubric, outcome.text))
+        if turn.error:
+            self.failed_run_id = turn.id
+            return None
+        return bool(turn.value.passed)

@@ -62,6 +62,11 @@ class PastRun:
         return next((each.payload for each in reversed(self._own) if isinstance(each.payload, entries.End)), None)
 
     @property
+    def met_outage(self) -> bool:
+        end = self.end
+        return isinstance(end, entries.Error) and end.is_outage
+
+    @property
     def unrecorded(self) -> list[entries.Unrecorded]:
         """Of a replay: what it asked for that had no recorded answer."""
         return [each.payload for each in self.entries if isinstance(each.payload, entries.Unrecorded)]

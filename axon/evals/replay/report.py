@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from axon.core.entries import Call, Handling, Replayed, Usage
 from axon.core.json import canonical
+from axon.evals.records import models_that_replied
 from axon.evals.replay.batch import read_replays
 from axon.evals.replay.past import Outcome, PastRun
 from axon.evals.statistics import mcnemar
@@ -37,6 +38,9 @@ class ReplayResult(Struct, frozen=True):
     usage_after: Usage
     passed_before: bool | None
     passed_after: bool | None
+    judge_error: str | None
+    models_before: list[str]
+    models_after: list[str]
 
 
 class Cost(Struct, frozen=True):
@@ -100,6 +104,7 @@ def _result(log: Log, replayed: Replayed) -> ReplayResult | None:
     calls = [Departure(each.name, each.args, each.handling, each.recorded_args) for each in replay.unrecorded]
     if after.error is None:  # One that failed never got as far as the rest.
         calls += _omitted(original, replayed.omitted)
+    failed_judge = PastRun.read(log, replayed.failed_judge_id) if replayed.failed_judge_id else None
     return ReplayResult(
         original_id=original.id,
         replay_id=replay.id,
@@ -111,6 +116,9 @@ def _result(log: Log, replayed: Replayed) -> ReplayResult | None:
         usage_after=replay.end.usage,
         passed_before=replayed.passed_before,
         passed_after=replayed.passed_after,
+        judge_error=failed_judge.outcome.error if failed_judge else None,
+        models_before=models_that_replied(original.entries),
+        models_after=models_that_replied(replay.entries),
     )
 
 

@@ -30,6 +30,7 @@ def report_lines(report: Report, attempts: Sequence[Attempt], run_id: str, usage
     yield from _score_table(report, rows)
     yield ""
     yield from _cost_table(rows)
+    yield from _caveats(rows)
     if usage.tokens > sum(result.tokens for result in report.results):
         yield f"In all, with the scorers: {usage.tokens:,} tokens, cost {_dollars(usage.cost_usd)}."
     if len(rows) > 1:
@@ -47,7 +48,12 @@ def report_lines(report: Report, attempts: Sequence[Attempt], run_id: str, usage
 
 def describe_shortfall(shortfall: Shortfall) -> str:
     found = "no scored case" if shortfall.mean is None else f"a mean of {shortfall.mean:.6g}"
-    return f"{shortfall.score} has {found} on {shortfall.model}, and its minimum is {shortfall.minimum:g}."
+    said = f"{shortfall.score} has {found} on {shortfall.model}, and its minimum is {shortfall.minimum:g}."
+    if shortfall.unjudged:
+        said += (
+            f" The scorer's model gave no verdict on {_count(shortfall.unjudged, 'attempt')}, counted here as failed."
+        )
+    return said
 
 
 def _labelled(report: Report) -> list[Labelled]:
@@ -99,6 +105,15 @@ def _cost_table(rows: Sequence[Labelled]) -> list[str]:
         for label, result in rows
     ]
     return table([["Model", "Raised", "Tokens", "Cost", "Median", "p95"], *cells])
+
+
+def _caveats(rows: Sequence[Labelled]) -> Iterator[str]:
+    for label, result in rows:
+        if result.answered_by and " + ".join(result.answered_by) != result.model:
+            yield f"{label}: the replies came from {', '.join(result.answered_by)}."
+        if result.outages:
+            attempts = _count(result.outages, "attempt")
+            yield f"{label}: the provider was unavailable for {attempts}. Those count as failed, but in no comparison."
 
 
 def _comparison_lines(name: str, comparison: ScoreComparison | None, result: ModelResult) -> Iterator[str]:
