@@ -44,13 +44,11 @@ def read_attachment(attachment: AttachmentRef) -> bytes:
 
 def attach_all(sources: Source | Sequence[Source], launch: LaunchOptions) -> tuple[AttachmentRef, ...]:
     """The attachments that a request's `attachments=` stands for."""
-    attachments = []
-    for source in _listed(sources):
-        attachment = attach(source)
-        if isinstance(source, str) and media.is_text(attachment.media_type):
+    listed = _listed(sources)
+    for source in listed:
+        if isinstance(source, str):
             _check_not_callers_path(source, launch)
-        attachments.append(attachment)
-    return tuple(attachments)
+    return tuple(map(attach, listed))
 
 
 def are_uploads(sources: Source | Sequence[Source]) -> bool:
@@ -93,7 +91,8 @@ def _is_blank_field(source: Source) -> bool:
 def _check_not_callers_path(path: str, launch: LaunchOptions) -> None:
     """A caller can send text in a field that a route takes for an upload, and must not get to read a file so."""
     if is_own(path, launch, current_identity.get().sender):
-        raise InputError(f"Cannot attach {clip(repr(path))}: a caller may not name a text file. Upload the file.")
+        problem = f"Cannot attach {clip(repr(path))}: a caller may not name a file on the server. Upload the file."
+        raise InputError(f"{problem} If the route has checked the path, pass it as a pathlib.Path.", public=problem)
 
 
 def _read(source: Source) -> tuple[str, bytes]:

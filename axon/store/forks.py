@@ -43,7 +43,8 @@ def write_fork(
     With a `launch`, it is an eval's, and all of it is concealed.
     """
     agents = dict(log.query("SELECT id, name FROM runs WHERE thread_id = ? AND kind = 'turn'", origin.source))
-    earlier = takewhile(lambda entry: entry.time.seq < before_seq, log.read_thread(origin.source, 0))
+    earlier = list(takewhile(lambda entry: entry.time.seq < before_seq, log.read_thread(origin.source, 0)))
+    last_words = {entry.run_id: entry.payload for entry in earlier if isinstance(entry.payload, Start | entries.End)}
     turns = _turns([entry for entry in earlier if entry.run_id in agents and isinstance(entry.payload, _COPIED)])
     # All is read before anything is queued, so that an error leaves no part of a fork.
     visible_runs = {turn[0].run_id for turn in turns if is_visible(turn[0].run_id)}
@@ -56,11 +57,20 @@ def write_fork(
         run = copy.open(root.new_id(), Start("turn", agents[run_id], root.id, concealed=run_id not in visible_runs))
         for entry in turn:
             copy.add_copy(run, entry)
-        copy.close(run)
-    copy.close(root)
+        copy.add(run, _ending_like(last_words.get(run_id)))
+    copy.add(root, _ending_like(None))
     log.flush()
     if root.failure:
         raise root.failure
+
+
+def _ending_like(original: Payload | None) -> Stored:
+    """The entry that closes a copied turn. It tells how the original ended, and leaves nothing to resume."""
+    if isinstance(original, entries.Error):
+        return entries.Error(Usage(), 0, original.error, original.error_type, error_code=original.error_code)
+    if isinstance(original, entries.Abort | entries.Paused):
+        return entries.Abort(Usage(), 0, "It had not finished in the thread that this was copied from.")
+    return Complete(Usage(), duration_ms=0, output=None)
 
 
 def _turns(copied: list[Entry]) -> list[list[Entry]]:
@@ -114,9 +124,6 @@ class _Copy:
         run = _ForkedRun(run_id, self._thread)
         self.add(run, replace(start, principal=self._thread.principal))
         return run
-
-    def close(self, run: _ForkedRun) -> None:
-        self.add(run, Complete(Usage(), duration_ms=0, output=None))
 
     def add(self, run: _ForkedRun, payload: Stored) -> None:
         self._log.append(run, run.new_id(), payload)

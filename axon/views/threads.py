@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from axon.core.entries import AgentMessage, Entry, Start, UserMessage
+from axon.core.entries import AgentMessage, AttachmentRef, Entry, Start, UserMessage
 from axon.core.errors import clip
 from axon.core.ids import OPERATOR
 from axon.store import chats, queries
@@ -35,7 +35,7 @@ class ThreadMessage(Struct, frozen=True):
     original_id: str
     role: Literal["user", "assistant"]
     text: str
-    attachments: tuple[str, ...]  # Their names.
+    attachments: tuple[AttachmentRef, ...]
     ms: int
     partial: bool = False  # It is a reply that was stopped or broken off.
 
@@ -103,8 +103,7 @@ def messages(log: Log, viewer: Viewer, thread_id: str) -> Iterator[ThreadMessage
         if isinstance(payload, AgentMessage):
             yield ThreadMessage(entry.id, first_id, "assistant", payload.content, (), entry.time.ms, payload.partial)
         elif isinstance(payload, UserMessage) and not payload.repair:
-            names = tuple(file.name for file in payload.attachments)
-            yield ThreadMessage(entry.id, first_id, "user", payload.content, names, entry.time.ms)
+            yield ThreadMessage(entry.id, first_id, "user", payload.content, payload.attachments, entry.time.ms)
 
 
 def _without_replaced(entries: Iterable[Entry]) -> Iterator[Entry]:

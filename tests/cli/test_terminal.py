@@ -236,6 +236,19 @@ def test_chat_retries_and_edits_the_last_message_in_new_versions(project, model,
     assert len(project.sql("SELECT id FROM threads WHERE name = 't'")) == 4
 
 
+def test_chat_goes_on_after_its_thread_is_deleted(project, model, terminal):
+    model.replies("First.", "Second.", "Anew.")
+    project.axon("run", "-p", "Hi", "--thread", "t")
+    screen = terminal("axon chat --thread t")
+    screen.say("/retry\r")
+    screen.see("Second.")
+    project.serve().delete("/_axon/threads/t").raise_for_status()
+    screen.say("Hello?\r")
+    screen.see("Anew.")
+
+    assert model.said("user") == ["Hello?"]
+
+
 def test_chat_needs_a_terminal(project):
     assert "needs a terminal" in project.axon("chat", code=2).stderr
 

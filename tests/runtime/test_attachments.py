@@ -185,8 +185,10 @@ async def test_an_upload_keeps_its_name_and_is_served_only_to_who_sees_it(projec
         assert (await client.get(ours, headers=ann)).status_code == 404
         assert (await client.get(ours)).content == b"Ours"
 
-        named = await client.post("/api/ask", headers=ann, data={"message": "Look", "file": "data/internal.txt"})
-        assert (named.status_code, "Upload the file" in named.text) == (400, True)
+        project.write("data/internal.png", PNG)
+        for path in ("data/internal.txt", "data/internal.png", "data/missing.pdf"):
+            named = await client.post("/api/ask", headers=ann, data={"message": "Look", "file": path})
+            assert (named.status_code, "Upload the file" in named.text) == (400, True)
 
 
 async def test_v1_keeps_the_names_of_earlier_files_too(project, model, monkeypatch):

@@ -35,7 +35,8 @@ async def stop_reply(prompt):
 
 
 async def read(thread):
-    return [(message.text, message.attachments, message.partial) for message in await axon.threads.messages(thread)]
+    messages = await axon.threads.messages(thread)
+    return [(each.text, tuple(file.name for file in each.attachments), each.partial) for each in messages]
 
 
 @pytest.mark.parametrize(("removal", "state"), [("delete", "running"), ("delete", "parked"), ("erase", "running")])

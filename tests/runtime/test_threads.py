@@ -5,6 +5,7 @@ import pytest
 
 import axon
 from axon.core.errors import NotFound
+from axon.testing import Client
 from tests.support import manual
 from tests.support.approvals import SEND
 from tests.support.provider import call
@@ -38,7 +39,7 @@ async def test_a_chat_is_edited_forked_moved_and_deleted(project, model):
             (latest,) = await axon.threads.list(limit=1)
             assert await titles(cursor=latest.cursor) == ["Elsewhere"]
             one, reply, two, _ = await axon.threads.messages("chat")
-            assert (one.role, one.attachments, reply.role) == ("user", ("cat.png",), "assistant")
+            assert (one.role, one.attachments[0].name, reply.role) == ("user", "cat.png", "assistant")
             with pytest.raises(axon.ConfigError, match="not a user's message"):
                 await axon.threads.fork("chat", before=reply.id)
 
@@ -153,6 +154,19 @@ async def test_forking_a_steered_turn_copies_its_messages_and_none_that_waits(pr
     assert model.said("user") == ["Send it", "No, do not", "Send another", "Go on"]
     assert project.sql("SELECT id FROM inbox") == []
     project.axon("verify")
+
+
+async def test_regenerating_cancels_the_discarded_replys_approval_and_keeps_the_files(project, model):
+    manual.write_files(project, "threads.md")
+    project.tool(SEND)
+    model.replies(call("send", to="ann"), "I will not.")
+    async with project.open() as opened, Client(opened) as client:
+        with pytest.raises(axon.Parked):
+            await say("", attachments=[axon.File("a.csv", b"zebra")])
+        await client.post("/api/regenerate", json={"thread": "chat"})
+
+        assert await axon.approvals.list() == []
+    assert "zebra" in str(model.said("user"))
 
 
 async def test_history_starts_a_thread(project, model):

@@ -264,6 +264,7 @@ def test_a_message_waits_behind_a_timer_and_can_be_edited_there(project, model, 
     for page in pages(server):
         run_id = server.post("/api/remind", json={"thread": page.id}, headers=ANN).json()["run_id"]
         assert (page.send("Hello?").status, page.run_status) == ("ready", "waiting")
+        page.send("Are you there?")
         page.send("Anyone?", messageId=page.messages[0]["id"])
         assert page.reloaded().messages == page.messages
         model.replies("Here.")
@@ -314,6 +315,29 @@ async def test_a_repeated_request_doubles_nothing_and_the_clients_history_is_ign
             assert text_of(await post(ann, said("Hello"), messageId="m1")) == "Second."
         assert [message["id"] for message in await loaded(ann)] == ["m1", "m1-reply"]
     assert len(model.requests) == 2
+
+
+async def test_a_page_that_lacks_later_messages_cannot_regenerate_them_away(project, model):
+    model.always = "Yes."
+    async with users(project) as (ann, _):
+        await post(ann, said("One"))
+        await post(ann, said("Two", "m2"))
+
+        assert (await post(ann, said("One"), trigger="regenerate-message")).status_code == 409
+        assert text_of(await post(ann, said("One"), trigger="regenerate-message", messageId="m1-reply")) == "Yes."
+
+
+async def test_a_new_version_keeps_how_earlier_replies_ended(project, model):
+    model.replies(error(400), refund(), "Three.", "Again.")
+    async with users(project) as (ann, _):
+        await post(ann, said("One"))
+        await post(ann, said("Two", "m2"))
+        await ann.post("/api/chat/c/stop")
+        await post(ann, said("Three", "m3"))
+        await post(ann, said("Three", "m3"), trigger="regenerate-message")
+
+        replies = (await loaded(ann))[1::2]
+        assert [reply["metadata"]["status"] for reply in replies] == ["failed", "cancelled", "succeeded"]
 
 
 async def test_another_user_with_the_same_id_learns_and_changes_nothing(project, model):

@@ -162,7 +162,14 @@ class Chat:
             except AxonError as error:
                 self._show_error(error)
 
+    def _leave_deleted_thread(self) -> None:
+        log = self._project.log
+        if self._thread.must_exist and not queries.thread(log, self._thread.id):
+            self._open_thread(log.thread(OPERATOR, self._thread.name))
+            self._view.note("The thread has been deleted. This is a new one.")
+
     async def _handle(self, line: str) -> None:
+        self._leave_deleted_thread()
         if _is_command(line):
             command, *rest = line.split(maxsplit=1)
             await self._run_command(command, "".join(rest).strip())
@@ -215,11 +222,8 @@ class Chat:
         """Goes on in a new version of the thread, which has a new turn in place of a message and all after it."""
         log = self._project.log
         old = queries.find_thread(log, self._thread.id, OPERATOR)
-        new = await fork(log, Reader(log, OPERATOR), old, message_id, version=True)
+        new = await fork(self._project, Reader(log, OPERATOR), old, message_id, version=True)
         self._open_thread(log.thread(OPERATOR, new.name or new.id))
-        for root_id in queries.roots_parked_in_thread(log, old.id):
-            if queries.run(log, root_id).kind == "turn":  # Nobody should approve a call of the discarded reply.
-                await self._project.supervisor.cancel(root_id, OPERATOR)
         await self._follow(self._start(turn))
 
     async def _run_script(self, text: str) -> None:

@@ -82,7 +82,7 @@ class Threads:
 
         Args:
             before: The id of a user's message. It and all after it are left out. Without it, all is copied.
-            version: Makes the fork the chat's next version, and not a chat of its own.
+            version: Makes the fork the chat's next version, and cancels the unfinished turns of the last one.
         """
         is_step = _is_durable()
 
@@ -178,9 +178,9 @@ async def _fork(name: str, before: str | None, *, version: bool, id: str | None)
     source, reader = _find_visible(name)
     run = _eval_run()
     if run is None:
-        return await forking.fork(_log(), reader, source, before, version=version, id=id)
+        return await forking.fork(current_project(), reader, source, before, version=version, id=id)
     launch = LaunchOptions(evaluation=Evaluation(part_of=run.root.id), about=next(queries.run_ids(_log(), source.id)))
-    return await forking.fork(_log(), reader, source, before, version=False, id=id, launch=launch)
+    return await forking.fork(current_project(), reader, source, before, version=False, id=id, launch=launch)
 
 
 def _list(log: Log, limit: int, cursor: str | None) -> list[ThreadInfo]:

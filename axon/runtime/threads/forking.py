@@ -1,8 +1,13 @@
 """Forks a thread for someone."""
 
+from contextlib import suppress
+
 from axon.core.entries import Forked, LaunchOptions, UserMessage
-from axon.core.errors import InputError, NotFound, clip
-from axon.core.ids import new_id
+from axon.core.errors import Conflict, InputError, NotFound, clip
+from axon.core.ids import new_id, root_of
+from axon.core.states import NON_TERMINAL
+from axon.runs.scope import current_scope
+from axon.runtime.open_project import OpenProject
 from axon.store import chats, forks, queries
 from axon.store.formats.rows import MAX_SEQ
 from axon.store.log import Log, Thread, unknown_thread
@@ -12,7 +17,7 @@ from axon.views.visibility import Visibility
 
 
 async def fork(
-    log: Log,
+    project: OpenProject,
     viewer: Viewer,
     source: ThreadRow,
     before: str | None,
@@ -22,16 +27,33 @@ async def fork(
     launch: LaunchOptions | None = None,
 ) -> ThreadRow:
     """Copies the history before a user's message, or all of it. `id` is for the new thread."""
+    log = project.log
     log.migrate()
     release = await log.locks.acquire(chats.lock_name(source.chat_id))
     try:
         id = id or new_id("th")
+        replaced = chats.versions(log, source.chat_id)[-1]
         _store(log, viewer, source, before, id, launch, version=version)
         row = queries.thread(log, id)
         assert row
-        return row
     finally:
         release()
+    if version:
+        await _cancel_turns(project, viewer, replaced)
+    return row
+
+
+async def _cancel_turns(project: OpenProject, viewer: Viewer, thread_id: str) -> None:
+    """Ends the unfinished turns of a version that was replaced, so that nobody approves a call of a discarded reply."""
+    log = project.log
+    scope = current_scope.get()
+    unfinished = [id for status in NON_TERMINAL for id in queries.unfinished(log, status, thread_id)]
+    root_ids = {root_of(id) for id in unfinished if queries.run(log, id).kind == "turn" and viewer.sees_run(id)}
+    if scope:
+        root_ids.discard(scope.run.root.id)
+    for root_id in sorted(root_ids, reverse=True):  # The newest goes first, or it would start in the gap.
+        with suppress(Conflict, NotFound):  # It has ended meanwhile, or has gone.
+            await project.supervisor.cancel(root_id, viewer.principal)
 
 
 def _store(

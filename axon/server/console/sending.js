@@ -36,10 +36,8 @@ export async function send({ text, files }, { threadId, agent }) {
 }
 
 /** Starts the chat's next version, with the history before a message or with all of it, and gives its id. */
-export async function newVersion({ thread, runs }, before = null) {
-  const version = await post(`threads/${thread.id}/fork`, { before, version: true });
-  for (const run of runs.toReversed()) await cancel(run.id); // The newest first, or each would start in its turn.
-  return version.id;
+export async function newVersion({ thread }, before = null) {
+  return (await post(`threads/${thread.id}/fork`, { before, version: true })).id;
 }
 
 /** A run that has just ended by itself is as good as cancelled. */

@@ -105,10 +105,11 @@ async def rename_thread(request: Request) -> object:
 
 async def fork_thread(request: Request) -> object:
     """Start a thread with a copy of this one's history, up to a user's message or to its end."""
-    log = current_project().log
+    project = current_project()
     caller = caller_of(request)
     body = await read_body(request, NewFork)
-    return describe(log, caller, await forking.fork(log, caller, _find(request), body.before, version=body.version))
+    thread = await forking.fork(project, caller, _find(request), body.before, version=body.version)
+    return describe(project.log, caller, thread)
 
 
 async def delete_thread(request: Request) -> object:

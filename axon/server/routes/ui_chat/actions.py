@@ -64,6 +64,8 @@ async def _send(chat: StoredChat, body: ChatRequest, message: UIMessage, options
     """Sends a new message, or one that takes the place of a stored one. A repeat gets the reply that it already has."""
     stored = chat.find(message.id)
     if stored and body.trigger == "regenerate-message":
+        if body.message_id is None and not chat.ends_with(stored):  # The client takes it for the last.
+            raise Conflict("The chat has later messages than this page shows. Load the chat again.")
         turn = _prepare(stored.message.content, list(stored.message.attachments), message.id, options)
     else:
         files = [_file(chat.caller, part) for part in message.parts if part.type == "file"]
@@ -99,7 +101,7 @@ def _is_repeated_edit(chat: StoredChat, stored: SentMessage, turn: TurnLoop) -> 
     """Whether the chat already ends with the message as edited."""
     old, new = stored.message, turn.message
     has_same_files = [file.digest for file in old.attachments] == [file.digest for file in new.attachments]
-    return old.content == new.content and has_same_files and next(chat.latest_messages()).id == stored.id
+    return old.content == new.content and has_same_files and chat.ends_with(stored)
 
 
 async def _decide(chat: StoredChat, message: UIMessage) -> Response:

@@ -86,6 +86,10 @@ class StoredChat:
         own = (sent for sent in self.latest_messages() if sent.message.from_user or self.caller.is_operator)
         return next((sent for sent in own if sent.id == message_id and self._sees(sent)), None)
 
+    def ends_with(self, sent: SentMessage) -> bool:
+        """Whether the caller can see no later message."""
+        return next(filter(self._sees, self.latest_messages())).id == sent.id
+
     def find_answered_by(self, assistant_id: str) -> SentMessage | None:
         return next((sent for sent in self.latest_messages() if reply_id(sent.id) == assistant_id), None)
 
@@ -110,14 +114,15 @@ class StoredChat:
 
     async def go_back_before(self, sent: SentMessage) -> None:
         """Leaves the chat as it was before a message. The version that has the message is stopped, and kept."""
-        if sent.is_waiting:
-            await self._cancel(sent.entry.run_id)  # That withdraws it, unless a turn has just read it.
+        for waiting in reversed(self.waiting_messages()):
+            if sent.is_waiting and waiting.entry.time.seq >= sent.entry.time.seq and self._sees(waiting):
+                await self._cancel(waiting.entry.run_id)  # That withdraws it, unless a turn has just read it.
         delivered = self.find(sent.id)
         if delivered is None:
             return
         await self.stop()
         source = queries.find_thread(self.log, self.thread_id, self.caller.principal)
-        await forking.fork(self.log, self._reader, source, delivered.entry.id, version=True)
+        await forking.fork(self._project, self._reader, source, delivered.entry.id, version=True)
 
     async def _cancel(self, run_id: str) -> bool:
         with suppress(Conflict):  # It has ended meanwhile.
