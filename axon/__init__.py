@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False  # Importing `typing` would be most of the time that `axon --help` takes.
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

@@ -188,6 +188,7 @@ def test_a_waiting_run_shows_its_batch_and_its_form_is_answered_in_the_inbox(pro
     page.get_by_role("link", name="Its run").click()
     expect(page.locator(".waits")).to_have_text("the event paid/12")
     expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "3")
+    expect(page.get_by_role("table").filter(has_text="Failed item").locator("tbody tr")).to_have_count(1)
 
 
 def test_it_works_under_the_prefix_of_an_application_that_mounts_the_project(project, model, browser, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.entries import kinds
 from tests.support.provider import DROP, call, delta, error, sse
+from tests.support.server import AUTH, bearer
 
 pytestmark = pytest.mark.stores
 
@@ -196,3 +197,27 @@ def test_a_retry_never_doubles_text_on_v1(client, model):
     assert streamed() == "It is so."
     with pytest.raises(openai.APIError, match="said something else"):
         streamed()
+
+
+def test_runs_are_searched_and_summed_up_and_a_principal_learns_no_error_or_cost(project, model):
+    project.settings('prices."chat/m" = { input = 1000, output = 1000 }')
+    project.write("server/auth.py", AUTH)
+    project.script("await axon.map(axon.request, ['Hi'])\nraise ValueError('The feed is empty')", "nightly")
+    model.always = "Hello"
+    failed = project.json("run", "-s", "nightly", "--as", "ann", code=1)["run_id"]
+    project.axon("run", "-p", "Other")
+    server = project.serve()
+    ann = bearer("user-ann")
+
+    (found,) = server.get("/_axon/runs?search=FEED+nightly").json()["items"]
+    assert (found["id"], found["cost_usd"]) == (failed, pytest.approx(0.015))
+    assert server.get("/_axon/runs?search=feed", headers=ann).json()["items"] == []
+    (own,) = server.get("/_axon/runs", headers=ann).json()["items"]
+    assert {"error", "cost_usd"}.isdisjoint(own)
+    assert [len(server.get(f"/_axon/threads?nested={each}").json()["items"]) for each in ("true", "false")] == [3, 2]
+
+    days = server.get("/_axon/overview?days=2&timezone=Asia/Tokyo").json()
+    assert [sum(day[name] for day in days) for name in ("runs", "failed", "tokens")] == [2, 1, 30]
+    assert "Name one such as" in server.get("/_axon/overview?timezone=../x").text
+    assert server.get("/_axon/waits/nothing").status_code == 404
+    assert {server.get(path, headers=ann).status_code for path in ("/_axon/overview", "/_axon/waits/x")} == {403}

@@ -107,6 +107,16 @@ function resultTables({ results, baseline }) {
   return [
     table(["Score", "Model", "Mean", "95% interval", "Cases"], scoreRows),
     table(["Model", "Raised", "Tokens", "Cost", "Median", "p95"], all.map(costRow)),
+    all.map(caveats),
+  ];
+}
+
+function caveats({ model, answered_by, outages }) {
+  const hasOtherModels = answered_by.length > 0 && !model.startsWith(answered_by.join(" + "));
+  const unavailable = `${model}: ${outages} failed because the provider was unavailable, and are in no comparison.`;
+  return [
+    hasOtherModels && h("p.note", `${model}: the replies came from ${answered_by.join(", ")}.`),
+    outages > 0 && h("p.note", unavailable),
   ];
 }
 

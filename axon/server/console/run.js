@@ -6,7 +6,7 @@ import { duration, price, tokens } from "./format.js";
 import { showResume } from "./resume.js";
 import { cancel } from "./sending.js";
 import { isDelta, Transcript } from "./transcript.js";
-import { progressBar, waitedFor } from "./waits.js";
+import { FailedItems, progressBar, waitedFor } from "./waits.js";
 import { flatten, Waterfall } from "./waterfall.js";
 
 const TRANSCRIPT_ROWS = 600;
@@ -62,6 +62,7 @@ export async function run({ id, signal }) {
   const path = `runs/${encodeURIComponent(id)}`;
   const why = h("div");
   const top = h("div");
+  const failedItems = new FailedItems();
   const waterfall = new Waterfall();
   const transcript = new Transcript({ most: TRANSCRIPT_ROWS });
   const cancelButton = button("", "Cancel run", stop);
@@ -106,7 +107,10 @@ export async function run({ id, signal }) {
 
   function receive(batch) {
     if (!batch.length) transcript.restart(id);
-    for (const entry of batch) transcript.add(entry);
+    for (const entry of batch) {
+      transcript.add(entry);
+      if (entry.type === "batch:progress") failedItems.add(entry.payload);
+    }
     if (!batch.every(isDelta)) drawSoon();
   }
 
@@ -121,6 +125,6 @@ export async function run({ id, signal }) {
   );
   return [
     itemHeader("runs", [h("span.dim", `${root.kind} `), root.name], actions),
-    page(why, top, waterfall.element, h("h2.section", "Transcript"), transcript.element),
+    page(why, top, failedItems.element, waterfall.element, h("h2.section", "Transcript"), transcript.element),
   ];
 }

@@ -1,4 +1,4 @@
-// The list of threads, the last active first.
+// The list of threads, the last active first. Those of a batch's items or of sub-agents are on their runs' pages.
 
 import { clock, empty, h, header, link, principalChip } from "./dom.js";
 import { liveList } from "./live.js";
@@ -15,5 +15,5 @@ function row({ id, name, principal, title, seq, updated_ms }) {
 
 export async function threads({ signal }) {
   const nothing = empty("No threads yet", "Each chat and each run is kept in one.");
-  return [header("Threads"), await liveList({ path: "threads", signal, row, nothing })];
+  return [header("Threads"), await liveList({ path: "threads", query: { nested: false }, signal, row, nothing })];
 }

@@ -1,8 +1,9 @@
 // What a run waits for, and how far its batch has got.
 
-import { clock, h } from "./dom.js";
+import { clock, fill, h, table } from "./dom.js";
 import { cost, duration, joined } from "./format.js";
 
+const MOST_FAILURES = 20;
 const SUBJECTS = {
   approval: (name) => ["approval of ", h("code", name)],
   question: (name) => `an answer to “${name}”`,
@@ -41,4 +42,28 @@ export function progressBar({ name, total, done, failed, cost_usd, seconds_left 
     ),
     h("span.aside", joined(...words)),
   );
+}
+
+/** The items of a run's batches that have failed, gathered from its `batch:progress` entries. */
+export class FailedItems {
+  element = h("div");
+  #byBatch = new Map();
+
+  add({ batch, failures, starts_over }) {
+    if (starts_over || !this.#byBatch.has(batch)) this.#byBatch.set(batch, []);
+    const known = this.#byBatch.get(batch);
+    for (const failure of failures) known.push(failure);
+    if (starts_over || failures.length) this.#draw();
+  }
+
+  #draw() {
+    const all = [...this.#byBatch.values()].flat();
+    const rows = all.slice(0, MOST_FAILURES).map(({ item, error }) => [h("code", item), error]);
+    const rest = all.length - rows.length;
+    fill(
+      this.element,
+      rows.length > 0 && table(["Failed item", "Error"], rows),
+      rest > 0 && h("p.note", `And ${rest.toLocaleString()} more. `, h("code", "axon trace --failed"), " lists them."),
+    );
+  }
 }

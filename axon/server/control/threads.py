@@ -11,7 +11,7 @@ from axon.core.ids import root_of
 from axon.core.states import NON_TERMINAL
 from axon.runtime.open_project import current_project
 from axon.runtime.threads import deleting, forking, lookup
-from axon.server.control.query import PAGING, filtered_page, read_limit, read_number
+from axon.server.control.query import PAGING, filtered_page, read_choice, read_limit, read_number
 from axon.server.control.run_list import ListedRun, listed
 from axon.server.http.caller import Caller, caller_of
 from axon.server.http.endpoint import Endpoint
@@ -56,7 +56,8 @@ async def list_threads(request: Request) -> object:
     log = current_project().log
     caller = caller_of(request)
     principal = caller.limited_to or request.query_params.get("principal")
-    read = partial(queries.threads, log, nested=caller.is_operator, principal=principal)
+    nested = caller.is_operator and read_choice(request, "nested", ("true", "false")) != "false"
+    read = partial(queries.threads, log, nested=nested, principal=principal)
     page = await filtered_page(request, read, keep=lambda row: sees_thread(log, caller, row.id, RUNS_CHECKED))
     return Page([describe(log, caller, row) for row in page.items], page.next_cursor)
 
@@ -126,7 +127,12 @@ def _find(request: Request) -> ThreadRow:
 _PATH = "/_axon/threads/{id:path}"
 ENDPOINTS = [
     Endpoint(
-        "GET", "/_axon/threads", list_threads, "principal", returns=Page[ThreadInfo], query=(*PAGING, "principal")
+        "GET",
+        "/_axon/threads",
+        list_threads,
+        "principal",
+        returns=Page[ThreadInfo],
+        query=(*PAGING, "principal", "nested"),
     ),
     Endpoint("GET", _PATH, get_thread, "principal", returns=ThreadPage, query=PAGING),
     Endpoint("PATCH", _PATH, rename_thread, "principal", body=NewTitle, returns=ThreadInfo),
