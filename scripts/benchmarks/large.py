@@ -29,12 +29,14 @@ COMMANDS = [
     *("run -p Hi", "run -p Hi --thread t1", "call add --a 1 --b 2", "runs", "runs --status failed", "runs --thread t1"),
     *("trace RUN", "approvals", "approvals --all", "resume --due", "schedule", "list", "inspect add", "explain add"),
     *("doctor", "agents", "guide", "prepare", "export t1", "prune --older-than 30d", "prune --older-than 0s --dry-run"),
+    *("send paid 1", "events", "runs --evals", "eval --replay default --last 5", "erase --principal nobody --dry-run"),
 ]
 WHOLE = ["verify", "export"]
 ROUTES = [
     *("/health", "/v1/models", "/_axon/catalog", "/_axon/openapi.json", "/_axon/runs", "/_axon/runs?status=failed"),
     *("/_axon/runs?principal=nobody", "/_axon/runs/RUN", "/_axon/runs/RUN/entries", "/_axon/runs/RUN/trace"),
-    *("/_axon/threads", "/_axon/threads/t1", "/_axon/approvals"),
+    *("/_axon/threads", "/_axon/threads/t1", "/_axon/approvals", "/_axon/threads?nested=false", "/_axon/questions"),
+    *("/_axon/events", "/_axon/evals", "/_axon/overview", "/_axon/runs?search=absent", "/api/chat/t1/messages"),
 ]
 POSTS = {
     "/api/chat": {"message": "Hi", "thread": "t1"},

@@ -12,6 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+import axon
 from axon.store.backends.connect import connect
 from axon.store.formats.schema import FORMAT
 from axon.store.migration import migrate
@@ -84,6 +85,33 @@ def test_an_old_log_opens_and_goes_on(project, store, exported):
     project.settings()
     project.axon("run", "-p", "More", "--thread", "chat")
     assert project.model.said("user") == ["Hello, wörld", "More"]
+    project.axon("verify")
+
+
+@pytest.mark.parametrize("exported", [False, True])
+async def test_a_log_of_format_2_opens_and_its_waits_end(project, store, exported):
+    install(project, store, FORMATS / "2", exported=exported)
+    project.axon("verify")
+    stopped = StoppedRuns(project)
+    waiting = {each["run_id"]: each["id"] for each in project.json("approvals")}
+    so_far = "19.00 by 2027, ValueError('Row 2 is empty')"
+
+    assert project.axon("approve", waiting[stopped.id("approval")]).stdout == "sent Say parked, parked, 16\n"
+    assert project.axon("answer", waiting[stopped.id("question")], "pro").stdout == f"{so_far}, pro\n"
+    assert project.axon("send", "paid", 3).stdout == f"{so_far}, 3\n"
+    assert stopped.ledger == []
+    assert [run["waits"][0]["kind"] for run in project.json("runs", "--status", "waiting")] == ["timer"]
+    assert project.axon("run", "-s", "chase", "--wait", "early").stdout == f"{so_far}, 7\n"
+    (earlier,) = project.json("runs", "--evals")
+    assert project.json("eval", "echo", "--against", earlier["id"])["comparison"]["agrees"]["n"] == 2
+
+    async with project.open():
+        with axon.acting_as("ann"):
+            assert "Sales" in [thread.title for thread in await axon.threads.list()]
+            first, _, edited, _ = await axon.threads.messages("edited")
+
+            assert edited.text == "Second wording"
+            assert axon.read_attachment(first.attachments[0]) == b"month,total\nMay,120\n"
     project.axon("verify")
 
 
