@@ -56,15 +56,15 @@ def test_a_silent_provider_and_a_lost_server_each_have_a_sign(project, model, vi
 
 
 def test_a_double_click_on_send_sends_once_and_stops_nothing(model, visit):
-    reply, event = held("Hello", " there")
+    reply, event = held("Hello,", " there")
     model.replies(reply)
     page = visit()
     page.get_by_label("Message").fill("Hi")
     button(page, "Send").dblclick()
-    expect(page.locator(".prose")).to_have_text("Hello")
+    expect(page.locator(".prose")).to_have_text("Hello,")
     event.set()
 
-    expect(page.locator(".reply")).to_have_text("Hello there")
+    expect(page.locator(".reply")).to_have_text("Hello, there")
     expect(page.locator(".said")).to_have_text(["Hi"])
 
 
@@ -97,11 +97,11 @@ def test_a_reply_is_commonmark(model, visit):
 
 @pytest.mark.stores
 def test_a_second_window_steers_the_turn_and_both_show_all_of_it(model, visit):
-    reply, event = held("First", " reply")
+    reply, event = held("First,", " reply")
     model.replies(reply, "Second reply")
     first = visit()
     say(first, "One")
-    expect(first.locator(".prose")).to_have_text("First")
+    expect(first.locator(".prose")).to_have_text("First,")
     second = visit(place="threads")
     second.locator(".row").click()
     say(second, "Two")
@@ -109,25 +109,25 @@ def test_a_second_window_steers_the_turn_and_both_show_all_of_it(model, visit):
     event.set()
 
     for page in (first, second):
-        expect(page.locator(".said, .prose")).to_have_text(["One", "First reply", "Two", "Second reply"])
+        expect(page.locator(".said, .prose")).to_have_text(["One", "First, reply", "Two", "Second reply"])
         expect(page.locator(".ending")).to_have_count(1)
 
 
 def test_show_earlier_in_mid_reply_drops_no_text(project, model, visit):
     project.script("for n in range(100): await axon.request(f'turn {n}', model='mock')")
     project.axon("run", "-s", "main", "--thread", "long")
-    reply, event = held("Begun", " and ended")
+    reply, event = held("Begun,", " and ended")
     model.replies(reply)
     page = visit(place="threads")
     page.get_by_role("link", name="long").click()
     say(page, "One more")
-    expect(page.locator(".prose").last).to_have_text("Begun")
+    expect(page.locator(".prose").last).to_have_text("Begun,")
     page.get_by_role("button", name="Show earlier").click()
 
     expect(page.locator(".said")).to_have_count(101)
-    expect(page.locator(".prose").last).to_have_text("Begun")
+    expect(page.locator(".prose").last).to_have_text("Begun,")
     event.set()
-    expect(page.locator(".prose").last).to_have_text("Begun and ended")
+    expect(page.locator(".prose").last).to_have_text("Begun, and ended")
     expect(page.locator(".prose")).to_have_count(101)
 
 
@@ -172,3 +172,38 @@ def test_an_edit_takes_back_the_approval_that_the_old_version_waits_for(project,
 
     expect(page.locator(".prose")).to_have_text("Fine")
     assert project.json("approvals") == []
+
+
+def test_a_message_under_an_approval_rejects_it(project, model, visit):
+    model.replies(call("send", to="ann"), "Left it")
+    page = visit()
+    say(page, "Send it")
+    expect(button(page, "Approve")).to_be_visible()
+    say(page, "No, leave it")
+
+    expect(page.locator(".prose")).to_have_text("Left it")
+    assert project.json("approvals") == []
+
+
+def test_a_draft_follows_its_chat_and_another_window_learns_of_a_new_version_and_a_deletion(model, visit):
+    model.replies("First", "Second")
+    page = visit()
+    say(page, "one")
+    expect(button(page, "Regenerate")).to_be_visible()
+    other = visit()
+    other.goto(page.url)
+    other.get_by_label("Message").fill("Elsewhere")
+    page.get_by_label("Message").fill("Draft")
+    page.locator("input[type=file]").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"x,y"})
+    button(page, "Regenerate").click()
+
+    expect(page.locator(".prose")).to_have_text("Second")
+    expect(page.get_by_label("Message")).to_have_value("Draft")
+    expect(button(page, "Remove a.csv")).to_be_visible()
+    button(other, "Go to the newest").click()
+    expect(other.locator(".prose")).to_have_text("Second")
+
+    button(page, "Delete chat").click()
+    button(page, "Delete").click()
+    other.get_by_role("link", name="Start a new one").click()
+    expect(other.get_by_label("Message")).to_have_value("Elsewhere")

@@ -47,12 +47,14 @@ class Thread:
     is_in_chat: bool = True
     is_deleted: bool = False
     sent_during_deletion: str | None = None
+    read_when_replaced: int | None = None  # A new version withdraws the messages that still wait in this one.
 
     def allows(self, history):
         """Whether the model may be sent that. A message during a deletion may follow some that it has withdrawn."""
         if history[-1] == self.sent_during_deletion:
             history = history[:-1]
-        return history == self.messages[: len(history)]
+        read, later = history[: self.read_when_replaced], iter(self.messages[self.read_when_replaced :])
+        return read == self.messages[: len(read)] and all(text in later for text in history[len(read) :])
 
 
 class Trial:
@@ -158,6 +160,7 @@ class Trial:
         self.threads.append(fork)
         if is_version:
             source.address = source_id
+            source.read_when_replaced = len(copies) if is_whole else len(said)
             fork.address = CHAT
             self.newest = fork
 
@@ -192,6 +195,14 @@ class Trial:
 
     # The end
 
+    def drop_withdrawn(self, thread):
+        """Takes out of a replaced version the messages that waited there, and that no turn has read since."""
+        if thread.read_when_replaced is None:
+            return
+        read = [entry["payload"]["content"] for entry in self._read(self.server, thread.address)[1]]
+        withdrawn = [text for text in thread.messages[thread.read_when_replaced :] if text not in read]
+        thread.messages = [text for text in thread.messages if text not in withdrawn]
+
     def is_stored(self, text):
         return any(text in payload for (payload,) in self.project.sql("SELECT payload FROM entries"))
 
@@ -225,6 +236,7 @@ def test_every_accepted_message_reaches_the_model_once_and_in_order(project, mod
     trial.settle()
     kept = [thread for thread in trial.threads if not thread.is_deleted]
     for thread in kept:  # A fork may not have asked the model yet, nor a turn that was stopped.
+        trial.drop_withdrawn(thread)
         trial.send(thread, "queue")
     trial.settle()
 

@@ -2,7 +2,7 @@
 
 import { announceChange, get, post, repeat } from "./api.js";
 import { filesOf } from "./attachments.js";
-import { Composer, saveDraft } from "./composer.js";
+import { Composer } from "./composer.js";
 import { button, empty, fill, h, icon, link } from "./dom.js";
 import { Feed } from "./feed.js";
 import { duration } from "./format.js";
@@ -26,6 +26,8 @@ class Chat {
   #transcript = null;
   #stopping = null; // The id of the run that this page has asked to stop.
   #shownTail = null;
+  #shownStanding = null;
+  #dock = h(".dock");
   #earlier = h("div");
   #tail = h(".tail");
   #spoken = h(".unseen", { "aria-live": "polite" });
@@ -49,23 +51,29 @@ class Chat {
     return !this.#feed || this.#feed.thread.principal === "operator";
   }
 
+  /** Only an "open" thread takes messages. One in an older version would be seen by nobody. */
+  get #standing() {
+    const feed = this.#feed;
+    if (feed?.isDeleted) return "deleted";
+    if (!this.#isOwn) return "foreign";
+    return !feed || feed.versions.at(-1) === feed.thread.id ? "open" : "older";
+  }
+
+  #makeComposer(chatId) {
+    this.composer ??= new Composer(chatId, { onSend: (message) => this.#send(message), onStop: () => this.#stop() });
+  }
+
   elements() {
-    const thread = this.#feed?.thread;
-    if (this.#isOwn) {
-      this.composer = new Composer(thread?.id, {
-        onSend: (message) => this.#send(message),
-        onStop: () => this.#stop(),
-      });
-    }
+    if (!this.#feed) this.#makeComposer();
     this.#draw();
-    const dock = this.composer?.element ?? h("p.dim", `This thread is ${thread.principal}'s, so you can only read it.`);
-    return [this.bar.element, this.scrolling.element, h(".dock", dock), this.#spoken];
+    return [this.bar.element, this.scrolling.element, this.#dock, this.#spoken];
   }
 
   async open(id) {
     const { signal } = this;
     const { thread } = await get(`threads/${encodeURIComponent(id)}`, { limit: 1 }, signal);
     const isOwn = thread.principal === "operator";
+    if (isOwn) this.#makeComposer(thread.chat_id);
     this.#transcript = new Transcript({
       threadId: thread.id,
       onEdit: isOwn && ((entry, text) => this.#sendAgain(entry, text)),
@@ -99,7 +107,7 @@ class Chat {
     try {
       await send({ text, files }, { threadId, agent: this.agent.value });
     } catch (error) {
-      saveDraft(threadId, text);
+      this.composer.putBack({ text, files });
       throw error;
     } finally {
       location.hash = link("chat", threadId);
@@ -126,10 +134,33 @@ class Chat {
   #draw() {
     const isBusy = this.#feed?.runs.length > 0;
     this.composer?.show({ canStop: isBusy, placeholder: isBusy ? "Add to this turn" : "Send a message" });
+    this.#drawDock();
     if (!this.#feed) return;
     this.bar.show(this.#feed);
     this.#drawEarlier();
     this.#drawTail();
+  }
+
+  #drawDock() {
+    const standing = this.#standing;
+    if (standing === this.#shownStanding) return;
+    this.#shownStanding = standing;
+    if (standing === "deleted" && this.composer?.box.value) this.composer.moveTo(undefined);
+    fill(this.#dock, standing === "open" ? this.composer.element : h("p.dim", this.#whyClosed(standing)));
+  }
+
+  #whyClosed(standing) {
+    const feed = this.#feed;
+    if (standing === "foreign") return `This thread is ${feed.thread.principal}'s, so you can only read it.`;
+    if (standing === "deleted")
+      return ["This chat has been deleted. ", h("a", { href: link("chat") }, "Start a new one")];
+    const open = (id) => (location.hash = link("chat", id));
+    return [
+      "This is an older version. ",
+      button("", "Go to the newest", () => open(feed.versions.at(-1))),
+      " ",
+      button("", "Go on from here", async () => open(await newVersion(feed))),
+    ];
   }
 
   #drawEarlier() {
@@ -142,7 +173,7 @@ class Chat {
   /** Below the transcript is what the thread is doing, or what can be done about its last turn. */
   #drawTail() {
     const activity = this.#activity();
-    const ending = this.#isOwn && !this.#feed.runs.length ? this.#transcript.lastEnding : null;
+    const ending = this.#standing === "open" && !this.#feed.runs.length ? this.#transcript.lastEnding : null;
     const shown = activity ?? ending;
     if (shown === this.#shownTail) return;
     this.#shownTail = shown;

@@ -3,13 +3,21 @@
 import { fileLabel } from "./attachments.js";
 import { act, fill, h, icon, iconButton } from "./dom.js";
 
-const keyOf = (threadId) => `axon.draft.${threadId ?? "new"}`;
-const loadDraft = (threadId) => sessionStorage.getItem(keyOf(threadId)) ?? "";
+const NOTHING = { text: "", files: [] };
+const keyOf = (chatId) => `axon.draft.${chatId ?? "new"}`;
+const filesByKey = new Map(); // A browser cannot store these, so they last only until a reload.
 
-/** A draft is its tab's own, so what one window has sent never turns up in another. */
-export function saveDraft(threadId, text) {
-  sessionStorage.removeItem(keyOf(threadId)); // If the text is too long to store, no older draft stays in its place.
-  if (text) sessionStorage.setItem(keyOf(threadId), text);
+function loadDraft(chatId) {
+  const key = keyOf(chatId);
+  return { text: sessionStorage.getItem(key) ?? "", files: filesByKey.get(key) ?? [] };
+}
+
+/** A draft is its tab's own, so what one window has sent never turns up in another. A chat's versions share it. */
+function saveDraft(chatId, { text, files }) {
+  const key = keyOf(chatId);
+  filesByKey.set(key, files);
+  sessionStorage.removeItem(key); // If the text is too long to store, no older draft stays in its place.
+  if (text) sessionStorage.setItem(key, text);
 }
 
 /** Enter sends, except on a touch screen, where it is the only way to start a line. */
@@ -24,17 +32,16 @@ export class Composer {
   #sent = Promise.resolve();
 
   /** If `onSend` throws, the message comes back to the box. */
-  constructor(threadId, { onSend, onStop }) {
-    Object.assign(this, { threadId, onSend });
+  constructor(chatId, { onSend, onStop }) {
+    Object.assign(this, { chatId, onSend });
     this.box = h("textarea", {
       rows: 1,
       "aria-label": "Message",
       "data-focus": true,
       onkeydown: submitOnEnter,
-      oninput: () => saveDraft(this.threadId, this.box.value),
+      oninput: () => saveDraft(this.chatId, this.#draft),
       onpaste: (event) => this.#paste(event),
     });
-    this.box.value = loadDraft(threadId);
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.addEventListener("change", () => {
       this.#attach(picker.files);
@@ -57,6 +64,11 @@ export class Composer {
       this.stop,
       h("button.round.primary", { "aria-label": "Send" }, icon("send")),
     );
+    this.#set(loadDraft(chatId));
+  }
+
+  get #draft() {
+    return { text: this.box.value, files: this.#files };
   }
 
   show({ placeholder, canStop }) {
@@ -66,18 +78,23 @@ export class Composer {
   }
 
   /** The draft goes with it, as when a new chat gets its id. */
-  moveTo(threadId) {
-    saveDraft(this.threadId, "");
-    this.threadId = threadId;
-    saveDraft(threadId, this.box.value);
+  moveTo(chatId) {
+    saveDraft(this.chatId, NOTHING);
+    this.chatId = chatId;
+    saveDraft(chatId, this.#draft);
+  }
+
+  /** Puts a message that could not be sent before whatever has been typed since. */
+  putBack({ text, files }) {
+    this.#set({ text: [text, this.box.value].filter(Boolean).join("\n\n"), files: [...files, ...this.#files] });
   }
 
   /** The box is emptied at once, so a second click finds nothing to send. Messages go in the order written. */
   #submit(event) {
     event.preventDefault();
-    const message = { text: this.box.value, files: this.#files };
+    const message = this.#draft;
     if (!message.text.trim() && !message.files.length) return;
-    this.#set({ text: "", files: [] });
+    this.#set(NOTHING);
     this.#sent = this.#sent.then(() => act(this.element, () => this.#send(message)));
   }
 
@@ -85,8 +102,7 @@ export class Composer {
     try {
       await this.onSend(message);
     } catch (error) {
-      const text = [message.text, this.box.value].filter(Boolean).join("\n\n");
-      this.#set({ text, files: [...message.files, ...this.#files] });
+      this.putBack(message);
       throw error;
     }
   }
@@ -94,7 +110,6 @@ export class Composer {
   #set({ text, files }) {
     this.box.value = text;
     this.#setFiles(files);
-    saveDraft(this.threadId, text);
   }
 
   /** Cells that are copied from a spreadsheet come as text and as a picture. The text is what was meant. */
@@ -126,5 +141,6 @@ export class Composer {
       );
     this.#files = files;
     fill(this.fileList, files.map(chip));
+    saveDraft(this.chatId, this.#draft);
   }
 }

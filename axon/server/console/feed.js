@@ -6,6 +6,7 @@ import { isDelta, isForCard, isRoot } from "./transcript.js";
 const FIRST_PAGE = 400;
 const EARLIER_PAGE = 800;
 const LARGEST_PAGE = 1000;
+const ENDINGS = /complete|error|abort/;
 
 const changesRuns = ({ type, run_id }) => type.startsWith("pathway:") && isRoot(run_id);
 
@@ -14,20 +15,27 @@ const changesRuns = ({ type, run_id }) => type.startsWith("pathway:") && isRoot(
  * The transcript has every entry whose `seq` is above `first`, up to `last`.
  */
 export class Feed {
-  versions = [];
   runs = [];
+  isDeleted = false;
   #followed = new Set();
   #queue = Promise.resolve();
 
   constructor(thread, { transcript, signal, onChange }) {
-    Object.assign(this, { thread, transcript, signal, onChange });
+    Object.assign(this, { thread, versions: [thread.id], transcript, signal, onChange });
     this.first = Math.max(thread.seq - FIRST_PAGE, 0);
     this.last = this.first;
   }
 
   /** Reads what is new in the log. */
   refresh() {
-    return this.#inOrder(() => this.#readNew());
+    return this.#inOrder(async () => {
+      try {
+        if (!this.isDeleted) await this.#readNew();
+      } catch (error) {
+        if (error.status !== 404) throw error;
+        Object.assign(this, { isDeleted: true, runs: [] });
+      }
+    });
   }
 
   showEarlier() {
@@ -41,7 +49,7 @@ export class Feed {
 
   /** Runs one task at a time, so that a stream's entries cannot overtake those that are being read. */
   #inOrder(task) {
-    const done = this.#queue.then(task).then(this.onChange);
+    const done = this.#queue.then(task).finally(this.onChange);
     this.#queue = done.catch(() => {});
     return done;
   }
@@ -91,7 +99,11 @@ export class Feed {
       if (this.#isNew(entry)) this.#append(entry);
       else if (!this.#isEarlier(entry) || isForCard(entry)) this.transcript.add(entry);
     }
-    if (runsHaveChanged) await this.#readNew();
+    if (!runsHaveChanged) return;
+    const latest = batch.findLast(changesRuns);
+    // The server may have gone, and then cannot say so.
+    if (ENDINGS.test(latest.type)) this.runs = this.runs.filter(({ id }) => id !== latest.run_id);
+    await this.#readNew();
   }
 
   #isNew(entry) {

@@ -51,7 +51,7 @@ function content(days) {
     ),
     h(
       "p.note",
-      "A run counts on the day that it began, and its cost once it has ended or parked. Evals are left out.",
+      "A run counts on the day that it began, and its cost once it has ended or parked. Evals and deleted threads are left out.",
       unpriced > 0 && ` A “+” stands for the runs whose model has no known price: ${unpriced.toLocaleString()} in all.`,
     ),
   ];

@@ -9,7 +9,8 @@ const SWITCHES = {
 };
 const LIMITS = { max_tokens: "Most tokens", max_cost: "Most dollars", timeout: "Most seconds" };
 
-export function showResume(runId) {
+/** A run that has succeeded goes on only to retry its failed items. */
+export function showResume(runId, { hasSucceeded }) {
   const path = `runs/${runId}/resume`;
   const inputs = {};
   const switches = Object.entries(SWITCHES).map(([name, [label, hint]]) => {
@@ -21,6 +22,7 @@ export function showResume(runId) {
     inputs[name] = h("input", { type: "number", min: 0, step, placeholder: "as before" });
     return h("label.field", h("span", label), inputs[name]);
   });
+  inputs.retry_failed.checked = hasSucceeded;
   const valueOf = (input) => (input.type === "checkbox" ? input.checked : Number(input.value));
 
   const problem = problemBox();
@@ -31,13 +33,23 @@ export function showResume(runId) {
     fill(verdict, "It would go on.");
   }
 
+  // A check is of a plain resume, so it would mislead about one with a switch.
+  const checkButton = button("", "Check first", problem.catching(check));
+  const switchBoxes = Object.keys(SWITCHES).map((name) => inputs[name]);
+  function offerCheck() {
+    checkButton.hidden = switchBoxes.some(({ checked }) => checked);
+    fill(verdict);
+  }
+  for (const box of switchBoxes) box.addEventListener("change", offerCheck);
+  offerCheck();
+
   dialog({
     title: "Resume this run",
     content: [
       h("p.dim", "Finished work comes from the log. The limits count what the run has used so far."),
       switches,
       h(".limits", limits),
-      h(".check", button("", "Check first", problem.catching(check)), verdict),
+      h(".check", checkButton, verdict),
       problem.element,
     ],
     submit: h("button.primary", "Resume"),

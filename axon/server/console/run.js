@@ -66,8 +66,9 @@ export async function run({ id, signal }) {
   const waterfall = new Waterfall();
   const transcript = new Transcript({ most: TRANSCRIPT_ROWS });
   const cancelButton = button("", "Cancel run", stop);
-  const resumeButton = button("", "Resume…", () => showResume(id));
+  const resumeButton = button("", "Resume…", () => showResume(id, { hasSucceeded }));
   let shownError;
+  let hasSucceeded = false;
   let drawMs = 0;
   let timer = null;
 
@@ -82,7 +83,8 @@ export async function run({ id, signal }) {
     fill(top, totals(spans, summary), standing(summary));
     waterfall.show(spans);
     cancelButton.hidden = hasEnded || Boolean(summary.stopping);
-    resumeButton.hidden = !hasEnded || (summary.status === "succeeded" && !summary.progress?.failed);
+    hasSucceeded = summary.status === "succeeded";
+    resumeButton.hidden = !hasEnded || (hasSucceeded && !summary.progress?.failed);
     drawMs = performance.now() - began;
     return root;
   }

@@ -46,7 +46,7 @@ def prepare_run(project: OpenProject, body: NewRun) -> RunSpec:
         raise InputError("`args` goes with `script` or `tool`, and `agent`, `on_busy` and `attachments` with `prompt`.")
 
     if body.prompt is not None:
-        options = Options(agent=body.agent, thread=body.thread)
+        options = Options(agent=body.agent, thread=body.thread, from_user=True)
         if body.on_busy:
             options["on_busy"] = body.on_busy
         if body.attachments:
