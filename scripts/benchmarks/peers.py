@@ -101,7 +101,7 @@ class Contest:
         found = {"Axon": [*run, "-s", "work"], **{name: program(name, name) for name in self.peers}}
         if self.has_variants:
             found['Axon, `effect="none"`'] = [AXON, "run", "-C", self.declared, "-s", "work"]
-            found["Axon through litellm"] = [*run, "--model=moonshot/moonshot-v1-8k", "-s", "work"]
+            found["Axon through litellm"] = [*run, "--model=moonshot/moonshot-v1-128k", "-s", "work"]
             found["Bare PycURL"] = program("nothing", "axon")
         flags = [f"--{name}={getattr(work, name)}" for name in ("calls", "chunks", "turns", "warm")]
         return {name: [*command, *flags] for name, command in found.items()}
