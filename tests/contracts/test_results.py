@@ -12,7 +12,7 @@ from tests.support.provider import call
 
 TOOL = """
     import collections, dataclasses, datetime, itertools, sqlite3
-    import msgspec, numpy as np, pandas as pd, polars as pl, pyarrow as pa
+    import msgspec, numpy as np, pandas as pd, polars as pl, pyarrow as pa, pydantic
 
     Point = collections.namedtuple("Point", "x y")
     sales = pd.DataFrame({"city": ["Oslo", "Bergen", "Oslo"], "year": [1, 1, 2], "sold": [1, 5, 2]})
@@ -23,6 +23,9 @@ TOOL = """
 
     class Tagged(msgspec.Struct, tag=True, rename="camel"):
         top_score: float
+
+    class Anything(pydantic.BaseModel):
+        item: object
 
     class Shortened:
         def __str__(self):
@@ -47,6 +50,7 @@ def returning(project, expression):
 
 
 RESULTS = {
+    "Anything(item={frozenset([1]): 2})": {"item": {"[1]": 2}},
     "sales[:1]": table(["city", "year", "sold"], ["Oslo", 1, 1]),
     "sales[2:][['sold']]": table(["index", "sold"], [2, 2]),
     "sales[:0]": table(["city", "year", "sold"]),

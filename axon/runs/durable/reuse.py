@@ -156,8 +156,7 @@ class ReleasedRecords:
             return record
         if not (is_constant or _request_of(record) in self._repeated_requests or self._holds_wait(record)):
             return record
-        if not self._saved.guards_writes:  # It may belong here after all, and then what follows is done over again.
-            self.rewind(Rewound((), (), guard=True))
+        self.guard_writes()  # It may belong here after all, and then what follows is done over again.
         return None
 
     def _first_among(self, same: dict[str, OperationRecord], key: OperationKey) -> OperationRecord | None:
@@ -194,6 +193,11 @@ class ReleasedRecords:
         return last_message is not None and last_message.run_id == record.id
 
     # The guard against a second write
+
+    def guard_writes(self) -> None:
+        """Turns the guard on, since the script may take another path through what was released."""
+        if self._saved.released and not self._saved.guards_writes:
+            self.rewind(Rewound((), (), guard=True))
 
     def expect_items(self, labels: list[str]) -> None:
         """A batch of those items has begun. Each will ask for its own records."""

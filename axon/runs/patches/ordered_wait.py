@@ -1,6 +1,7 @@
 """Stand-ins for `asyncio.wait` and `as_completed`, which go by the order of a set. No replay could repeat that.
 
-Outside a durable script they are asyncio's own.
+Outside a durable script they are asyncio's own. Records that a rewind has released have lost their order, so a race
+among them may end differently, and its writes are guarded.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ def as_completed(awaitables: Any, **options: Any) -> Any:
     """Starts the tasks in the order in which they are given."""
     scope = current_scope.get()
     if scope and scope.replay:
+        scope.replay.released.guard_writes()
         awaitables = [asyncio.ensure_future(each) for each in dict.fromkeys(awaitables)]
     return asyncio.tasks.as_completed(awaitables, **options)
 
@@ -27,6 +29,7 @@ async def wait(futures: Iterable[Any], **options: Any) -> Any:
     replay = scope.replay if scope and not scope.has_ended else None
     if not (scope and replay and tasks and all(task in replay.paths for task in tasks)):
         return await asyncio.tasks.wait(tasks, **options)
+    replay.released.guard_writes()
     tasks.sort(key=lambda task: [int(number) for number in replay.paths[task].split(".")[:-1]])
     return await _RecordedWait(scope, {task: replay.paths[task] for task in tasks}, options).perform()
 
