@@ -22,11 +22,8 @@ def simplify(value: Any, otherwise: Callable[[Any], str] = str) -> Any:
     if hasattr(type(value), "model_dump"):
         try:
             return value.model_dump(mode="json")
-        except (
-            ValueError,
-            RuntimeError,
-            TypeError,
-        ):  # It holds what pydantic has no JSON for, such as bytes that are not text.
+        except (ValueError, RuntimeError, TypeError):
+            # It holds what pydantic has no JSON for, such as bytes that are not text.
             return value.model_dump()
     if hasattr(type(value), "tolist"):
         return value.tolist()

@@ -6,10 +6,9 @@ from typing import cast
 
 from axon.core.entries import End
 from axon.store.evals import IS_EVAL_RUN
-from axon.store.formats.rows import COLUMNS, read_entry
+from axon.store.formats.rows import AFTER_ALL_IDS, COLUMNS, read_entry
 from axon.store.log import Log
 
-_AFTER_ALL_IDS = "~"
 _ENDS = "('pathway:complete', 'pathway:paused', 'pathway:abort', 'pathway:error')"
 
 
@@ -36,6 +35,6 @@ def since(log: Log, ms: int) -> Iterator[tuple[int, str, End | None]]:
         f" WHERE runs.parent_id IS NULL AND runs.kind != 'fork' AND NOT {IS_EVAL_RUN}"
         " AND runs.id < ? ORDER BY runs.id DESC"
     )
-    rows = takewhile(lambda row: row[1] >= ms, log.scan(sql, (), _AFTER_ALL_IDS, key_column=0))
+    rows = takewhile(lambda row: row[1] >= ms, log.scan(sql, (), AFTER_ALL_IDS, key_column=0))
     for _, started_ms, status, *ending in rows:
         yield started_ms, status, None if ending[0] is None else cast(End, read_entry(ending).payload)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from axon.store.formats.rows import AFTER_ALL_IDS
 from axon.store.log import Log
 
 # Conditions on a row of `runs`, and on one of `threads`. A thread's first run says whose it is.
@@ -11,7 +12,6 @@ IS_EVAL_THREAD = (
     "EXISTS (SELECT 1 FROM evals WHERE evals.run_id ="
     " (SELECT root_id FROM runs WHERE runs.thread_id = threads.id ORDER BY runs.id LIMIT 1))"
 )
-_AFTER_ALL_IDS = "~"
 
 
 def has_run(log: Log, run_id: str) -> bool:
@@ -37,7 +37,7 @@ def finished_real_runs(log: Log, kind: str, name: str) -> Iterator[str]:
         f" AND NOT {IS_EVAL_RUN} AND (SELECT kind FROM runs root WHERE root.id = runs.root_id) != 'fork'"
         " AND id < ? ORDER BY id DESC"
     )
-    return (id for (id,) in log.scan(sql, (kind, name), _AFTER_ALL_IDS, key_column=0))
+    return (id for (id,) in log.scan(sql, (kind, name), AFTER_ALL_IDS, key_column=0))
 
 
 def real_run_names(log: Log) -> list[str]:

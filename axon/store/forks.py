@@ -43,9 +43,10 @@ def write_fork(
     With a `launch`, it is an eval's, and all of it is concealed.
     """
     agents = dict(log.query("SELECT id, name FROM runs WHERE thread_id = ? AND kind = 'turn'", origin.source))
-    earlier = list(takewhile(lambda entry: entry.time.seq < before_seq, log.read_thread(origin.source, 0)))
-    last_words = {entry.run_id: entry.payload for entry in earlier if isinstance(entry.payload, Start | entries.End)}
-    turns = _turns([entry for entry in earlier if entry.run_id in agents and isinstance(entry.payload, _COPIED)])
+    earlier = takewhile(lambda entry: entry.time.seq < before_seq, log.read_thread(origin.source, 0))
+    of_turns = [entry for entry in earlier if entry.run_id in agents]
+    last_words = {entry.run_id: entry.payload for entry in of_turns if isinstance(entry.payload, Start | entries.End)}
+    turns = _turns([entry for entry in of_turns if isinstance(entry.payload, _COPIED)])
     # All is read before anything is queued, so that an error leaves no part of a fork.
     visible_runs = {turn[0].run_id for turn in turns if is_visible(turn[0].run_id)}
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 from axon.core.entries import Call, CallResult, Denied, Entry, LaunchOptions, Progress, Start, Streamed
 from axon.core.errors import InputError, NotFound, clip
 from axon.core.ids import root_of
-from axon.core.states import PARKED
-from axon.store.formats.rows import COLUMNS, SEQ, read_entry
+from axon.core.states import NON_TERMINAL, PARKED
+from axon.store.formats.rows import AFTER_ALL_IDS, COLUMNS, SEQ, read_entry
 from axon.store.log import Log, unknown_thread
 from axon.store.scheduling import waiting_messages
 
@@ -47,7 +47,6 @@ class ThreadRow(Struct, frozen=True):
 
 
 T = TypeVar("T")
-_AFTER_ALL_IDS = "~"
 _AFTER_ALL_TIMES = 10**17
 # A root that fails in its replay never gets to the runs that are parked below it, so those keep their status.
 _PARKED_ROOTS = (
@@ -122,7 +121,7 @@ def progress(log: Log, root_id: str) -> Progress | None:
 def run_ids(log: Log, thread_id: str, most: int | None = None) -> Iterator[str]:
     """The ids of a thread's turns and root runs, the newest first."""
     condition = "thread_id = ? AND (kind = 'turn' OR parent_id IS NULL) AND id < ? ORDER BY id DESC"
-    rows = log.scan(f"SELECT id FROM runs WHERE {condition}", (thread_id,), _AFTER_ALL_IDS, key_column=0)
+    rows = log.scan(f"SELECT id FROM runs WHERE {condition}", (thread_id,), AFTER_ALL_IDS, key_column=0)
     return (id for (id,) in islice(rows, most))
 
 
@@ -152,6 +151,11 @@ def unfinished(log: Log, status: str, thread_id: str | None) -> list[str]:
     sql = "SELECT id FROM runs WHERE ended_ms IS NULL AND status = ?"
     rows = log.query(f"{sql} AND thread_id = ?", status, thread_id) if thread_id else log.query(sql, status)
     return [id for (id,) in rows]
+
+
+def unfinished_in_thread(log: Log, thread_id: str) -> list[str]:
+    """The ids of a thread's runs that have not ended, whatever their status."""
+    return [id for status in NON_TERMINAL for id in unfinished(log, status, thread_id)]
 
 
 def roots_parked_in(log: Log, script: str, principal: str) -> list[str]:
@@ -232,7 +236,7 @@ def runs(
         condition += " AND started_ms >= ? AND started_ms < ?"
         values += [since_ms, until_ms or _AFTER_ALL_TIMES]
     condition += " AND parent_id IS NULL AND id < ? ORDER BY id DESC LIMIT ?"
-    rows = _select(log, RunRow, "runs", condition, *values, cursor or _AFTER_ALL_IDS, limit + 1)
+    rows = _select(log, RunRow, "runs", condition, *values, cursor or AFTER_ALL_IDS, limit + 1)
     next_cursor = rows[limit - 1].id if len(rows) > limit else None
     return Page(rows[:limit], next_cursor)
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from axon.core.entries import Forked, LaunchOptions, UserMessage
 from axon.core.errors import Conflict, InputError, NotFound, clip
 from axon.core.ids import new_id, root_of
-from axon.core.states import NON_TERMINAL
 from axon.runs.scope import current_scope
 from axon.runtime.open_project import OpenProject
 from axon.store import chats, forks, queries
@@ -32,13 +31,13 @@ async def fork(
     release = await log.locks.acquire(chats.lock_name(source.chat_id))
     try:
         id = id or new_id("th")
-        replaced = chats.versions(log, source.chat_id)[-1]
+        replaced = chats.versions(log, source.chat_id)[-1] if version else None
         _store(log, viewer, source, before, id, launch, version=version)
         row = queries.thread(log, id)
         assert row
     finally:
         release()
-    if version:
+    if replaced:
         await _cancel_turns(project, viewer, replaced)
     return row
 
@@ -47,7 +46,7 @@ async def _cancel_turns(project: OpenProject, viewer: Viewer, thread_id: str) ->
     """Ends the unfinished turns of a version that was replaced, so that nobody approves a call of a discarded reply."""
     log = project.log
     scope = current_scope.get()
-    unfinished = [id for status in NON_TERMINAL for id in queries.unfinished(log, status, thread_id)]
+    unfinished = queries.unfinished_in_thread(log, thread_id)
     root_ids = {root_of(id) for id in unfinished if queries.run(log, id).kind == "turn" and viewer.sees_run(id)}
     if scope:
         root_ids.discard(scope.run.root.id)

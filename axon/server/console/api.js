@@ -84,7 +84,7 @@ export function announceChange() {
 }
 
 /** Ends early when a change is announced, the tab is shown again, or the view is left. */
-export function pause(ms, signal) {
+function pause(ms, signal) {
   return new Promise((resolve) => {
     if (signal.aborted) return resolve();
     const waiting = new AbortController();

@@ -3,7 +3,7 @@
 import { block, fill, h } from "./dom.js";
 import { asText, brief, duration, joined } from "./format.js";
 
-const LONGEST_OUTPUT = 200_000;
+export const LONGEST_OUTPUT = 200_000;
 const WORDS = { awaiting_approval: "needs approval", running: "", succeeded: "" };
 
 export class CallRow {

@@ -28,6 +28,8 @@ export function duration(ms) {
   return `${Number((ms / size).toFixed(ms < 10 * size ? 1 : 0))} ${unit}`;
 }
 
+export const shortDate = (ms) => new Date(ms).toLocaleDateString(undefined, { month: "short", day: "numeric" });
+
 export function tokens(usage) {
   const count = usage ? usage.input_tokens + usage.output_tokens : 0;
   return count ? count.toLocaleString() : "";

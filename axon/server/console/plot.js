@@ -1,6 +1,7 @@
 // A score's mean and its interval, over the evals that have measured it.
 
 import { h, link, svg } from "./dom.js";
+import { shortDate } from "./format.js";
 
 const WIDTH = 340;
 const HEIGHT = 170;
@@ -10,8 +11,6 @@ const COLOURS = 4;
 export const figure = (value) =>
   value == null ? "–" : Math.abs(value) < 1000 ? value.toFixed(3) : value.toPrecision(4);
 export const interval = ({ low, high }) => (low == null ? "–" : `${figure(low)} to ${figure(high)}`);
-
-const shortDate = (ms) => new Date(ms).toLocaleDateString(undefined, { month: "short", day: "numeric" });
 
 /** Each point has an eval's `run_id` and `started_ms`, a `model` and its `score`. They are evenly spaced, the oldest first. */
 export function scorePlot(name, points, models) {

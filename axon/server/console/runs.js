@@ -1,7 +1,7 @@
 // The list of runs, with its search and its filters.
 
 import { clock, empty, fill, h, header, icon, link, principalChip, runStatus, toast } from "./dom.js";
-import { cost, duration } from "./format.js";
+import { cost, duration, shortDate } from "./format.js";
 import { liveList } from "./live.js";
 import { firstWait, progressBar } from "./waits.js";
 
@@ -75,10 +75,7 @@ export async function runs({ query, signal }) {
     currentTarget.remove();
     filter({ since_ms: null, until_ms: null });
   };
-  const date = new Date(Number(query.get("since_ms"))).toLocaleDateString(undefined, {
-    month: "short",
-    day: "numeric",
-  });
+  const date = shortDate(Number(query.get("since_ms")));
   const day = query.has("since_ms") && h("button", { title: "Show all days", onclick: clearDay }, date, icon("close"));
   const results = h(".results", await list());
   return [header("Runs", day, search, state), results];

@@ -1,6 +1,6 @@
 // Entries as a conversation.
 
-import { CallRow } from "./calls.js";
+import { CallRow, LONGEST_OUTPUT } from "./calls.js";
 import { ApprovalCard, QuestionCard } from "./cards.js";
 import { block, fill, h, link } from "./dom.js";
 import { brief, cost, duration, joined, tokens } from "./format.js";
@@ -8,7 +8,6 @@ import { markdown } from "./markdown.js";
 import { Reply, userMessage, waitingMessage } from "./messages.js";
 import { firstWait } from "./waits.js";
 
-const LONGEST_OUTPUT = 200_000;
 const MOST_PRINTS_IN_A_BLOCK = 500;
 const ENDED_AS = { "pathway:complete": "finished", "pathway:error": "failed", "pathway:abort": "stopped" };
 

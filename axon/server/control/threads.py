@@ -88,7 +88,7 @@ async def get_thread(request: Request) -> object:
 
 
 def _unfinished_runs(log: Log, caller: Caller, thread_id: str) -> list[ListedRun]:
-    root_ids = {root_of(id) for status in NON_TERMINAL for id in queries.unfinished(log, status, thread_id)}
+    root_ids = {root_of(id) for id in queries.unfinished_in_thread(log, thread_id)}
     roots = [queries.run(log, id) for id in sorted(root_ids) if caller.sees_run(id)]
     own = [root for root in roots if root.status in NON_TERMINAL and caller.limited_to in (None, root.principal)]
     return [listed(caller, root) for root in own]

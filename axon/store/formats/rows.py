@@ -19,6 +19,7 @@ POSITION = 7
 HIDDEN = 8
 
 MAX_SEQ = 1 << 62
+AFTER_ALL_IDS = "~"
 
 Head = tuple[int, bytes]  # The `seq` and the hash of a thread's last entry.
 EMPTY_HEAD: Head = (0, b"")

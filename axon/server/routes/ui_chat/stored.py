@@ -107,22 +107,26 @@ class StoredChat:
     async def stop(self) -> list[str]:
         """Cancels its unfinished runs, and returns their ids. The newest goes first, or it would start in the gap."""
         self.log.flush()
-        thread_id = self.thread_id
-        unfinished = [id for status in NON_TERMINAL for id in queries.unfinished(self.log, status, thread_id)]
+        unfinished = queries.unfinished_in_thread(self.log, self.thread_id)
         root_ids = sorted(filter(self.caller.sees_run, {root_of(id) for id in unfinished}), reverse=True)
         return [root_id for root_id in root_ids if await self._cancel(root_id)]
 
     async def go_back_before(self, sent: SentMessage) -> None:
         """Leaves the chat as it was before a message. The version that has the message is stopped, and kept."""
-        for waiting in reversed(self.waiting_messages()):
-            if sent.is_waiting and waiting.entry.time.seq >= sent.entry.time.seq and self._sees(waiting):
-                await self._cancel(waiting.entry.run_id)  # That withdraws it, unless a turn has just read it.
+        if sent.is_waiting:
+            await self._withdraw_from(sent)
         delivered = self.find(sent.id)
         if delivered is None:
             return
         await self.stop()
         source = queries.find_thread(self.log, self.thread_id, self.caller.principal)
         await forking.fork(self._project, self._reader, source, delivered.entry.id, version=True)
+
+    async def _withdraw_from(self, first: SentMessage) -> None:
+        """Withdraws a waiting message and those after it, except any that a turn has just read."""
+        for waiting in reversed(self.waiting_messages()):
+            if waiting.entry.time.seq >= first.entry.time.seq and self._sees(waiting):
+                await self._cancel(waiting.entry.run_id)
 
     async def _cancel(self, run_id: str) -> bool:
         with suppress(Conflict):  # It has ended meanwhile.
