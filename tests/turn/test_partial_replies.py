@@ -74,7 +74,7 @@ async def test_the_next_turn_reads_only_the_text_of_an_interrupted_reply(project
         sent = json.dumps(request.get("messages") or request["input"])
         assert sent.count(json.dumps(AS_READ)) == 1
         assert "Hmm" not in sent
-        assert "c1" not in sent
+        assert '"c1"' not in sent
 
 
 @pytest.mark.parametrize(

@@ -317,7 +317,9 @@ async def test_on_input_sees_a_waiting_message_once_and_before_it_is_stored(proj
     assert all(text in str(steer) for text in ("Use [card]!", "Pay with [card]!"))
     assert "!!" not in str(steer)
     assert project.sql("SELECT data FROM attachments") == [(b"Pay with [card]!",)]
-    assert project.sql("SELECT id FROM entries WHERE payload LIKE '% 4111%' OR payload LIKE '%Bad%'") == []
+    stored = str(project.sql("SELECT payload FROM entries"))
+    assert " 4111" not in stored  # With the space, and with the capital below, no random id can hold the text.
+    assert "Bad" not in stored
 
 
 async def test_a_thread_refuses_a_message_past_its_limit_and_an_unknown_option(project, model, monkeypatch):
