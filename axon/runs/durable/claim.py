@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from axon.core.entries import OperationKey, Reused
@@ -53,7 +54,7 @@ class Claim:
 
     With a recorded `outcome`, it only waits for its turn. Without one it is executed once the replay is live, and
     then waits for its turn behind the outcomes that were recorded before its own. A record that `is_reused` has
-    lost its place in the order, so its outcome is queued as a new one is.
+    lost its place in the log's order, so its outcome is queued as a new one is, when the former order allows.
     """
 
     def __init__(
@@ -88,8 +89,8 @@ class Claim:
 
     def on_turn(self, hand_over: HandOver) -> None:
         self.hand_over = hand_over
-        if self.is_reused:
-            self.replay.when_live(self._queue_reused_outcome)
+        if self.is_reused and self.record:
+            self.replay.when_live(partial(self.replay.former_order.in_turn, self.record.id, self._queue_reused_outcome))
 
     def _queue_reused_outcome(self) -> None:
         self.record_reuse()
@@ -124,11 +125,11 @@ class Claim:
     async def until_live(self, *, only_replays: bool = False) -> None:
         """With `only_replays`, it is for a nested script that has a past, which a rehearsal lets go on too."""
         await (self.replay.caught_up if only_replays else self.replay.live).wait()
+        await self.replay.former_order.until_over()
 
-    async def begin(self) -> None:
+    async def begin(self, *, only_watches: bool) -> None:
         """Returns when the operation may be executed, in the task that claimed it."""
-        if not self.replay.is_live:
-            await self.until_live()
+        await (self.replay.live.wait() if only_watches else self.until_live())
         self._branch.is_executing = True
         await self.replay.run.scope.checkpoint()
 

@@ -21,7 +21,8 @@ T = TypeVar("T")
 class Operation(ABC, Generic[T]):
     """Something that the code in `scope` asks for. A replay knows it again by its `name` and `args`."""
 
-    is_reusable = True  # Whether its outcome still holds in another place, after a rewind.
+    # Whether it only watches the script's other tasks. After a rewind it is not reused, but watches them again.
+    only_watches = False
     is_stored_first = False  # Whether its outcome must be in the log before the script has it.
 
     def __init__(self, scope: Scope, name: str, args: object, record: OperationRecord | None = None) -> None:
@@ -60,7 +61,7 @@ class Operation(ABC, Generic[T]):
     async def perform(self) -> T:
         await self.scope.checkpoint()
         if self.scope.replay:
-            claim = self.scope.replay.claim(self.name, self.args, self.reads(), reusable=self.is_reusable)
+            claim = self.scope.replay.claim(self.name, self.args, self.reads(), reusable=not self.only_watches)
             try:
                 return await self._perform_durably(claim)
             except Exception as error:
@@ -107,7 +108,7 @@ class Operation(ABC, Generic[T]):
     async def _begin(self, claim: Claim) -> None:
         """An operation that its script gives up before it has begun has an outcome too, with a place in the order."""
         try:
-            await claim.begin()
+            await claim.begin(only_watches=self.only_watches)
         except asyncio.CancelledError:
             if not self.scope.is_unwinding:
                 claim.record_reuse()

@@ -22,6 +22,7 @@ from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost, with_location
 from axon.runs.durable.claim import Branch, Claim, HandOver
 from axon.runs.durable.failures import Failures
+from axon.runs.durable.former_order import FormerOrder
 from axon.runs.durable.identity import StepInputs, changed_reads, digest
 from axon.runs.durable.iterations import Iterations
 from axon.runs.durable.prints import PrintedBefore
@@ -61,8 +62,9 @@ class Replay:
         self.last_outcome_ms = 0  # How long the script had run by the last recorded outcome that it has been given.
         self.clock_ms: float = 0  # The same, but moved on by the events that were hurried.
         self._last_handed_at = run.loop.time()
+        self.former_order = FormerOrder(run.saved.finished, self.pump)
         if run.is_resumed and (rewound := first_rewind(run)):
-            self.released.rewind(rewound)
+            self._rewind(rewound)
 
         self._unclaimed = dict(run.saved.by_key)
         self._digests_on_record = {record.key.digest for record in self._unclaimed.values() if record.key}
@@ -203,6 +205,8 @@ class Replay:
         if reusable:
             is_as_before = self.outcomes_given <= self._outcomes_as_before
             record = self.released.take(key, is_constant=iteration.is_constant, is_as_before=is_as_before)
+            if record is None:
+                self.released.note_new_request(name, key)
         return Claim(self, branch, key, record, is_reused=record is not None)
 
     def _difference(self, record: OperationRecord, key: OperationKey, text: str) -> str | None:
@@ -325,6 +329,7 @@ class Replay:
 
     def close(self) -> None:
         tree = self.run.tree
+        self.former_order.end()
         if not tree.is_stopped:
             tree.print(self.run.scope, self.printed_before.stop())
         if self.is_live and (not tree.is_ending or isinstance(tree.lifecycle.reason, Parked)):
@@ -362,6 +367,7 @@ class Replay:
             return self._hand_over_recorded()
         if not self.caught_up.is_set() and not self.run.scope.has_ended:
             return self._catch_up()
+        has_advanced = not self._new_outcomes and self.former_order.advance()
         if self._new_outcomes:
             self.outcomes_given += 1
             self._new_outcomes.popleft()()
@@ -369,7 +375,7 @@ class Replay:
         if self._on_rest:
             self._on_rest.popleft()()
             return True
-        return False
+        return has_advanced
 
     def _hand_over_recorded(self) -> bool:
         record = self.recorded_order[0]
@@ -426,6 +432,10 @@ class Replay:
         self.diverge(detail)
         raise asyncio.CancelledError
 
+    def _rewind(self, rewound: Rewound) -> None:
+        self.released.rewind(rewound)
+        self.former_order.is_followed = True
+
     def _release_unclaimed(self) -> None:
         events = [
             record
@@ -434,7 +444,7 @@ class Replay:
         ]
         released: list[Record] = [*self._unclaimed.values(), *events]
         ids = dict.fromkeys(record.id for record in released)
-        self.released.rewind(Rewound(tuple(ids), retried=(), guard=True))
+        self._rewind(Rewound(tuple(ids), retried=(), guard=True))
         self.recorded_order = deque(record for record in self.recorded_order if record.id not in ids)
         self._unclaimed.clear()
         self._outcomes_as_before = -1

@@ -1,6 +1,6 @@
 """Rewinding a script, and reusing what it had done after the point that it is rewound to."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from axon.runs.durable.iterations import UNKNOWN
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
 from axon.runs.durable.recovery import close_cancelled
 from axon.runs.durable.values.stored_errors import is_instance_of
-from axon.runs.durable.write_guard import WriteGuard
+from axon.runs.durable.write_guard import ITEM, WriteGuard
 from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
@@ -60,6 +60,22 @@ def _request_of(record: OperationRecord) -> _Request:
     return record.key.digest, frozenset((record.key.reads or {}).items())
 
 
+def _task_of(key: OperationKey) -> str:
+    return key.path.rpartition(".")[0]
+
+
+def _next_path(path: str) -> str | None:
+    """The path of the same task's next operation."""
+    task, dot, number = path.rpartition(".")
+    return f"{task}{dot}{int(number) + 1}" if number else None
+
+
+def _work_of(key: OperationKey) -> tuple[str, str]:
+    """The piece of work that an operation belongs to: its iteration, or else its task, within its item of a batch."""
+    iteration = f"task {_task_of(key)}" if key.iteration == UNKNOWN else key.iteration
+    return iteration, (key.reads or {}).get(ITEM, "")
+
+
 def _ids(records: Iterable[Record]) -> tuple[str, ...]:
     return tuple(record.id for record in records)
 
@@ -95,6 +111,8 @@ class ReleasedRecords:
         self._by_digest: dict[str, dict[str, OperationRecord]] = defaultdict(dict)
         self._by_iteration: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
         self._by_path: dict[str, OperationRecord] = {}
+        self._left_to_reuse: Counter[tuple[str, str]] = Counter()  # By the piece of work that they belong to.
+        self._last_reused: dict[str, str] = {}  # By task, the former path of the record that it reused last.
         self._restarted: list[OperationRecord] = []  # The turns that could not go on, and so were started anew.
         self._guard = WriteGuard(run.saved)
         self._is_guard_stale = True
@@ -116,6 +134,7 @@ class ReleasedRecords:
             self._by_digest[record.key.digest][record.id] = record
             self._by_iteration[record.key.digest, record.key.iteration][record.id] = record
             self._by_path[record.key.path] = record
+            self._left_to_reuse[_work_of(record.key)] += 1
             self._run.tree.released_runs.add(record.id)
 
     def take(self, key: OperationKey, *, is_constant: bool, is_as_before: bool) -> OperationRecord | None:
@@ -133,6 +152,8 @@ class ReleasedRecords:
         assert record.key
         del self._by_digest[key.digest][record.id]
         del self._by_iteration[key.digest, record.key.iteration][record.id]
+        self._left_to_reuse[_work_of(record.key)] -= 1
+        self._last_reused[_task_of(key)] = record.key.path
         if not self._can_go_on(record):
             self._restarted.append(record)
             self._is_guard_stale = True
@@ -156,7 +177,7 @@ class ReleasedRecords:
             return record
         if not (is_constant or _request_of(record) in self._repeated_requests or self._holds_wait(record)):
             return record
-        self.guard_writes()  # It may belong here after all, and then what follows is done over again.
+        self._guard_writes()  # It may belong here after all, and then what follows is done over again.
         return None
 
     def _first_among(self, same: dict[str, OperationRecord], key: OperationKey) -> OperationRecord | None:
@@ -194,7 +215,16 @@ class ReleasedRecords:
 
     # The guard against a second write
 
-    def guard_writes(self) -> None:
+    def note_new_request(self, name: str, key: OperationKey) -> None:
+        """Turns the guard on if the request may take the place of what the script did the first time."""
+        if not self._saved.released or self._saved.guards_writes:
+            return
+        follower = self._by_path.get(_next_path(self._last_reused.get(_task_of(key), "")) or key.path)
+        is_same_tool = follower and follower.is_call and follower.name == name and follower.id in self._saved.released
+        if is_same_tool or self._left_to_reuse[_work_of(key)]:
+            self._guard_writes()
+
+    def _guard_writes(self) -> None:
         """Turns the guard on, since the script may take another path through what was released."""
         if self._saved.released and not self._saved.guards_writes:
             self.rewind(Rewound((), (), guard=True))

@@ -54,14 +54,14 @@ class ScriptTimer:
         if record := saved.events.get(self._key):
             replay.on_event_turn(record, self._call)
         elif replay.is_live:
-            self._wait(self._seconds)
+            self._begin(self._seconds)
         else:
             set_at_ms = replay.first_reached_ms()
             # A sleep with no record is new to the script or was cut short. A timeout with none had not fired.
             may_hurry = self._key not in saved.deadlines and (self._is_sleep or saved.lacks_timers)
             replay.stalls.hold(
                 self,
-                on_live=lambda: self._wait(self._seconds - max(replay.last_outcome_ms - set_at_ms, 0) / 1000),
+                on_live=lambda: self._begin(self._seconds - max(replay.last_outcome_ms - set_at_ms, 0) / 1000),
                 on_stall=self._call if may_hurry else None,
                 due_ms=replay.clock_ms + self._seconds * 1000,
             )
@@ -79,7 +79,17 @@ class ScriptTimer:
     def when(self) -> float:
         return self._when
 
+    def _begin(self, seconds: float) -> None:
+        """After a rewind, a sleep that had ended keeps its turn. A timeout starts anew, as does what it had cut off."""
+        former_order = self._replay.former_order
+        if self._is_sleep and former_order.has_place_for(self._key):
+            former_order.in_turn(self._key, self._happen)
+        else:
+            former_order.afterwards(lambda: self._wait(seconds))
+
     def _wait(self, seconds: float) -> None:
+        if self._is_cancelled:
+            return
         due_ms = self._run.saved.deadlines.get(self._key)
         if due_ms is not None:
             seconds = (due_ms - now_ms()) / 1000
@@ -97,6 +107,11 @@ class ScriptTimer:
 
     def _fire(self) -> None:
         self._stop_running()
+        self._happen()
+
+    def _happen(self) -> None:
+        if self._is_cancelled:
+            return
         scope = self._run.scope
         if scope.has_ended:
             self._call()

@@ -1,7 +1,6 @@
 """Stand-ins for `asyncio.wait` and `as_completed`, which go by the order of a set. No replay could repeat that.
 
-Outside a durable script they are asyncio's own. Records that a rewind has released have lost their order, so a race
-among them may end differently, and its writes are guarded.
+Outside a durable script they are asyncio's own.
 """
 
 import asyncio
@@ -17,7 +16,6 @@ def as_completed(awaitables: Any, **options: Any) -> Any:
     """Starts the tasks in the order in which they are given."""
     scope = current_scope.get()
     if scope and scope.replay:
-        scope.replay.released.guard_writes()
         awaitables = [asyncio.ensure_future(each) for each in dict.fromkeys(awaitables)]
     return asyncio.tasks.as_completed(awaitables, **options)
 
@@ -29,7 +27,6 @@ async def wait(futures: Iterable[Any], **options: Any) -> Any:
     replay = scope.replay if scope and not scope.has_ended else None
     if not (scope and replay and tasks and all(task in replay.paths for task in tasks)):
         return await asyncio.tasks.wait(tasks, **options)
-    replay.released.guard_writes()
     tasks.sort(key=lambda task: [int(number) for number in replay.paths[task].split(".")[:-1]])
     return await _RecordedWait(scope, {task: replay.paths[task] for task in tasks}, options).perform()
 
@@ -54,7 +51,7 @@ class _OrderedSet(set[Any]):
 class _RecordedWait(Operation[tuple[_OrderedSet, _OrderedSet]]):
     """One `asyncio.wait` of a durable script. Its outcome is the paths of the tasks that were done."""
 
-    is_reusable = False
+    only_watches = True
 
     def __init__(self, scope: Scope, paths: dict[Any, str], options: dict[str, Any]) -> None:
         super().__init__(scope, "asyncio.wait", list(paths.values()))
