@@ -28,6 +28,7 @@ IS_LONG = "AXON_FAULT_EVENTS" in os.environ
 PARKING_SECONDS = 11  # Only the long form has time for a sleep that parks its run.
 LONGEST_SLEEP_SECONDS = 0.15 if IS_LONG else 0.03
 LONGEST_LIFE = 3 if IS_LONG else 1  # In the time that the process took to start, so that a busy machine gets on too.
+LIFE_GROWTH = 1 if IS_LONG else 1.2  # With each kill, so that short lives cannot keep the short form from its end.
 PATIENCE_SECONDS = 60 + EVENTS
 
 
@@ -45,7 +46,8 @@ class Killer:
         began = time.monotonic()
         with subprocess.Popen(list(map(str, command)), cwd=self.project.root, text=True, **pipes) as process:
             if any(ready in line for line in process.stdout):
-                self.finished.wait(chance.uniform(0, LONGEST_LIFE) * (time.monotonic() - began))
+                longest_seconds = (time.monotonic() - began) * LONGEST_LIFE * LIFE_GROWTH ** self.kills[role]
+                self.finished.wait(chance.uniform(0, longest_seconds))
             process.kill()
             said = process.stdout.read()
         assert process.returncode in (0, -signal.SIGKILL), said
