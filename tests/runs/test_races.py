@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.approvals import TOOLS, effects
-from tests.support.provider import error
+from tests.support.provider import chat_response, error
 
 MORE_TOOLS = """
     @axon.tool(effect="none")
@@ -120,6 +120,31 @@ def test_a_retry_does_not_win_a_race_that_is_over(project, model):
     project.write("input", "Here")
 
     assert project.json("resume", run_id)["output"] == ["sleep", "step"]
+
+
+def test_a_poll_and_a_stream_that_was_left_early_see_what_they_saw(project, model):
+    work = """
+    async def work():
+        await asyncio.sleep(0.3)
+        task = asyncio.ensure_future(slow())
+        polls = 0
+        while not task.done():
+            await asyncio.wait([task], timeout=0.01)
+            polls += 1
+        stream = axon.stream("Count", fresh=True)
+        async for entry in stream:
+            if entry.type == "axon:agent:message:delta":
+                break
+        await stream.result()
+        return await send(f"{polls}:{entry.payload.content}")
+    """
+    project.script(BESIDE_A_FAILURE + work)
+    counting = chat_response(["one two three"], serial=0)
+    counting.parts = [part for frame in counting.parts for part in (frame, 0.05)]
+    model.replies(error(400), counting, "Hello")
+
+    output = project.json("resume", fail(project))["output"]
+    assert effects(project) == ["slow", output.strip()]
 
 
 @pytest.mark.parametrize("write", ["send", "through_a_function"])

@@ -193,7 +193,7 @@ def _follow_script(saved: SavedRun, payload: entries.Payload, runs: dict[str, Sa
         saved.deadlines[payload.key] = payload.due_ms
     elif isinstance(payload, entries.Timer):
         branch, dot, _ = payload.key.rpartition(".")
-        saved.add_event(EventRecord(payload.key, branch + dot, saved.duration_ms))
+        saved.add_event(EventRecord(payload.key, branch + dot, saved.outcome_ms))
     elif isinstance(payload, entries.StreamRead):
         _add_reads(saved, payload)
     elif isinstance(payload, entries.Rewound):
@@ -209,7 +209,7 @@ def read_key(stream: str, number: int) -> str:
 
 def _add_reads(saved: SavedRun, reads: entries.StreamRead) -> None:
     for number, delta in enumerate(reads.items, reads.first):
-        event = EventRecord(read_key(reads.stream, number), reads.branch, saved.duration_ms, reads.stream, delta)
+        event = EventRecord(read_key(reads.stream, number), reads.branch, saved.outcome_ms, reads.stream, delta)
         saved.add_event(event)
         if delta:
             saved.unfinished_reads.setdefault(reads.branch, []).append(event)
@@ -229,6 +229,8 @@ def _add_start(run_and_above: list[SavedRun], entry: Entry, start: entries.Start
     if saved.start and saved.start.concealed:  # Format 1 shows that only in a run's first start.
         start = replace(start, concealed=True)
     saved.earlier_duration_ms = saved.end.duration_ms if saved.end else 0
+    if saved.finished:
+        saved.clock_lead_ms = max(saved.clock_lead_ms, saved.finished[-1].ended_at_ms - saved.earlier_duration_ms)
     saved.start = start
     saved.thread_id = entry.thread_id
     saved.end = None

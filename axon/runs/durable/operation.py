@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Operation(ABC, Generic[T]):
     """Something that the code in `scope` asks for. A replay knows it again by its `name` and `args`."""
 
-    # Whether it only watches the script's other tasks. After a rewind it is not reused, but watches them again.
+    # Whether it only watches the script's other tasks. After a rewind it is not reused, but looks at them again.
     only_watches = False
     is_stored_first = False  # Whether its outcome must be in the log before the script has it.
 

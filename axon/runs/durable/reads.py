@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from axon.core.entries import End, Entry, Event, Read, Start, Text, Time
 from axon.core.ids import now_ms
 from axon.runs.durable.claim import Claim
 from axon.runs.durable.journal import read_key
+from axon.runs.durable.records import EventRecord
 
 if TYPE_CHECKING:
     from axon.runs.subscription import Feed
@@ -21,6 +23,9 @@ class RecordedFeed:
     def __init__(self, claim: Claim, feed: "Feed", thread_id: str) -> None:
         self._replay = claim.replay
         self._stream = claim.key.path
+        self._former_stream: str | None = None  # Its path before a rewind, if it is finished and so has the same text.
+        if claim.record and claim.outcome and claim.replay.former_order.record(claim.record.id):
+            self._former_stream = claim.replay.released.former_paths.get(claim.record.id, claim.key.path)
         self._feed = feed
         self._thread_id = thread_id
         self._count = 0
@@ -48,10 +53,11 @@ class RecordedFeed:
         replay = self._replay
         key = read_key(self._stream, self._count)
         record = replay.run.saved.events.get(key)
-        if record and record.delta:
-            entry: Entry | None = self._replay_delta(record.delta)
+        known = record or self._former_read()
+        if known and known.delta:
+            entry: Entry | None = self._replay_delta(known.delta)
         else:
-            entry = await self._from_feed(with_deltas=record is None)
+            entry = await self._from_feed(with_deltas=known is None)
         if entry is None:
             return None
         number = self._count
@@ -60,6 +66,9 @@ class RecordedFeed:
         branch = replay.current_branch.path
         if record:
             replay.on_event_turn(record, turn.set)
+        elif known:
+            record_again = partial(self._record, entry, number, branch, turn, at_once=False)
+            replay.when_live(partial(replay.former_order.in_turn, known.id, record_again))
         elif replay.is_live:
             self._record(entry, number, branch, turn, at_once=replay.is_alone)
         else:
@@ -70,6 +79,12 @@ class RecordedFeed:
                 due_ms=replay.clock_ms,
             )
         return entry, turn
+
+    def _former_read(self) -> EventRecord | None:
+        """The next read, as it was before a rewind released it."""
+        if self._former_stream is None:
+            return None
+        return cast(EventRecord | None, self._replay.former_order.record(read_key(self._former_stream, self._count)))
 
     def _record(self, entry: Any, number: int, branch: str, turn: asyncio.Event, *, at_once: bool) -> None:
         run = self._replay.run

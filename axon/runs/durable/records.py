@@ -96,6 +96,7 @@ class SavedRun(Struct):
     started_ms: int = 0  # Of its latest start.
     last_entry_ms: int = 0
     earlier_duration_ms: int = 0  # The time that it had run before its latest start.
+    clock_lead_ms: int = 0  # How far the wall clock, which entries go by, had jumped ahead of that.
 
     records: dict[str, OperationRecord] = {}  # By id.
     had_side_effect: set[str] = set()  # The ids of the calls and unfinished steps whose bodies wrote, or started a run.
@@ -145,6 +146,11 @@ class SavedRun(Struct):
             return self.end.duration_ms
         return self.earlier_duration_ms + self.last_entry_ms - self.started_ms
 
+    @property
+    def outcome_ms(self) -> int:
+        """The time of an outcome that is recorded now. Unlike `duration_ms`, it is not set back by a later start."""
+        return self.duration_ms + self.clock_lead_ms
+
     def is_superseded(self, message_id: str) -> bool:
         """Whether it is a partial message whose reply a resume has asked for again, or is about to."""
         earlier_ends = self.partial_messages.get(message_id)
@@ -166,7 +172,7 @@ class SavedRun(Struct):
     def finish_record(self, record: OperationRecord, outcome: Payload) -> None:
         record.outcome = outcome
         if record.key and record.id not in self.released:
-            record.ended_at_ms = self.duration_ms
+            record.ended_at_ms = self.outcome_ms
             self.finished.append(record)
 
     def add_event(self, event: EventRecord) -> None:

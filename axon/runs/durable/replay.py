@@ -434,7 +434,7 @@ class Replay:
 
     def _rewind(self, rewound: Rewound) -> None:
         self.released.rewind(rewound)
-        self.former_order.is_followed = True
+        self.former_order.follow()
 
     def _release_unclaimed(self) -> None:
         events = [

@@ -108,6 +108,7 @@ class ReleasedRecords:
         self._run = run
         self._saved = run.saved
         self._runs = run.tree.saved_runs
+        self.former_paths: dict[str, str] = {}  # By id, where each reused record had been.
         self._by_digest: dict[str, dict[str, OperationRecord]] = defaultdict(dict)
         self._by_iteration: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
         self._by_path: dict[str, OperationRecord] = {}
@@ -153,7 +154,7 @@ class ReleasedRecords:
         del self._by_digest[key.digest][record.id]
         del self._by_iteration[key.digest, record.key.iteration][record.id]
         self._left_to_reuse[_work_of(record.key)] -= 1
-        self._last_reused[_task_of(key)] = record.key.path
+        self._last_reused[_task_of(key)] = self.former_paths[record.id] = record.key.path
         if not self._can_go_on(record):
             self._restarted.append(record)
             self._is_guard_stale = True
@@ -162,10 +163,14 @@ class ReleasedRecords:
         self._run.tree.released_runs.discard(record.id)
         return record
 
+    def in_place(self, key: OperationKey) -> OperationRecord | None:
+        """The released record of the same request in the same place. It is not taken."""
+        record = self._by_path.get(key.path)
+        return record if record and record.id in self._by_digest.get(key.digest, ()) else None
+
     def _of_this_iteration(self, key: OperationKey, is_as_before: bool) -> OperationRecord | None:
-        here = self._by_path.get(key.path)
-        is_still_here = here and is_as_before and here.id not in self._from_earlier_rewinds
-        if is_still_here and here and here.id in self._by_digest[key.digest] and not changed_reads(here.key, key):
+        here = self.in_place(key)
+        if here and is_as_before and here.id not in self._from_earlier_rewinds and not changed_reads(here.key, key):
             return here
         if key.iteration == UNKNOWN:
             return None

@@ -60,9 +60,24 @@ class _RecordedWait(Operation[tuple[_OrderedSet, _OrderedSet]]):
 
     async def execute(self) -> Step:
         with self.run.tree.idle(self):
-            done, _ = await asyncio.tasks.wait(self._paths, **self._options)
+            done_paths = await self._as_before_rewind()
+            if done_paths is None:
+                done, _ = await asyncio.tasks.wait(self._paths, **self._options)
+                done_paths = [self._paths[task] for task in done]
             await self.scope.checkpoint()
-        return Step(self.name, [self._paths[task] for task in done], operation=self.key)
+        return Step(self.name, done_paths, operation=self.key)
+
+    async def _as_before_rewind(self) -> list[str] | None:
+        """What the same wait gave before a rewind, if those tasks are done again when its turn comes."""
+        replay = self.scope.replay
+        assert replay and self.key
+        former = replay.released.in_place(self.key)
+        if not (former and isinstance(former.outcome, Step) and replay.former_order.has_place_for(former.id)):
+            return None
+        await replay.former_order.until_turn(former.id)
+        done_now = {path for task, path in self._paths.items() if task.done()}
+        is_same = not former.outcome.cancelled and done_now.issuperset(former.outcome.value)
+        return list(former.outcome.value) if is_same else None
 
     def on_cancel(self, *, interrupted: bool) -> Step | None:
         return None if interrupted else Step(self.name, None, cancelled=True, operation=self.key)
