@@ -554,7 +554,8 @@ class StreamRead(Payload, frozen=True):
 class Rewound(Payload, frozen=True):
     """A durable script no longer has to ask for the `released` records in their places. It may reuse each once.
 
-    The failures among them that are `retried` are not given again. With `guard`, a write that may repeat one asks.
+    The failures, timers and reads among them that are `retried` are not given again. With `guard`, a write that may
+    repeat one asks.
     """
 
     released: tuple[str, ...]
@@ -794,6 +795,7 @@ class Error(End, frozen=True):
     model: str | None = None  # The model that was given up on, if that ended the run.
     is_outage: bool = False  # That model's provider was down or busy, which says nothing of the request.
     failed_after: int | None = None  # How many outcomes a durable script had been given before the failure began.
+    failed_with: tuple[int, ...] | None = None  # The numbers of its outcomes that are part of the failure.
 
     @property
     def status(self) -> str:

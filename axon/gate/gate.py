@@ -27,6 +27,7 @@ from axon.policy.rules import PolicyVerdict
 from axon.runs import durable
 from axon.runs.call_state import UNKNOWN_OUTCOME
 from axon.runs.durable.operation import Operation
+from axon.runs.durable.records import OperationRecord
 from axon.runs.run import Run
 from axon.runs.scope import Scope
 
@@ -367,13 +368,19 @@ class GatedCall(Operation[Any]):
 
     def _ask_if_unmatched(self) -> PolicyVerdict | None:
         """After a rewind, a new call may be an earlier one over again, with other arguments."""
-        if self.record or not self.run.tree.saved_runs or self._tool.contract.repeatable:
+        if not self.run.tree.saved_runs or self._tool.contract.repeatable:
             return None
-        for scope in self.scope.lineage():
-            if scope.replay and (earlier := scope.replay.released.unmatched_call(self.name)):
-                rule = f"the run has already made this {earlier.describe()}, and has not asked for it again"
-                return PolicyVerdict("ask", "a rewind", rule)
-        return None
+        earlier = self._unmatched_call()
+        if earlier is None:
+            return None
+        rule = f"the run has already made this {earlier.describe()}, and has not asked for it again"
+        return PolicyVerdict("ask", "a rewind", rule)
+
+    def _unmatched_call(self) -> OperationRecord | None:
+        if self.record:
+            return self.scope.replay.released.fallback_for(self.record) if self.scope.replay else None
+        found = (scope.replay.released.unmatched_call(self.name) for scope in self.scope.lineage() if scope.replay)
+        return next(filter(None, found), None)
 
     def _arguments_have_changed(self, args: dict[str, Any], call: Call) -> bool:
         if to_jsonable(self._given) != call.args:

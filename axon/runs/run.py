@@ -76,6 +76,7 @@ class BaseRun:
     """A run as its caller sees it, whether it is going on or is read back from the log."""
 
     claim: Claim | None = None  # Its place in the replay of the durable script that started it.
+    has_caught_failures = False  # It is a durable script that has failed, and it had got past other failures.
     span = (0, MAX_POSITION)  # Its entries come after the first of these positions in the log, and up to the second.
 
     def __init__(self, log: Log, id: str, kind: RunKind, name: str, thread: Thread, *, is_resumed: bool) -> None:
@@ -444,7 +445,11 @@ class Run(BaseRun):
             error, usage, duration_ms, exception=durable.dump_error(error) if self.claim else None, cut=cut
         )
         replay = self.scope.replay
-        return replace(entry, failed_after=replay.failures.start_of(error)) if replay else entry
+        if replay is None:
+            return entry
+        parts = replay.failures.parts_of(error)
+        self.has_caught_failures = replay.failures.has_others_than(parts)
+        return replace(entry, failed_after=replay.failures.start_of(error), failed_with=tuple(sorted(parts)))
 
     def _finish(self) -> None:
         self.listeners.clear()

@@ -31,6 +31,8 @@ def resume_hint(run: "BaseRun") -> str:
     hint = f"To go on from here, reusing the finished work: axon resume {run.id}"
     if isinstance(run.error, BudgetExceeded):
         hint += " with --max-tokens N, --max-cost DOLLARS or --timeout SECONDS, or a larger [budget]"
+    elif run.has_caught_failures:
+        hint += "\nAdd --retry-failed to try again the failures that the script caught."
     return f"{hint}\n"
 
 

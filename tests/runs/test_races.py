@@ -14,6 +14,18 @@ MORE_TOOLS = """
         return name
 
     @axon.tool(effect="none")
+    async def after_the_failure() -> None:
+        while not os.path.exists("greeted"):
+            await asyncio.sleep(0.01)
+
+    @axon.tool(effect="write-external")
+    def fails_once(text: str) -> str:
+        if not os.path.exists("failed"):
+            open("failed", "w").close()
+            raise ConnectionError("Down")
+        return _note(text)
+
+    @axon.tool(effect="none")
     async def hangs_once() -> str:
         if not os.path.exists("hung"):
             open("hung", "w").close()
@@ -25,8 +37,14 @@ BESIDE_A_FAILURE = """
 
     DURABLE = True
 
+    async def greet():
+        try:
+            await axon.request("Hi")
+        finally:
+            open("greeted", "w").close()
+
     async def main():
-        failure, result = await asyncio.gather(axon.request("Hi"), work(), return_exceptions=True)
+        failure, result = await asyncio.gather(greet(), work(), return_exceptions=True)
         if isinstance(failure, Exception):
             raise failure
         return result
@@ -71,7 +89,7 @@ RACES = {
 
 @pytest.fixture(autouse=True)
 def tools(project):
-    project.settings('policy.allow = ["send"]')
+    project.settings('policy.allow = ["send", "fails_once"]')
     project.tool(TOOLS + MORE_TOOLS)
 
 
@@ -84,7 +102,7 @@ def fail(project, code=3):
 def test_a_race_ends_as_it_did(project, model, race, first):
     start = f"""
     async def runner(awaitable):
-        await asyncio.sleep(0.3)  # The request has failed by now.
+        await after_the_failure()
         return await awaitable
 
     def start():
@@ -109,6 +127,7 @@ def test_a_retry_does_not_win_a_race_that_is_over(project, model):
             async def run(name, awaitable):
                 await awaitable
                 order.append(name)
+                await axon.step("note", str, name)
 
             jobs = run("step", axon.step("read", lambda: open("input").read())), run("sleep", asyncio.sleep(0.3))
             failure, _ = await asyncio.gather(*jobs, return_exceptions=True)
@@ -125,7 +144,7 @@ def test_a_retry_does_not_win_a_race_that_is_over(project, model):
 def test_a_poll_and_a_stream_that_was_left_early_see_what_they_saw(project, model):
     work = """
     async def work():
-        await asyncio.sleep(0.3)
+        await after_the_failure()
         task = asyncio.ensure_future(slow())
         polls = 0
         while not task.done():
@@ -147,25 +166,169 @@ def test_a_poll_and_a_stream_that_was_left_early_see_what_they_saw(project, mode
     assert effects(project) == ["slow", output.strip()]
 
 
-@pytest.mark.parametrize("write", ["send", "through_a_function"])
-def test_a_write_that_followed_a_timeout_is_not_replaced_unasked(project, model, write):
-    work = f"""
-    async def through_a_function(text):
-        await send(text)
-
+def test_a_stream_that_was_interrupted_is_not_asked_for_again(project, model):
+    work = """
     async def work():
-        await asyncio.sleep(0.3)
-        try:
-            text = await asyncio.wait_for(hangs_once(), 1)
-        except TimeoutError:
-            text = "timeout"
-        await {write}(text)
+        await after_the_failure()
+        stream = axon.stream("Count", fresh=True)
+        async for entry in stream:
+            if entry.type == "axon:agent:message:delta":
+                break
+        stream.interrupt()
+        return await send(entry.payload.content)
     """
     project.script(BESIDE_A_FAILURE + work)
+    counting = chat_response(["one two three"], serial=0)
+    counting.parts = [part for frame in counting.parts for part in (frame, 0.2)]
+    model.replies(error(400), counting, "Hello")
+
+    output = project.json("resume", fail(project))["output"]
+    assert effects(project) == [output.strip()]
+    assert len(model.requests) == 3
+
+
+FALLBACKS = {
+    "timeout": """
+        try:
+            async with asyncio.timeout(2):
+                return await send(await hangs_once())
+        except TimeoutError:
+            return await send("backup")
+    """,
+    "wait_for": """
+        for carrier in (hangs_once, lambda: after("backup", 0)):
+            try:
+                return await send(await asyncio.wait_for(carrier(), 2))
+            except TimeoutError:
+                continue
+    """,
+    "another tool": """
+        try:
+            return await fails_once("primary")
+        except axon.ToolError:
+            return await send("backup")
+    """,
+    "another try": """
+        for _ in range(3):
+            try:
+                return await fails_once("backup")
+            except axon.ToolError:
+                await asyncio.sleep(0.01)
+    """,
+}
+
+
+def beside_a_failure(body):
+    return f"{BESIDE_A_FAILURE}\n    async def work():\n        await after_the_failure(){body}"
+
+
+@pytest.mark.parametrize("fallback", FALLBACKS)
+def test_a_failure_that_the_script_got_past_is_not_retried(project, model, fallback):
+    project.script(beside_a_failure(FALLBACKS[fallback]))
     model.replies(error(400), "Hello")
 
-    assert project.json("resume", fail(project), code=5)["status"] == "awaiting_approval"
-    assert effects(project) == ["timeout"]
+    assert project.json("resume", fail(project))["output"] == "backup"
+    assert effects(project) == ["backup"]
+
+
+@pytest.mark.parametrize("fallback", ["timeout", "wait_for", "another try"])
+def test_retry_failed_leaves_a_timeout_and_a_write_that_the_script_has_made_good(project, model, fallback):
+    project.script(beside_a_failure(FALLBACKS[fallback]))
+    model.replies(error(400), "Hello")
+
+    assert project.json("resume", fail(project), "--retry-failed")["output"] == "backup"
+    assert effects(project) == ["backup"]
+
+
+def test_retry_failed_asks_before_a_write_whose_fallback_has_run(project):
+    project.script("""
+        DURABLE = True
+        try:
+            await fails_once("primary")
+        except axon.ToolError:
+            await fails_once("backup")
+    """)
+    run_id = project.json("run", "-s", "main")["run_id"]
+
+    assert project.json("resume", run_id, "--retry-failed", code=5)["status"] == "awaiting_approval"
+    assert effects(project) == ["backup"]
+
+
+@pytest.mark.parametrize(
+    "collect",
+    [
+        "await asyncio.gather(*map(read, NAMES), return_exceptions=True)",
+        'await axon.map(read, NAMES, errors="keep")',
+        "[await keep_error(name) for name in NAMES]",
+    ],
+)
+def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(project, collect):
+    project.script(f"""
+        import asyncio, pathlib
+
+        DURABLE = True
+        NAMES = ["ann", "bob", "cy", "dan"]
+
+        async def read(name):
+            return await axon.step("read", lambda path: pathlib.Path(path).read_text(), name)
+
+        async def keep_error(name):
+            try:
+                return await read(name)
+            except OSError as error:
+                return error
+
+        async def main():
+            results = {collect}
+            for result in results:
+                if isinstance(result, str):
+                    await send(result)
+            for result in results:
+                if isinstance(result, Exception):
+                    raise result
+    """)
+    for name in ("bob", "dan"):
+        project.write(name, name)
+    run_id = fail(project, code=1)
+    for name in ("ann", "cy"):
+        project.write(name, name)
+
+    assert project.json("resume", run_id)["status"] == "succeeded"
+    assert effects(project) == ["bob", "dan", "ann", "cy"]
+
+
+def test_the_hint_names_retry_failed_if_the_script_caught_a_failure(project):
+    project.script("""
+        DURABLE = True
+        try:
+            await fails_once("ann")
+        except axon.ToolError:
+            pass
+        raise RuntimeError("1 failed")
+    """)
+    assert "Add --retry-failed" in project.axon("run", "-s", "main", code=1).stderr
+
+
+def test_a_race_keeps_its_winner_after_a_kill_in_the_resume(project, model):
+    work = """
+    async def work():
+        await after_the_failure()
+        await axon.step("reused before the kill", int)
+        if os.path.exists("fuse"):
+            os.remove("fuse")
+            os.kill(os.getpid(), 9)
+        runners = [asyncio.ensure_future(each) for each in (after("second", 1), asyncio.sleep(0.1, "first"))]
+        winner = await send(await next(iter(asyncio.as_completed(runners))))
+        await asyncio.gather(*runners)
+        return winner
+    """
+    project.script("    import os" + BESIDE_A_FAILURE + work)
+    model.replies(error(400), "Hello")
+    run_id = fail(project)
+    project.write("fuse", "")
+    project.axon("resume", run_id, code=-9)
+
+    assert project.json("resume", run_id)["output"] == "first"
 
 
 LOOP = """
@@ -185,8 +348,9 @@ LOOP = """
 """
 
 
-def test_a_write_that_followed_a_fallback_is_not_replaced_unasked(project, model):
-    project.script(LOOP.replace("ON_FAILURE", 'reply = await axon.step("default", lambda: "default")'))
+@pytest.mark.parametrize("fallback", ['await axon.step("default", lambda: "default")', '"default"'])
+def test_a_write_that_followed_a_retried_failure_is_not_replaced_unasked(project, model, fallback):
+    project.script(LOOP.replace("ON_FAILURE", f"reply = {fallback}"))
     model.replies(error(400), "b", "c", "d", "a")
 
     assert project.json("resume", fail(project), code=5)["status"] == "awaiting_approval"

@@ -15,7 +15,7 @@ HOOKS = r"""
     import re
 
     def on_result(call, result):
-        return re.sub(r"\d(?:[ -]?\d){15}|\w+@example\.org", "[hidden]", str(result))
+        return re.sub(r"\d(?:[ -]?\d){15}|\b\w+@example\.org", "[hidden]", str(result))
 """
 
 

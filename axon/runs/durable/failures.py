@@ -1,7 +1,13 @@
 """Traces the exception that ends a durable script back to the outcome at which things went wrong."""
 
-from collections.abc import Iterator
+import asyncio
+import traceback
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
 
+COLLECTED_DEPTH = 3  # How deep in a variable errors are looked for, as in a list of pairs.
 _Identity = tuple[int, int, type]
 _ARGS = vars(BaseException)["args"]  # A subclass may have put anything in its place.
 
@@ -11,10 +17,12 @@ class Failures:
 
     def __init__(self) -> None:
         self._began: dict[_Identity, int] = {}
+        self._failed_outcomes: set[int] = set()
 
     def note_outcome(self, error: BaseException, order: int) -> None:
         """The error comes from the outcome with that number."""
         self._began[_identity(error)] = order
+        self._failed_outcomes.add(order)
 
     def note_raised(self, error: BaseException, outcomes_given: int) -> None:
         """The error has ended one of the script's tasks."""
@@ -22,8 +30,50 @@ class Failures:
 
     def start_of(self, error: BaseException) -> int | None:
         """The earliest beginning of the error, its causes and its members."""
-        known = (self._began.get(_identity(each)) for each in related_errors(error))
-        return min((order for order in known if order is not None), default=None)
+        return min(self._beginnings([error]), default=None)
+
+    def parts_of(self, error: BaseException) -> set[int]:
+        """The numbers of the outcomes behind the error, and behind those that the script had collected with it."""
+        return self._beginnings([error, *_collected_with(error)])
+
+    def has_others_than(self, parts: set[int]) -> bool:
+        return not self._failed_outcomes <= parts
+
+    def _beginnings(self, errors: Iterable[BaseException]) -> set[int]:
+        known = (self._began.get(_identity(each)) for error in errors for each in related_errors(error))
+        return {order for order in known if order is not None}
+
+
+def _collected_with(error: BaseException) -> Iterator[BaseException]:
+    """The errors in each variable that holds this one or its cause, such as the `errors` of `raise errors[0]`."""
+    related = list(related_errors(error))
+    related_ids = set(map(id, related))
+    frames = {frame for each in related for frame, _ in traceback.walk_tb(each.__traceback__)}
+    variables = {id(value): value for frame in frames for value in list(frame.f_locals.values())}
+    for value in variables.values():
+        found = list(_errors_in(value, COLLECTED_DEPTH))
+        if not related_ids.isdisjoint(map(id, found)):
+            yield from found
+
+
+def _errors_in(value: Any, depth: int) -> Iterator[BaseException]:
+    kind = type(value)  # Unlike `isinstance`, this runs no code of a proxy.
+    if issubclass(kind, BaseException):
+        yield value
+    elif depth:
+        for member in _members(value):
+            yield from _errors_in(member, depth - 1)
+
+
+def _members(value: Any) -> Iterable[object]:
+    kind = type(value)
+    if issubclass(kind, list | tuple | set | deque):
+        return list(value)
+    if issubclass(kind, dict):
+        return list(value.values())
+    if issubclass(kind, asyncio.Future):
+        return [value.exception()] if value.done() and not value.cancelled() else []
+    return [getattr(value, field.name, None) for field in fields(kind)] if is_dataclass(kind) else []
 
 
 def _identity(error: BaseException) -> _Identity:

@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 from collections.abc import Callable
-from functools import cached_property
 from itertools import count
 
 from axon.runs.durable.claim import HandOver
@@ -11,33 +10,30 @@ from axon.runs.durable.records import Record
 
 
 class FormerOrder:
-    """After a rewind, lets a script have its released results, sleeps and reads first, in the order that they had.
+    """After a rewind, lets a script have its released results, timers and reads first, in the order that they had.
 
     Retries, new operations and other timers are held back until the script can get no further without them. From then
     on, a released result is reused as soon as the script asks for it.
     """
 
-    def __init__(self, finished: list[Record], pump: Callable[[], None]) -> None:
-        self._is_followed = False
-        self._has_rewound = False
-        self._finished = finished
+    def __init__(self, pump: Callable[[], None]) -> None:
+        self.is_in_place = True  # So far, the script has asked for each thing just where it had before.
         self._pump = pump
+        self._is_followed = False
+        self._records: list[Record] = []
+        self._positions: dict[str, int] = {}
         self._asked_for: list[tuple[int, int, HandOver]] = []  # A heap, by former position and then by arrival.
         self._arrivals = count()
         self._held: list[HandOver] = []
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {record.id: position for position, record in enumerate(self._finished)}
+    def follow(self, records: list[Record]) -> None:
+        self._records = records
+        self._positions = {record.id: position for position, record in enumerate(records)}
+        self._is_followed = bool(records)
 
     def record(self, id: str) -> Record | None:
         """The outcome or event that had this id before the rewind."""
-        position = self._positions.get(id) if self._has_rewound else None
-        return None if position is None else self._finished[position]
-
-    def follow(self) -> None:
-        """The script has been rewound."""
-        self._has_rewound = self._is_followed = True
+        return self._records[self._positions[id]] if id in self._positions else None
 
     def has_place_for(self, id: str) -> bool:
         return self._is_followed and id in self._positions

@@ -10,7 +10,7 @@ from axon.core.entries import Entry
 from axon.core.ids import lineage
 from axon.runs.call_state import CallEvent
 from axon.runs.durable.crashes import CrashCounter
-from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun, branch_of
 from axon.store.log import Log
 
 _WRITTEN_BY_OTHERS = ("capsule:decision", "ui:reply", "stream:opened")  # They say nothing of how long a run ran.
@@ -124,8 +124,13 @@ def _apply(entry: Entry, run_and_above: list[SavedRun], runs: dict[str, SavedRun
 
 def _add_call(saved: SavedRun, call: entries.Call) -> None:
     name = f"call {call.tool}"
-    saved.add_record(OperationRecord(call.call_id, name, call.args, call.operation, is_call=True, within=call.within))
-    if call.within and call.effect not in READ_ONLY_EFFECTS:
+    is_write = call.effect not in READ_ONLY_EFFECTS
+    saved.add_record(
+        OperationRecord(
+            call.call_id, name, call.args, call.operation, is_call=True, is_write=is_write, within=call.within
+        )
+    )
+    if call.within and is_write:
         saved.had_side_effect.add(call.within)
 
 
@@ -151,8 +156,9 @@ def _add_finished(saved: SavedRun, record: OperationRecord, outcome: entries.Pay
 
 def _add_step(saved: SavedRun, id: str, step: entries.Step) -> None:
     _add_finished(saved, OperationRecord(id, step.name, key=step.operation), step)
-    if step.step_id and not (step.exception or step.cancelled):
-        saved.had_side_effect.discard(step.step_id)
+    if step.step_id and step.step_id in saved.had_side_effect and not (step.exception or step.cancelled):
+        saved.had_side_effect.remove(step.step_id)
+        saved.steps_with_effect.add(step.step_id)
 
 
 def _add_sent(saved: SavedRun, id: str, sent: entries.Sent) -> None:
@@ -192,8 +198,7 @@ def _follow_script(saved: SavedRun, payload: entries.Payload, runs: dict[str, Sa
     elif isinstance(payload, entries.Timer) and payload.due_ms is not None:
         saved.deadlines[payload.key] = payload.due_ms
     elif isinstance(payload, entries.Timer):
-        branch, dot, _ = payload.key.rpartition(".")
-        saved.add_event(EventRecord(payload.key, branch + dot, saved.outcome_ms))
+        saved.add_event(EventRecord(payload.key, branch_of(payload.key), saved.outcome_ms))
     elif isinstance(payload, entries.StreamRead):
         _add_reads(saved, payload)
     elif isinstance(payload, entries.Rewound):
@@ -251,7 +256,10 @@ def _add_end(run_and_above: list[SavedRun], run_id: str, end: entries.End) -> No
     if end.cut:
         return
     if not isinstance(end, entries.Complete):
-        saved.failure = saved.finished[_failure_start(saved, end) :]
+        start = _failure_start(saved, end)
+        saved.failure = saved.finished[start:]
+        failed_with = end.failed_with if isinstance(end, entries.Error) else None
+        saved.handled = set() if failed_with is None else _handled(saved.failure, start, set(failed_with))
     if len(run_and_above) > 1 and (record := run_and_above[1].records.get(run_id)):
         run_and_above[1].finish_record(record, end)
 
@@ -267,6 +275,27 @@ def _failure_start(saved: SavedRun, end: entries.End) -> int:
     while start and _is_given_up(saved.finished[start - 1]):
         start -= 1
     return start
+
+
+def _handled(failure: list[Record], start: int, failed_with: set[int]) -> set[str]:
+    """The ids of the outcomes that are no part of the failure, and after which the script did more work.
+
+    An outage or a spent budget fails the other tasks too, so for those only the work of the same task counts.
+    """
+    handled = set()
+    branches_with_work = set()
+    last_work_began_after = 0
+    for number, record in reversed(list(enumerate(failure, start))):
+        if isinstance(record, OperationRecord) and record.failed_resumably:
+            has_gone_on = record.branch in branches_with_work
+        else:
+            has_gone_on = last_work_began_after > number
+        if has_gone_on and number not in failed_with:
+            handled.add(record.id)
+        if isinstance(record, OperationRecord) and record.has_succeeded:
+            branches_with_work.add(record.branch)
+            last_work_began_after = max(last_work_began_after, record.began_after)
+    return handled
 
 
 def _follow_turn(run_and_above: list[SavedRun], entry: Entry) -> None:

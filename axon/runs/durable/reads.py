@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec.structs import replace
 
 from axon.core.entries import End, Entry, Event, Read, Start, Text, Time
-from axon.core.ids import now_ms
+from axon.core.ids import is_within, now_ms
 from axon.runs.durable.claim import Claim
 from axon.runs.durable.journal import read_key
 from axon.runs.durable.records import EventRecord
@@ -23,8 +23,8 @@ class RecordedFeed:
     def __init__(self, claim: Claim, feed: "Feed", thread_id: str) -> None:
         self._replay = claim.replay
         self._stream = claim.key.path
-        self._former_stream: str | None = None  # Its path before a rewind, if it is finished and so has the same text.
-        if claim.record and claim.outcome and claim.replay.former_order.record(claim.record.id):
+        self._former_stream = None  # Its path before a rewind.
+        if claim.record:
             self._former_stream = claim.replay.released.former_paths.get(claim.record.id, claim.key.path)
         self._feed = feed
         self._thread_id = thread_id
@@ -84,7 +84,10 @@ class RecordedFeed:
         """The next read, as it was before a rewind released it."""
         if self._former_stream is None:
             return None
-        return cast(EventRecord | None, self._replay.former_order.record(read_key(self._former_stream, self._count)))
+        read = self._replay.former_order.record(read_key(self._former_stream, self._count))
+        if not isinstance(read, EventRecord) or (read.delta and not is_within(read.delta.id, self._feed.run_id)):
+            return None  # Another stream may have had that path in between.
+        return read
 
     def _record(self, entry: Any, number: int, branch: str, turn: asyncio.Event, *, at_once: bool) -> None:
         run = self._replay.run

@@ -11,6 +11,8 @@ from axon.core.errors import clip
 from axon.core.json import as_text, to_json
 from axon.runs.call_state import CallState
 
+WAIT_FOR_TASKS = "asyncio.wait"  # The name of the step that records which tasks were done.
+Request = tuple[str, frozenset[tuple[str, str]]]  # Its digest, and what it reads.
 _MAX_DESCRIBED = 5
 _CAN_BE_CANCELLED = (entries.CallResult, entries.Step, entries.Answer, entries.WaitEnd)
 
@@ -24,11 +26,35 @@ class OperationRecord(Struct, eq=False):
     key: OperationKey | None = None  # Set if a durable script asked for it.
     outcome: Payload | None = None  # Set once it has one that a replay can give again.
     is_call: bool = False
+    is_write: bool = False  # It is a call whose effect is more than to read.
     call: CallState = field(default_factory=CallState)  # A step or a script has one too, as it can need approval.
     within: str | None = None  # The call or step whose body asked for it.
     opening: entries.WaitStart | entries.Question | None = None  # Of a wait that can outlast its process.
     is_retried: bool = False  # It has been released, and its failure is not to be given again.
     ended_at_ms: int = 0  # How long its script had run by the time of its outcome.
+    began_after: int = 0  # How many outcomes its script had by the time of its first entry.
+
+    @property
+    def branch(self) -> str:
+        """The path of the task that asked for it."""
+        return branch_of(self.key.path) if self.key else ""
+
+    @property
+    def request(self) -> Request:
+        assert self.key
+        return self.key.digest, frozenset((self.key.reads or {}).items())
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether it has done its work. To wait for other tasks is no work."""
+        outcome = self.outcome
+        if outcome is None or self.was_cancelled_by_script or self.name == WAIT_FOR_TASKS:
+            return False
+        if isinstance(outcome, entries.CallResult):
+            return outcome.ok
+        if isinstance(outcome, entries.Step):
+            return outcome.exception is None
+        return not isinstance(outcome, entries.Error | entries.Abort | entries.Denied)
 
     @property
     def was_cancelled_by_script(self) -> bool:
@@ -69,6 +95,12 @@ class EventRecord(Struct, eq=False):
 Record = OperationRecord | EventRecord
 
 
+def branch_of(path: str) -> str:
+    """The path of the task that an operation's or a timer's path belongs to."""
+    branch, dot, _ = path.rpartition(".")
+    return branch + dot
+
+
 def describe(name: str, args: object) -> str:
     """An operation, as a message shows it."""
     return f"{name} {clip(as_text(args), 200)}" if args else name
@@ -100,6 +132,7 @@ class SavedRun(Struct):
 
     records: dict[str, OperationRecord] = {}  # By id.
     had_side_effect: set[str] = set()  # The ids of the calls and unfinished steps whose bodies wrote, or started a run.
+    steps_with_effect: set[str] = set()  # The ids of such steps that have finished.
     unrecorded: list[entries.Unrecorded] = []  # Of a root run in eval mode: those of its whole tree.
 
     has_waited: bool = False  # It, or a run below it, has had a sleep, a receive or a question.
@@ -114,6 +147,8 @@ class SavedRun(Struct):
     unfinished_reads: dict[str, list[EventRecord]] = {}  # By branch: those of a message, with no operation since.
     printed: list[str] = []
     failure: list[Record] | None = None  # The outcomes from the start of its failure on, until it is rewound.
+    handled: set[str] = set()  # The ids of those among them that are no part of the failure, and that it went on from.
+    former_order: list[Record] = []  # The released outcomes, as they were ordered, until the script has a new one.
     released: dict[str, OperationRecord] = {}  # By id. A replay may reuse each, and need not ask for any.
     was_rewound: bool = False
     guards_writes: bool = False
@@ -159,6 +194,7 @@ class SavedRun(Struct):
     def add_record(self, record: OperationRecord) -> None:
         self.records[record.id] = record
         if record.key:
+            record.began_after = len(self.finished)
             self.by_key[record.key.path] = record
             self._keep_reads_before(record.key.path)
 
@@ -172,8 +208,13 @@ class SavedRun(Struct):
     def finish_record(self, record: OperationRecord, outcome: Payload) -> None:
         record.outcome = outcome
         if record.key and record.id not in self.released:
-            record.ended_at_ms = self.outcome_ms
-            self.finished.append(record)
+            self._add_to_order(record)
+            if self.former_order and not (record.was_cancelled_by_script or record.name == WAIT_FOR_TASKS):
+                self.former_order = []
+
+    def _add_to_order(self, record: OperationRecord) -> None:
+        record.ended_at_ms = self.outcome_ms
+        self.finished.append(record)
 
     def add_event(self, event: EventRecord) -> None:
         self.events[event.id] = event
@@ -186,14 +227,18 @@ class SavedRun(Struct):
 
     def rewind(self, rewound: entries.Rewound) -> None:
         """Takes records out of the order that a replay must follow."""
-        self.forget(set(rewound.released))
+        released = set(rewound.released)
+        reusable = released.difference(rewound.retried)
+        self.former_order = [record for record in self.finished if record.id in reusable] + self.former_order
+        self.forget(released)
         for id in rewound.released:
             if record := self.records.get(id):
                 assert record.key
                 self.by_key.pop(record.key.path, None)
                 self.released[id] = record
         for id in rewound.retried:
-            self.records[id].is_retried = True
+            if record := self.records.get(id):
+                record.is_retried = True
         self.failure = None
         self.was_rewound = True
         self.guards_writes = self.guards_writes or rewound.guard
@@ -215,4 +260,4 @@ class SavedRun(Struct):
             if child:
                 child.reopen()
         elif record.outcome:
-            self.finish_record(record, record.outcome)
+            self._add_to_order(record)

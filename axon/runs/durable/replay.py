@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from axon.contracts.returns import ReturnsCache
-from axon.core.entries import Error, OperationKey, Rewound, Step
+from axon.core.entries import Error, OperationKey, Step
 from axon.core.errors import Diverged, Parked, ResourceError
 from axon.core.json import canonical, to_jsonable
 from axon.core.tracebacks import innermost, with_location
@@ -27,7 +27,8 @@ from axon.runs.durable.identity import StepInputs, changed_reads, digest
 from axon.runs.durable.iterations import Iterations
 from axon.runs.durable.prints import PrintedBefore
 from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe, describe_events
-from axon.runs.durable.reuse import ReleasedRecords, first_rewind
+from axon.runs.durable.reuse import ReleasedRecords
+from axon.runs.durable.rewinds import first_rewind, forced_rewind
 from axon.runs.durable.stalls import Stalls
 from axon.runs.durable.write_guard import ITEM
 from axon.runs.scope import item_of
@@ -62,9 +63,10 @@ class Replay:
         self.last_outcome_ms = 0  # How long the script had run by the last recorded outcome that it has been given.
         self.clock_ms: float = 0  # The same, but moved on by the events that were hurried.
         self._last_handed_at = run.loop.time()
-        self.former_order = FormerOrder(run.saved.finished, self.pump)
+        self.former_order = FormerOrder(self.pump)
         if run.is_resumed and (rewound := first_rewind(run)):
-            self._rewind(rewound)
+            self.released.rewind(rewound)
+        self.former_order.follow(run.saved.former_order)
 
         self._unclaimed = dict(run.saved.by_key)
         self._digests_on_record = {record.key.digest for record in self._unclaimed.values() if record.key}
@@ -207,6 +209,8 @@ class Replay:
             record = self.released.take(key, is_constant=iteration.is_constant, is_as_before=is_as_before)
             if record is None:
                 self.released.note_new_request(name, key)
+            if record is None or self.released.former_paths[record.id] != key.path:
+                self.former_order.is_in_place = False
         return Claim(self, branch, key, record, is_reused=record is not None)
 
     def _difference(self, record: OperationRecord, key: OperationKey, text: str) -> str | None:
@@ -432,19 +436,16 @@ class Replay:
         self.diverge(detail)
         raise asyncio.CancelledError
 
-    def _rewind(self, rewound: Rewound) -> None:
-        self.released.rewind(rewound)
-        self.former_order.follow()
-
     def _release_unclaimed(self) -> None:
         events = [
             record
             for record in self.recorded_order
             if isinstance(record, EventRecord) and record not in self.awaited_events
         ]
-        released: list[Record] = [*self._unclaimed.values(), *events]
-        ids = dict.fromkeys(record.id for record in released)
-        self._rewind(Rewound(tuple(ids), retried=(), guard=True))
+        rewound = forced_rewind([*self._unclaimed.values(), *events], self.run.saved)
+        self.released.rewind(rewound)
+        self.former_order.follow(self.run.saved.former_order)
+        ids = set(rewound.released)
         self.recorded_order = deque(record for record in self.recorded_order if record.id not in ids)
         self._unclaimed.clear()
         self._outcomes_as_before = -1

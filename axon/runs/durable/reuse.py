@@ -1,101 +1,33 @@
-"""Rewinding a script, and reusing what it had done after the point that it is rewound to."""
+"""Reusing what a script had done after the point that it is rewound to."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from axon.core import entries
 from axon.core.entries import OperationKey, Reused, Rewound
-from axon.core.errors import Blocked, DeadlinePassed, PolicyDenied
 from axon.runs.durable.identity import changed_reads
 from axon.runs.durable.iterations import UNKNOWN
-from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
+from axon.runs.durable.records import OperationRecord, Request, branch_of
 from axon.runs.durable.recovery import close_cancelled
-from axon.runs.durable.values.stored_errors import is_instance_of
 from axon.runs.durable.write_guard import ITEM, WriteGuard
 from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
 
-_Request = tuple[str, frozenset[tuple[str, str]]]  # Its digest, and what it reads.
 
-
-def first_rewind(run: "Run") -> Rewound | None:
-    """What a resume releases before its replay begins: all from the failure on, and whatever is unfinished."""
-    saved = run.saved
-    runs = run.tree.saved_runs
-    retry_failed = run.tree.mode.retry_failed
-    was_edited = saved.start is not None and saved.start.source != run.spec.source
-    guard = was_edited or run.tree.mode.force
-    released = saved.failure
-    if retry_failed:
-        first = next((n for n, record in enumerate(saved.finished) if _holds_failure(record, runs)), None)
-        if first is not None and len(saved.finished) - first > len(released or ()):
-            released = saved.finished[first:]
-    if retry_failed:
-        candidates = (*(released or ()), *saved.released.values())
-        retried = [record for record in candidates if _holds_failure(record, runs)]
-    else:
-        retried = [record for record in released or () if _is_retriable(record, runs)]
-    if released is None:
-        return Rewound((), _ids(retried), guard) if saved.released and guard else None
-    released = _with_reads_of(retried, released, saved.finished)
-    unfinished = [record for record in saved.by_key.values() if record.outcome is None]
-    return Rewound(_ids([*released, *unfinished]), _ids(retried), guard)
-
-
-def _with_reads_of(retried: list[Record], released: list[Record], finished: list[Record]) -> list[Record]:
-    """A stream that is tried again is read from its start, so the rewind goes back to there."""
-    streams = {record.key.path for record in retried if isinstance(record, OperationRecord) and record.key}
-    for index, record in enumerate(finished[: len(finished) - len(released)]):
-        if isinstance(record, EventRecord) and record.stream in streams:
-            return finished[index:]
-    return released
-
-
-def _request_of(record: OperationRecord) -> _Request:
-    assert record.key
-    return record.key.digest, frozenset((record.key.reads or {}).items())
-
-
-def _task_of(key: OperationKey) -> str:
-    return key.path.rpartition(".")[0]
-
-
-def _next_path(path: str) -> str | None:
+def _next_path(path: str) -> str:
     """The path of the same task's next operation."""
-    task, dot, number = path.rpartition(".")
-    return f"{task}{dot}{int(number) + 1}" if number else None
+    branch = branch_of(path)
+    return f"{branch}{int(path.removeprefix(branch)) + 1}"
 
 
 def _work_of(key: OperationKey) -> tuple[str, str]:
     """The piece of work that an operation belongs to: its iteration, or else its task, within its item of a batch."""
-    iteration = f"task {_task_of(key)}" if key.iteration == UNKNOWN else key.iteration
+    iteration = f"task {branch_of(key.path)}" if key.iteration == UNKNOWN else key.iteration
     return iteration, (key.reads or {}).get(ITEM, "")
-
-
-def _ids(records: Iterable[Record]) -> tuple[str, ...]:
-    return tuple(record.id for record in records)
-
-
-def _is_retriable(record: Record, runs: dict[str, SavedRun]) -> bool:
-    """Whether it failed, and not by a rejection, a denial, a block or a passed deadline."""
-    outcome = record.outcome if isinstance(record, OperationRecord) else None
-    if not isinstance(outcome, entries.CallResult | entries.Step | entries.Error) or not outcome.exception:
-        return False
-    if record.id in runs and runs[record.id].is_durable_script:  # Its own replay tells what is final.
-        return True
-    return not is_instance_of(outcome.exception, PolicyDenied, Blocked, DeadlinePassed)
-
-
-def _holds_failure(record: Record, runs: dict[str, SavedRun]) -> bool:
-    """Whether it can be retried, or is a nested script that caught such a failure."""
-    child = runs.get(record.id)
-    return _is_retriable(record, runs) or (
-        child is not None and any(_holds_failure(each, runs) for each in child.finished)
-    )
 
 
 class ReleasedRecords:
@@ -112,8 +44,8 @@ class ReleasedRecords:
         self._by_digest: dict[str, dict[str, OperationRecord]] = defaultdict(dict)
         self._by_iteration: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
         self._by_path: dict[str, OperationRecord] = {}
-        self._left_to_reuse: Counter[tuple[str, str]] = Counter()  # By the piece of work that they belong to.
-        self._last_reused: dict[str, str] = {}  # By task, the former path of the record that it reused last.
+        self._by_work: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
+        self._retried_last: dict[str, OperationRecord | None] = {}  # By task: what had followed the failure it retried.
         self._restarted: list[OperationRecord] = []  # The turns that could not go on, and so were started anew.
         self._guard = WriteGuard(run.saved)
         self._is_guard_stale = True
@@ -135,7 +67,7 @@ class ReleasedRecords:
             self._by_digest[record.key.digest][record.id] = record
             self._by_iteration[record.key.digest, record.key.iteration][record.id] = record
             self._by_path[record.key.path] = record
-            self._left_to_reuse[_work_of(record.key)] += 1
+            self._by_work[_work_of(record.key)][record.id] = record
             self._run.tree.released_runs.add(record.id)
 
     def take(self, key: OperationKey, *, is_constant: bool, is_as_before: bool) -> OperationRecord | None:
@@ -153,8 +85,10 @@ class ReleasedRecords:
         assert record.key
         del self._by_digest[key.digest][record.id]
         del self._by_iteration[key.digest, record.key.iteration][record.id]
-        self._left_to_reuse[_work_of(record.key)] -= 1
-        self._last_reused[_task_of(key)] = self.former_paths[record.id] = record.key.path
+        del self._by_work[_work_of(record.key)][record.id]
+        self.former_paths[record.id] = record.key.path
+        follower = self._by_path.get(_next_path(record.key.path)) if record.is_retried else None
+        self._retried_last[branch_of(key.path)] = follower
         if not self._can_go_on(record):
             self._restarted.append(record)
             self._is_guard_stale = True
@@ -180,7 +114,7 @@ class ReleasedRecords:
         record = self._first_among(self._by_digest[key.digest], key)
         if record is None or isinstance(record.outcome, entries.Sent):  # An event is never sent again.
             return record
-        if not (is_constant or _request_of(record) in self._repeated_requests or self._holds_wait(record)):
+        if not (is_constant or record.request in self._repeated_requests or self._holds_wait(record)):
             return record
         self._guard_writes()  # It may belong here after all, and then what follows is done over again.
         return None
@@ -193,12 +127,12 @@ class ReleasedRecords:
         return next((each for each in same.values() if not changed_reads(each.key, key)), None)
 
     @cached_property
-    def _repeated_requests(self) -> set[_Request]:
+    def _repeated_requests(self) -> set[Request]:
         """Those that the script has made in more than one iteration."""
         iterations = defaultdict(set)
         for record in self._saved.records.values():
             if record.key:
-                iterations[_request_of(record)].add(record.key.iteration)
+                iterations[record.request].add(record.key.iteration)
         return {request for request, found in iterations.items() if len(found) > 1}
 
     def _holds_wait(self, record: OperationRecord) -> bool:
@@ -224,9 +158,9 @@ class ReleasedRecords:
         """Turns the guard on if the request may take the place of what the script did the first time."""
         if not self._saved.released or self._saved.guards_writes:
             return
-        follower = self._by_path.get(_next_path(self._last_reused.get(_task_of(key), "")) or key.path)
-        is_same_tool = follower and follower.is_call and follower.name == name and follower.id in self._saved.released
-        if is_same_tool or self._left_to_reuse[_work_of(key)]:
+        follower = self._retried_last.get(branch_of(key.path))
+        is_same_tool = follower and follower.is_write and follower.name == name and follower.id in self._saved.released
+        if is_same_tool or self._by_work.get(_work_of(key)):
             self._guard_writes()
 
     def _guard_writes(self) -> None:
@@ -247,6 +181,13 @@ class ReleasedRecords:
             self._guard.watch(self._guarded_calls())
         item = item_of(self._run)
         return self._guard.unmatched_call(name, item.label if item else "")
+
+    def fallback_for(self, record: OperationRecord) -> OperationRecord | None:
+        """For a caught failure that is being retried: a write that the same piece of work then made with its tool."""
+        if not (self._run.tree.mode.retry_failed and record.key and record.id in self.former_paths):
+            return None
+        later = self._by_work.get(_work_of(record.key), {}).values()
+        return next((each for each in later if each.name == record.name and each.has_succeeded), None)
 
     def _guarded_calls(self) -> Iterator[tuple[OperationRecord, OperationRecord]]:
         """Each guarded call, after the released record that it is or is part of."""

@@ -80,10 +80,18 @@ class ScriptTimer:
         return self._when
 
     def _begin(self, seconds: float) -> None:
-        """After a rewind, a sleep that had ended keeps its turn. A timeout starts anew, as does what it had cut off."""
+        """After a rewind, a timer that had fired keeps its turn."""
         former_order = self._replay.former_order
-        if self._is_sleep and former_order.has_place_for(self._key):
-            former_order.in_turn(self._key, self._happen)
+        if former_order.has_place_for(self._key):
+            former_order.in_turn(self._key, lambda: self._fire_again(seconds))
+        else:
+            former_order.afterwards(lambda: self._wait(seconds))
+
+    def _fire_again(self, seconds: float) -> None:
+        """Once tasks have taken other jobs, a timeout in the same place may be around other work than it cut off."""
+        former_order = self._replay.former_order
+        if self._is_sleep or former_order.is_in_place:
+            self._happen()
         else:
             former_order.afterwards(lambda: self._wait(seconds))
 

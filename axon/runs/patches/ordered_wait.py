@@ -9,6 +9,7 @@ from typing import Any
 
 from axon.core.entries import Step
 from axon.runs.durable.operation import Operation
+from axon.runs.durable.records import WAIT_FOR_TASKS
 from axon.runs.scope import Scope, current_scope
 
 
@@ -54,7 +55,7 @@ class _RecordedWait(Operation[tuple[_OrderedSet, _OrderedSet]]):
     only_watches = True
 
     def __init__(self, scope: Scope, paths: dict[Any, str], options: dict[str, Any]) -> None:
-        super().__init__(scope, "asyncio.wait", list(paths.values()))
+        super().__init__(scope, WAIT_FOR_TASKS, list(paths.values()))
         self._paths = paths
         self._options = options
 
