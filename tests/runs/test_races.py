@@ -262,7 +262,8 @@ def test_retry_failed_asks_before_a_write_whose_fallback_has_run(project):
         "[await keep_error(name) for name in NAMES]",
     ],
 )
-def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(project, collect):
+@pytest.mark.parametrize("write", ["[await send(name) for name in names]", "await asyncio.gather(*map(send, names))"])
+def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(project, collect, write):
     project.script(f"""
         import asyncio, pathlib
 
@@ -280,9 +281,8 @@ def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(proj
 
         async def main():
             results = {collect}
-            for result in results:
-                if isinstance(result, str):
-                    await send(result)
+            names = [result for result in results if isinstance(result, str)]
+            {write}
             for result in results:
                 if isinstance(result, Exception):
                     raise result
@@ -294,7 +294,7 @@ def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(proj
         project.write(name, name)
 
     assert project.json("resume", run_id)["status"] == "succeeded"
-    assert effects(project) == ["bob", "dan", "ann", "cy"]
+    assert sorted(effects(project)) == ["ann", "bob", "cy", "dan"]
 
 
 def test_the_hint_names_retry_failed_if_the_script_caught_a_failure(project):

@@ -154,6 +154,10 @@ class ReleasedRecords:
 
     # The guard against a second write
 
+    @property
+    def is_guarding(self) -> bool:
+        return bool(self._saved.released) and self._saved.guards_writes
+
     def note_new_request(self, name: str, key: OperationKey) -> None:
         """Turns the guard on if the request may take the place of what the script did the first time."""
         if not self._saved.released or self._saved.guards_writes:
