@@ -5,6 +5,7 @@ This is not argparse, which would refuse a value that starts with a dash (`--fla
 """
 
 import os
+import re
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from axon.core.errors import clip, suggest
 from axon.core.json import as_text
 
 HELP_FLAGS = ("-h", "--help")
+_LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")  # As people type them, and JSON does not: .5 or +2.
 
 
 def take(words: Sequence[str], parameters: Parameters, cwd: Path) -> tuple[dict[str, Any], list[str]]:
@@ -115,6 +117,8 @@ def _convert(flag: str, text: str, schema: Schema, cwd: Path) -> Any:
         value = msgspec.json.decode(text)
         if "any" not in types or _is_as_typed(value, text):
             return value
+    if "number" in types and _LOOSE_NUMBER.fullmatch(text):
+        return float(text)
     if types <= {"object", "array"}:
         raise ValidationError(f"{flag} takes JSON, and {clip(text, 80)!r} is not valid JSON")
     return text

@@ -1,5 +1,6 @@
 """Decides what a resume releases, and which of the failures among that it tries again."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -101,20 +102,25 @@ def _with_reads_of(retried: list[Record], released: list[Record], finished: list
 
 
 def _void_reads(released: list[Record], retried: list[Record], saved: SavedRun) -> list[Record]:
-    """The reads of each stream that starts anew: one that failed, or that was cancelled before its reader went on."""
+    """The reads of each stream that starts anew, since it failed or was cancelled while the script still read it.
+
+    The script had left a stream if, after its last read and before any failure, the reading task did other work.
+    """
     failed = _paths(retried)
-    cancelled = _paths(each for each in saved.by_key.values() if each.was_cancelled_by_script)
-    void_by_stream: dict[str | None, list[Record]] = {}
-    unsettled_by_branch: dict[str, set[str | None]] = {}
+    unfinished = failed | _paths(each for each in saved.by_key.values() if each.was_cancelled_by_script)
+    void: set[str] = set()
+    has_failed: set[str] = set()
+    read_by_branch: dict[str, set[str]] = defaultdict(set)
     for record in released:
-        if isinstance(record, OperationRecord):
-            for stream in unsettled_by_branch.pop(record.branch, ()) if record.has_succeeded else ():
-                void_by_stream.pop(stream, None)
-        elif record.stream in failed or record.stream in cancelled:
-            void_by_stream.setdefault(record.stream, []).append(record)
-            if record.stream in cancelled:
-                unsettled_by_branch.setdefault(record.branch, set()).add(record.stream)
-    return [read for reads in void_by_stream.values() for read in reads]
+        if isinstance(record, EventRecord):
+            if record.stream in unfinished:
+                void.add(record.stream)
+                read_by_branch[record.branch].add(record.stream)
+        elif record.has_succeeded:
+            void -= read_by_branch.pop(record.branch, set()) - has_failed
+        elif record.key and record.key.path in failed:
+            has_failed.add(record.key.path)
+    return [record for record in released if isinstance(record, EventRecord) and record.stream in void]
 
 
 def _paths(records: Iterable[Record]) -> set[str]:
