@@ -449,7 +449,7 @@ class Run(BaseRun):
             return entry
         parts = replay.failures.parts_of(error)
         self.has_caught_failures = replay.failures.has_others_than(parts)
-        return replace(entry, failed_after=replay.failures.start_of(error), failed_with=tuple(sorted(parts)))
+        return replace(entry, failed_after=min(parts, default=None), failed_with=tuple(sorted(parts)))
 
     def _finish(self) -> None:
         self.listeners.clear()

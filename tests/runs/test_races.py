@@ -262,8 +262,49 @@ def test_retry_failed_asks_before_a_write_whose_fallback_has_run(project):
         "[await keep_error(name) for name in NAMES]",
     ],
 )
-@pytest.mark.parametrize("write", ["[await send(name) for name in names]", "await asyncio.gather(*map(send, names))"])
-def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(project, collect, write):
+def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(project, collect):
+    run_id = fail_in_phases(project, collect, "await asyncio.gather(*map(send, names))")
+
+    assert project.json("resume", run_id)["status"] == "succeeded"
+    assert sorted(effects(project)) == ["ann", "bob", "cy", "dan"]
+
+
+def test_writes_in_other_groups_than_before_need_approval(project):
+    in_pairs = "[await send('+'.join(pair)) for pair in zip(names[::2], names[1::2])]"
+    run_id = fail_in_phases(project, "[await keep_error(name) for name in NAMES]", in_pairs)
+
+    assert project.json("resume", run_id, code=5)["status"] == "awaiting_approval"
+    assert effects(project) == ["bob+dan"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--retry-failed"]])
+def test_a_batch_behind_a_semaphore_needs_no_approval(project, flags):
+    project.script("""
+        import asyncio, pathlib
+
+        DURABLE = True
+
+        async def deliver(text):
+            await send(text)
+
+        async def work(name, slots):
+            async with slots:
+                await deliver(await axon.step("read", lambda: pathlib.Path(name).read_text()))
+
+        async def main():
+            slots = asyncio.Semaphore(1)
+            jobs = [work(name, slots) for name in ("ann", "bob", "cy", "dan")]
+            results = await asyncio.gather(*jobs, return_exceptions=True)
+            for error in filter(None, results):
+                raise error
+    """)
+    run_id = fail_for_two_names(project)
+
+    assert project.json("resume", run_id, *flags)["status"] == "succeeded"
+    assert effects(project) == ["bob", "dan", "ann", "cy"]
+
+
+def fail_in_phases(project, collect, write):
     project.script(f"""
         import asyncio, pathlib
 
@@ -283,18 +324,20 @@ def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(proj
             results = {collect}
             names = [result for result in results if isinstance(result, str)]
             {write}
-            for result in results:
+            for result in reversed(results):
                 if isinstance(result, Exception):
                     raise result
     """)
+    return fail_for_two_names(project)
+
+
+def fail_for_two_names(project):
     for name in ("bob", "dan"):
         project.write(name, name)
     run_id = fail(project, code=1)
     for name in ("ann", "cy"):
         project.write(name, name)
-
-    assert project.json("resume", run_id)["status"] == "succeeded"
-    assert sorted(effects(project)) == ["ann", "bob", "cy", "dan"]
+    return run_id
 
 
 def test_the_hint_names_retry_failed_if_the_script_caught_a_failure(project):

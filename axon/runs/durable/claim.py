@@ -126,8 +126,8 @@ class Claim:
         """With `only_replays`, it is for a nested script that has a past, which a rehearsal lets go on too."""
         await (self.replay.caught_up if only_replays else self.replay.live).wait()
         await self.replay.former_order.until_over()
-        if self.record is None and self.replay.released.is_guarding:
-            await self.replay.until_next_in_order()  # Other tasks may be just about to ask for the guarded writes.
+        if self.record is None and self.replay.released:
+            await self.replay.until_next_in_order()  # Other tasks may be just about to ask for their released writes.
 
     async def begin(self, *, only_watches: bool) -> None:
         """Returns when the operation may be executed, in the task that claimed it."""

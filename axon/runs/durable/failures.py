@@ -28,20 +28,14 @@ class Failures:
         """The error has ended one of the script's tasks."""
         self._began.setdefault(_identity(error), outcomes_given)
 
-    def start_of(self, error: BaseException) -> int | None:
-        """The earliest beginning of the error, its causes and its members."""
-        return min(self._beginnings([error]), default=None)
-
     def parts_of(self, error: BaseException) -> set[int]:
         """The numbers of the outcomes behind the error, and behind those that the script had collected with it."""
-        return self._beginnings([error, *_collected_with(error)])
+        errors = (each for collected in (error, *_collected_with(error)) for each in related_errors(collected))
+        known = (self._began.get(_identity(each)) for each in errors)
+        return {order for order in known if order is not None}
 
     def has_others_than(self, parts: set[int]) -> bool:
         return not self._failed_outcomes <= parts
-
-    def _beginnings(self, errors: Iterable[BaseException]) -> set[int]:
-        known = (self._began.get(_identity(each)) for error in errors for each in related_errors(error))
-        return {order for order in known if order is not None}
 
 
 def _collected_with(error: BaseException) -> Iterator[BaseException]:

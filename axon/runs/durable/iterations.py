@@ -16,9 +16,9 @@ from axon.runs.durable import call_sites
 from axon.runs.durable.call_sites import CallSite, Names
 from axon.runs.durable.claim import Branch
 from axon.runs.durable.identity import PROJECT_PACKAGES, StepInputs, digest
+from axon.runs.durable.records import UNKNOWN
 
 _COLLECTIONS = (list, tuple, dict, set, frozenset, deque, str, bytes)
-UNKNOWN = "?"  # An iteration that has nothing to be known by. It is not the same as any other, nor as itself.
 
 
 class Iteration(NamedTuple):

@@ -12,6 +12,9 @@ from axon.core.json import as_text, to_json
 from axon.runs.call_state import CallState
 
 WAIT_FOR_TASKS = "asyncio.wait"  # The name of the step that records which tasks were done.
+ITEM = "the item of axon.map"  # Its label's name among what an operation reads.
+UNKNOWN = "?"  # An iteration that has nothing to be known by. It is not the same as any other, nor as itself.
+Work = tuple[str, str]  # An iteration, and the label of the item that it is in.
 Request = tuple[str, frozenset[tuple[str, str]]]  # Its digest, and what it reads.
 _MAX_DESCRIBED = 5
 _CAN_BE_CANCELLED = (entries.CallResult, entries.Step, entries.Answer, entries.WaitEnd)
@@ -101,6 +104,12 @@ def branch_of(path: str) -> str:
     return branch + dot
 
 
+def work_of(key: OperationKey) -> Work:
+    """The piece of work that an operation belongs to. If its iteration is unknown, its task stands for that."""
+    iteration = f"task {branch_of(key.path)}" if key.iteration == UNKNOWN else key.iteration
+    return iteration, (key.reads or {}).get(ITEM, "")
+
+
 def describe(name: str, args: object) -> str:
     """An operation, as a message shows it."""
     return f"{name} {clip(as_text(args), 200)}" if args else name
@@ -150,8 +159,9 @@ class SavedRun(Struct):
     handled: set[str] = set()  # The ids of those among them that are no part of the failure, and that it went on from.
     former_order: list[Record] = []  # The released outcomes, as they were ordered, until the script has a new one.
     released: dict[str, OperationRecord] = {}  # By id. A replay may reuse each, and need not ask for any.
+    failed_work: set[Work] = set()  # That of the operations which were part of a failure, and are retried.
     was_rewound: bool = False
-    guards_writes: bool = False
+    guards_writes: bool = False  # Its code or its path may have changed, so that any released write may be repeated.
 
     # A turn's
     waiting: entries.Waiting | None = None  # Its message, if that found the thread busy.
@@ -239,6 +249,9 @@ class SavedRun(Struct):
         for id in rewound.retried:
             if record := self.records.get(id):
                 record.is_retried = True
+        for each in self.failure or ():
+            if isinstance(each, OperationRecord) and each.key and each.is_retried and each.id not in self.handled:
+                self.failed_work.add(work_of(each.key))
         self.failure = None
         self.was_rewound = True
         self.guards_writes = self.guards_writes or rewound.guard

@@ -26,11 +26,10 @@ from axon.runs.durable.former_order import FormerOrder
 from axon.runs.durable.identity import StepInputs, changed_reads, digest
 from axon.runs.durable.iterations import Iterations
 from axon.runs.durable.prints import PrintedBefore
-from axon.runs.durable.records import EventRecord, OperationRecord, Record, describe, describe_events
+from axon.runs.durable.records import ITEM, EventRecord, OperationRecord, Record, describe, describe_events
 from axon.runs.durable.reuse import ReleasedRecords
 from axon.runs.durable.rewinds import first_rewind, forced_rewind
 from axon.runs.durable.stalls import Stalls
-from axon.runs.durable.write_guard import ITEM
 from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
@@ -56,7 +55,8 @@ class Replay:
         self.failures = Failures()
         self.step_returns = ReturnsCache()
         self.namespace: dict[str, Any] | None = None  # The script's globals. Another run of it has other classes.
-        self.released = ReleasedRecords(run)
+        self.branches: dict[str, Branch] = {}
+        self.released = ReleasedRecords(run, self.branches)
         self.step_inputs = StepInputs(self._portable)
         self._iterations = Iterations(self.step_inputs, Replay._counting_steps.__code__)
         self.outcomes_given = 0
@@ -81,7 +81,6 @@ class Replay:
         self._on_rest: deque[HandOver] = deque()
         self.timers_running = 0  # The script's own sleeps and timeouts.
 
-        self.branches: dict[str, Branch] = {}
         self.activity = 0  # Grows with each step that the script's own code takes.
         self._activity_at_last_pass = 0
         self.is_pumping = False
@@ -139,6 +138,7 @@ class Replay:
 
     def end_branch(self, branch: Branch) -> None:
         self.branches.pop(branch.path, None)
+        self.released.note_task_end(branch.path)
         self.activity += 1
 
     @types.coroutine
@@ -199,6 +199,7 @@ class Replay:
             record = None
         elif record is None and self.run.tree.mode.force and self._unclaimed and key.digest in self._digests_on_record:
             self._release_unclaimed()  # It has moved.
+        self.released.note_request(key)
         if record:
             del self._unclaimed[key.path]
             claim = self.claims[record] = Claim(self, branch, key, record, is_reused=False)
@@ -207,8 +208,6 @@ class Replay:
         if reusable:
             is_as_before = self.outcomes_given <= self._outcomes_as_before
             record = self.released.take(key, is_constant=iteration.is_constant, is_as_before=is_as_before)
-            if record is None:
-                self.released.note_new_request(name, key)
             if record is None or self.released.former_paths[record.id] != key.path:
                 self.former_order.is_in_place = False
         return Claim(self, branch, key, record, is_reused=record is not None)

@@ -1,33 +1,22 @@
 """Reusing what a script had done after the point that it is rewound to."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from axon.core import entries
 from axon.core.entries import OperationKey, Reused, Rewound
 from axon.runs.durable.identity import changed_reads
-from axon.runs.durable.iterations import UNKNOWN
-from axon.runs.durable.records import OperationRecord, Request, branch_of
+from axon.runs.durable.own_writes import OwnWrites
+from axon.runs.durable.records import UNKNOWN, OperationRecord, Request, work_of
 from axon.runs.durable.recovery import close_cancelled
-from axon.runs.durable.write_guard import ITEM, WriteGuard
+from axon.runs.durable.write_guard import Guarded, WriteGuard
 from axon.runs.scope import item_of
 
 if TYPE_CHECKING:
     from axon.runs.run import Run
-
-
-def _next_path(path: str) -> str:
-    """The path of the same task's next operation."""
-    branch = branch_of(path)
-    return f"{branch}{int(path.removeprefix(branch)) + 1}"
-
-
-def _work_of(key: OperationKey) -> tuple[str, str]:
-    """The piece of work that an operation belongs to: its iteration, or else its task, within its item of a batch."""
-    iteration = f"task {branch_of(key.path)}" if key.iteration == UNKNOWN else key.iteration
-    return iteration, (key.reads or {}).get(ITEM, "")
 
 
 class ReleasedRecords:
@@ -36,19 +25,19 @@ class ReleasedRecords:
     One whose request says what it is about may be reused anywhere. Any other stays with its iteration.
     """
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: "Run", running_tasks: Container[str]) -> None:
         self._run = run
+        self._running_tasks = running_tasks
         self._saved = run.saved
         self._runs = run.tree.saved_runs
         self.former_paths: dict[str, str] = {}  # By id, where each reused record had been.
         self._by_digest: dict[str, dict[str, OperationRecord]] = defaultdict(dict)
         self._by_iteration: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
         self._by_path: dict[str, OperationRecord] = {}
-        self._by_work: dict[tuple[str, str], dict[str, OperationRecord]] = defaultdict(dict)
-        self._retried_last: dict[str, OperationRecord | None] = {}  # By task: what had followed the failure it retried.
-        self._restarted: list[OperationRecord] = []  # The turns that could not go on, and so were started anew.
         self._guard = WriteGuard(run.saved)
-        self._is_guard_stale = True
+        self._own_writes: OwnWrites | None = None  # It is set while both guards are up to date.
+        # The script's operation that the running code is part of. A nested script has a variable of its own.
+        self._operation: ContextVar[OperationKey | None] = ContextVar("axon.operation", default=None)
         self._from_earlier_rewinds = set(self._saved.released)
         self._index(self._saved.released.values())
 
@@ -59,7 +48,7 @@ class ReleasedRecords:
         self._run.emit(rewound)
         self._saved.rewind(rewound)
         self._index(self._saved.released[id] for id in rewound.released if id in self._saved.released)
-        self._is_guard_stale = True
+        self._own_writes = None
 
     def _index(self, records: Iterable[OperationRecord]) -> None:
         for record in records:
@@ -67,7 +56,6 @@ class ReleasedRecords:
             self._by_digest[record.key.digest][record.id] = record
             self._by_iteration[record.key.digest, record.key.iteration][record.id] = record
             self._by_path[record.key.path] = record
-            self._by_work[_work_of(record.key)][record.id] = record
             self._run.tree.released_runs.add(record.id)
 
     def take(self, key: OperationKey, *, is_constant: bool, is_as_before: bool) -> OperationRecord | None:
@@ -85,13 +73,8 @@ class ReleasedRecords:
         assert record.key
         del self._by_digest[key.digest][record.id]
         del self._by_iteration[key.digest, record.key.iteration][record.id]
-        del self._by_work[_work_of(record.key)][record.id]
         self.former_paths[record.id] = record.key.path
-        follower = self._by_path.get(_next_path(record.key.path)) if record.is_retried else None
-        self._retried_last[branch_of(key.path)] = follower
         if not self._can_go_on(record):
-            self._restarted.append(record)
-            self._is_guard_stale = True
             return self.take(key, is_constant=is_constant, is_as_before=is_as_before)
         self._saved.reuse(Reused(record.id, key), self._runs.get(record.id))
         self._run.tree.released_runs.discard(record.id)
@@ -154,21 +137,16 @@ class ReleasedRecords:
 
     # The guard against a second write
 
-    @property
-    def is_guarding(self) -> bool:
-        return bool(self._saved.released) and self._saved.guards_writes
+    def note_request(self, key: OperationKey) -> None:
+        if self._saved.released:
+            self._operation.set(key)
 
-    def note_new_request(self, name: str, key: OperationKey) -> None:
-        """Turns the guard on if the request may take the place of what the script did the first time."""
-        if not self._saved.released or self._saved.guards_writes:
-            return
-        follower = self._retried_last.get(branch_of(key.path))
-        is_same_tool = follower and follower.is_write and follower.name == name and follower.id in self._saved.released
-        if is_same_tool or self._by_work.get(_work_of(key)):
-            self._guard_writes()
+    def note_task_end(self, path: str) -> None:
+        if self._own_writes:
+            self._own_writes.note_task_end(path)
 
     def _guard_writes(self) -> None:
-        """Turns the guard on, since the script may take another path through what was released."""
+        """Widens the guard to every write, since the script may take another path through what was released."""
         if self._saved.released and not self._saved.guards_writes:
             self.rewind(Rewound((), (), guard=True))
 
@@ -180,22 +158,34 @@ class ReleasedRecords:
         """A released call of that name which may have taken effect, and which nothing has asked for again."""
         if not self._saved.released:
             return None
-        if self._is_guard_stale:
-            self._is_guard_stale = False
-            self._guard.watch(self._guarded_calls())
+        own_writes = self._update_guards()
+        key = self._operation.get()
         item = item_of(self._run)
+        if key and not self._saved.guards_writes:
+            found = own_writes.of_same_work(name, key)
+            work = work_of(key)
+            if found or (any(work) and work in self._saved.failed_work):  # An iteration that never got to its write.
+                return found
+            if not item:
+                return own_writes.of_same_task(name, key)
         return self._guard.unmatched_call(name, item.label if item else "")
 
     def fallback_for(self, record: OperationRecord) -> OperationRecord | None:
-        """For a caught failure that is being retried: a write that the same piece of work then made with its tool."""
+        """For a caught failure that is being retried: a call of its tool that the same piece of work made next."""
         if not (self._run.tree.mode.retry_failed and record.key and record.id in self.former_paths):
             return None
-        later = self._by_work.get(_work_of(record.key), {}).values()
-        return next((each for each in later if each.name == record.name and each.has_succeeded), None)
+        return self._update_guards().of_same_work(record.name, record.key)
 
-    def _guarded_calls(self) -> Iterator[tuple[OperationRecord, OperationRecord]]:
+    def _update_guards(self) -> OwnWrites:
+        if self._own_writes is None:
+            calls = list(self._guarded_calls())
+            self._guard.watch(calls)
+            self._own_writes = OwnWrites(self._saved, self._running_tasks, calls)
+        return self._own_writes
+
+    def _guarded_calls(self) -> Iterator[Guarded]:
         """Each guarded call, after the released record that it is or is part of."""
-        for owner in self._saved.released.values() if self._saved.guards_writes else self._restarted:
+        for owner in self._saved.released.values():
             for record in self._with_all_inside(owner):
                 if record.is_call and record.call.may_have_run and record.call.status != "denied":
                     yield owner, record

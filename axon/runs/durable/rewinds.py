@@ -21,7 +21,7 @@ def first_rewind(run: "Run") -> Rewound | None:
     saved = run.saved
     runs = run.tree.saved_runs
     was_edited = saved.start is not None and saved.start.source != run.spec.source
-    guard = was_edited or run.tree.mode.force
+    guard = was_edited or (run.tree.mode.force and not run.tree.mode.retry_failed)
     unhandled = [record for record in saved.failure or () if record.id not in saved.handled]
     if run.tree.mode.retry_failed:
         released = _from_first_failure(saved, runs)
@@ -32,7 +32,7 @@ def first_rewind(run: "Run") -> Rewound | None:
         released = saved.failure
         retried = [record for record in unhandled if _is_retriable(record, runs)]
     if released is None:
-        return Rewound((), _ids(retried), guard) if saved.released and guard else None
+        return Rewound((), _ids(retried), guard) if saved.released and (guard or retried) else None
     released = _with_reads_of(retried, released, saved.finished)
     unfinished = [record for record in saved.by_key.values() if record.outcome is None]
     timers = [record for record in unhandled if isinstance(record, EventRecord) and record.stream is None]

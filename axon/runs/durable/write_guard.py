@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
-from axon.runs.durable.records import OperationRecord, SavedRun
+from axon.runs.durable.records import ITEM, OperationRecord, SavedRun
 
-ITEM = "the item of axon.map"  # Its label's name among what an operation reads.
-_Guarded = tuple[OperationRecord, OperationRecord]  # A released record, and a call that it is or that is part of it.
+Guarded = tuple[OperationRecord, OperationRecord]  # A released record, and a call that it is or that is part of it.
 
 
 class WriteGuard:
@@ -19,11 +18,11 @@ class WriteGuard:
     def __init__(self, saved: SavedRun) -> None:
         self._saved = saved
         self._items: set[str] = set()  # The labels of those that this replay's batches have.
-        self._calls: list[_Guarded] = []
+        self._calls: list[Guarded] = []
         # By the call's name, and then by the outermost item that it belongs to, if any. The earliest is last.
-        self._index: dict[str, dict[str, list[_Guarded]]] | None = None
+        self._index: dict[str, dict[str, list[Guarded]]] | None = None
 
-    def watch(self, calls: Iterable[_Guarded]) -> None:
+    def watch(self, calls: Iterable[Guarded]) -> None:
         """Sets the calls to guard, the earliest first."""
         self._calls = list(calls)
         self._index = None
@@ -53,8 +52,8 @@ class WriteGuard:
     def _is_of_another_item(self, record: OperationRecord, own: list[str]) -> bool:
         return any(label in self._items and label not in own for label in _with_outer_items(_label_of(record)))
 
-    def _build_index(self) -> dict[str, dict[str, list[_Guarded]]]:
-        index: dict[str, dict[str, list[_Guarded]]] = defaultdict(lambda: defaultdict(list))
+    def _build_index(self) -> dict[str, dict[str, list[Guarded]]]:
+        index: dict[str, dict[str, list[Guarded]]] = defaultdict(lambda: defaultdict(list))
         for owner, call in reversed(self._calls):
             outermost = _label_of(owner).partition("/")[0]
             index[call.name][outermost if outermost in self._items else ""].append((owner, call))
