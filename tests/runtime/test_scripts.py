@@ -386,3 +386,8 @@ def test_work_that_never_ran_is_not_a_success(project, source, code, said):
     project.tool()
     project.script(source)
     assert said in project.axon("run", "-s", "main", code=code).stderr
+
+
+def test_a_number_may_be_typed_as_people_do(project):
+    project.script("def main(low: float, high: float):\n    return [low, high]")
+    assert project.json("run", "-s", "main", "--low", ".3", "--high", "+2.")["output"] == [0.3, 2.0]
