@@ -255,7 +255,14 @@ class GatedCall(Operation[Any]):
             exception=durable.dump_error(error, self.namespace) if self.key else None,
             resumable=is_resumable(error) and not self._attempts,
             outcome_unknown=outcome_unknown,
+            cut=self._is_left_for_resume(error),
         )
+
+    def _is_left_for_resume(self, error: BaseException) -> bool:
+        """Whether it is a model's call that a spent budget has kept back. The turn ends, and a resume makes it."""
+        is_direct = self._caller == "model" and self._within is None
+        is_spent = isinstance(error, BudgetExceeded) and any(budget.is_out for budget in self.run.budgets)
+        return is_direct and is_spent and (self._tool.reentrant or not self._attempts)
 
     def on_cancel(self, *, interrupted: bool) -> CallResult | None:
         is_waiting = self._was_asked and not self._execution

@@ -83,6 +83,8 @@ def _earlier_turn(run: Run, call_id: str) -> tuple[str | None, End | None]:
         for record_id in run.saved.records:
             saved = run.tree.saved_runs.get(record_id)
             if saved and saved.start and saved.start.within == call_id:
+                if isinstance(saved.end, Error) and saved.end.resumable:  # As when it had spent the run's budget.
+                    saved.reopen()
                 return record_id, saved.end
     return None, None
 

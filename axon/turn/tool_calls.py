@@ -58,7 +58,8 @@ class ToolCallRunner:
         records = self._run.saved.records
         is_resumed = any(call.call_id in records for call in calls)
         pending = [call for call in calls if call.call_id not in records or not records[call.call_id].outcome]
-        self._check_budget(pending, text)
+        for budget in self._run.budgets:  # If one is spent, the calls stay unanswered, for a resume to make.
+            budget.check(text=text)
         if self._toolset.touches_files and not is_resumed:
             pending = self._hold_for_agents_md(pending)
         for budget_error in await self._answer_all(pending):
@@ -75,14 +76,6 @@ class ToolCallRunner:
     def _hook_failure(self) -> AxonError | None:
         """What `on_result` has raised. No call starts after that."""
         return self._on_result.failure if self._on_result else None
-
-    def _check_budget(self, calls: list[ModelCall], text: str) -> None:
-        try:
-            for budget in self._run.budgets:
-                budget.check(text=text)
-        except BudgetExceeded as error:
-            self._refuse(calls, f"Not run: {error}")
-            raise
 
     def _hold_for_agents_md(self, calls: list[ModelCall]) -> list[ModelCall]:
         """The calls that may go ahead now. The others are refused, so that the model first reads an AGENTS.md."""

@@ -101,6 +101,31 @@ def test_a_resume_keeps_the_spent_budget_but_not_the_time_parked(project, model)
     assert "30 of 20 tokens" in project.axon("approve", id, code=4).stderr
 
 
+@pytest.mark.parametrize("budget", ["max_tokens = 20", "max_tool_calls = 1"])
+def test_a_call_that_a_spent_budget_kept_back_is_made_on_resume(project, model, budget):
+    project.settings(f'policy.allow = ["send"]\nbudget.{budget}')
+    model.replies(call("send", to="ann"), call("send", to="bob"), "Sent.")
+    run_id = project.json("run", "-p", "Go", code=4)["run_id"]
+    assert effects(project) == ["ann"]
+
+    project.settings('policy.allow = ["send"]')
+    assert project.json("resume", run_id)["output"] == "Sent."
+    assert effects(project) == ["ann", "bob"]
+    assert model.said("tool") == ["ann", "bob"]
+
+
+def test_a_sub_agent_that_spent_the_budget_goes_on_on_resume(project, model):
+    project.settings('policy.allow = ["send"]')
+    project.write("src/agents/boss.toml", 'sub_agents = ["mailer"]')
+    project.write("src/agents/mailer.toml", 'tools = ["send"]')
+    model.replies(call("call_agent", agent="mailer", task="Mail ann"), call("send", to="ann"), "Mailed.", "Done.")
+    run_id = project.json("run", "boss", "-p", "Go", "--max-tokens", "20", code=4)["run_id"]
+
+    assert project.json("resume", run_id, "--max-tokens", "9000")["output"] == "Done."
+    assert effects(project) == ["ann"]
+    assert model.said("tool") == ["Mailed."]
+
+
 @pytest.mark.stores
 def test_a_rate_holds_across_processes(project):
     project.settings('[policy]\nallow = ["send"]\nrate = { send = "3/hour" }')

@@ -231,13 +231,68 @@ def test_a_failure_that_the_script_got_past_is_not_retried(project, model, fallb
     assert effects(project) == ["backup"]
 
 
-@pytest.mark.parametrize("fallback", ["timeout", "wait_for", "another try"])
-def test_retry_failed_leaves_a_timeout_and_a_write_that_the_script_has_made_good(project, model, fallback):
-    project.script(beside_a_failure(FALLBACKS[fallback]))
+def test_retry_failed_leaves_a_write_that_the_script_has_made_good(project, model):
+    project.script(beside_a_failure(FALLBACKS["another try"]))
     model.replies(error(400), "Hello")
 
     assert project.json("resume", fail(project), "--retry-failed")["output"] == "backup"
     assert effects(project) == ["backup"]
+
+
+@pytest.mark.parametrize("fallback", ["timeout", "wait_for"])
+def test_retry_failed_asks_before_it_replaces_what_followed_a_timeout(project, model, fallback):
+    project.script(beside_a_failure(FALLBACKS[fallback]))
+    model.replies(error(400), "Hello")
+
+    assert project.json("resume", fail(project), "--retry-failed", code=5)["status"] == "awaiting_approval"
+    assert effects(project) == ["backup"]
+
+
+def test_retry_failed_retries_an_item_that_timed_out(project):
+    project.script("""
+        import asyncio
+
+        DURABLE = True
+
+        async def work(name):
+            return await asyncio.wait_for(hangs_once(), 2)
+
+        async def main():
+            return [repr(result) for result in await axon.map(work, ["ann"], errors="keep")]
+    """)
+    first = project.json("run", "-s", "main")
+    assert first["output"] == ["TimeoutError()"]
+
+    assert project.json("resume", first["run_id"], "--retry-failed")["output"] == ["'answer'"]
+
+
+def test_a_retried_timeout_keeps_its_new_time_through_another_stop(project):
+    project.settings("")
+    project.script("""
+        import asyncio
+
+        DURABLE = True
+
+        async def main():
+            async with asyncio.timeout(2):
+                await send(await hangs_once())
+                await slow()
+    """)
+    (approval,) = project.json("resume", fail(project, code=1), code=5)["approvals"]
+
+    project.axon("approve", approval)
+    assert effects(project) == ["answer", "slow"]
+
+
+def test_an_edit_that_writes_with_another_tool_asks_before_it_redoes_an_item(project, model):
+    project.script(LOOP.replace("ON_FAILURE", "continue"))
+    model.replies(error(400), "b", "c", "d", "a")
+    run_id = fail(project)
+    project.write("failed", "")
+    project.script(LOOP.replace("ON_FAILURE", "continue").replace("await send", "await fails_once"))
+
+    assert project.json("resume", run_id, code=5)["status"] == "awaiting_approval"
+    assert effects(project) == ["bob:b", "cy:c", "dan:d", "ann:a"]
 
 
 def test_retry_failed_asks_before_a_write_whose_fallback_has_run(project):

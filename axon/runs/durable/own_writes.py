@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 
 from axon.core.entries import OperationKey
-from axon.runs.durable.records import OperationRecord, SavedRun, Work, branch_of, work_of
+from axon.runs.durable.records import OperationRecord, SavedRun, Work, branch_of, parent_of, with_ancestors, work_of
 from axon.runs.durable.write_guard import Guarded
+
+ANY_TOOL = ""
 
 
 class OwnWrites:
@@ -31,22 +33,24 @@ class OwnWrites:
         assert owner.key
         self._names.add(call.name)
         self._by_work[call.name, work_of(owner.key)].append(guarded)
+        if call.is_write:
+            self._by_work[ANY_TOOL, work_of(owner.key)].append(guarded)
         self._by_task[call.name, owner.branch].append(guarded)
-        for task in _with_ancestors(owner.branch)[:-1]:
+        for task in with_ancestors(owner.branch)[:-1]:
             self._within_task[call.name, task].append(guarded)
-            self._subtasks[call.name, _parent(task)][task] = None
+            self._subtasks[call.name, parent_of(task)][task] = None
 
     def note_task_end(self, task: str) -> None:
         for name in self._names:
             if (name, task) in self._within_task:
-                self._subtasks[name, _parent(task)][task] = None
+                self._subtasks[name, parent_of(task)][task] = None
 
     def of_same_work(self, name: str, key: OperationKey) -> OperationRecord | None:
         return self._earliest(self._by_work.get((name, work_of(key))))
 
     def of_same_task(self, name: str, key: OperationKey) -> OperationRecord | None:
         """That includes the tasks above it, and their other subtasks that are not running."""
-        for task in _with_ancestors(branch_of(key.path)):
+        for task in with_ancestors(branch_of(key.path)):
             if found := self._earliest(self._by_task.get((name, task))) or self._of_idle_subtask(name, task):
                 return found
         return None
@@ -64,12 +68,3 @@ class OwnWrites:
         while calls and calls[-1][0].id not in self._saved.released:
             calls.pop()
         return calls[-1][1] if calls else None
-
-
-def _parent(task: str) -> str:
-    return branch_of(task.removesuffix("."))
-
-
-def _with_ancestors(task: str) -> list[str]:
-    """For "2.1.": "2.1.", "2." and "", which is the script's main task."""
-    return [task, *_with_ancestors(_parent(task))] if task else [""]

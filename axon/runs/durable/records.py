@@ -14,6 +14,7 @@ from axon.runs.call_state import CallState
 WAIT_FOR_TASKS = "asyncio.wait"  # The name of the step that records which tasks were done.
 ITEM = "the item of axon.map"  # Its label's name among what an operation reads.
 UNKNOWN = "?"  # An iteration that has nothing to be known by. It is not the same as any other, nor as itself.
+TIMEOUT = "timeout"  # The kind of each timer that is not a sleep, as its key has it.
 Work = tuple[str, str]  # An iteration, and the label of the item that it is in.
 Request = tuple[str, frozenset[tuple[str, str]]]  # Its digest, and what it reads.
 _MAX_DESCRIBED = 5
@@ -94,6 +95,10 @@ class EventRecord(Struct, eq=False):
     delta: entries.Read | None = None
     has_passed: bool = False  # Its turn has come in the present replay.
 
+    @property
+    def is_timeout(self) -> bool:
+        return f"-{TIMEOUT}-" in self.id
+
 
 Record = OperationRecord | EventRecord
 
@@ -102,6 +107,15 @@ def branch_of(path: str) -> str:
     """The path of the task that an operation's or a timer's path belongs to."""
     branch, dot, _ = path.rpartition(".")
     return branch + dot
+
+
+def with_ancestors(branch: str) -> list[str]:
+    """For "2.1.": "2.1.", "2." and "", which is the script's main task."""
+    return [branch, *with_ancestors(parent_of(branch))] if branch else [""]
+
+
+def parent_of(branch: str) -> str:
+    return branch_of(branch.removesuffix("."))
 
 
 def work_of(key: OperationKey) -> Work:
@@ -161,6 +175,7 @@ class SavedRun(Struct):
     released: dict[str, OperationRecord] = {}  # By id. A replay may reuse each, and need not ask for any.
     failed_work: set[Work] = set()  # That of the operations which were part of a failure, and are retried.
     was_rewound: bool = False
+    rewound_at_ms: int = 0  # When it was last rewound after a failure. Its timeouts count from there.
     guards_writes: bool = False  # Its code or its path may have changed, so that any released write may be repeated.
 
     # A turn's
@@ -249,6 +264,8 @@ class SavedRun(Struct):
         for id in rewound.retried:
             if record := self.records.get(id):
                 record.is_retried = True
+        if self.failure is not None or rewound.retried:
+            self.rewound_at_ms = self.outcome_ms
         for each in self.failure or ():
             if isinstance(each, OperationRecord) and each.key and each.is_retried and each.id not in self.handled:
                 self.failed_work.add(work_of(each.key))

@@ -71,8 +71,7 @@ class Replay:
         self._unclaimed = dict(run.saved.by_key)
         self._digests_on_record = {record.key.digest for record in self._unclaimed.values() if record.key}
         self.recorded_order: deque[Record] = deque(run.saved.finished)
-        is_edited = run.saved.start is not None and run.saved.start.source != run.spec.source
-        self._outcomes_as_before = -1 if is_edited else len(self.recorded_order)
+        self._outcomes_as_before = -1 if run.is_edited else len(self.recorded_order)
         self.claims: dict[OperationRecord, Claim] = {}
         self.awaited_events: dict[EventRecord, HandOver] = {}
         self.stalls = Stalls(self)

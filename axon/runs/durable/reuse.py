@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from axon.core import entries
 from axon.core.entries import OperationKey, Reused, Rewound
 from axon.runs.durable.identity import changed_reads
-from axon.runs.durable.own_writes import OwnWrites
+from axon.runs.durable.own_writes import ANY_TOOL, OwnWrites
 from axon.runs.durable.records import UNKNOWN, OperationRecord, Request, work_of
 from axon.runs.durable.recovery import close_cancelled
 from axon.runs.durable.write_guard import Guarded, WriteGuard
@@ -155,7 +155,7 @@ class ReleasedRecords:
         self._guard.expect_items(labels)
 
     def unmatched_call(self, name: str) -> OperationRecord | None:
-        """A released call of that name which may have taken effect, and which nothing has asked for again."""
+        """A released call that a new one of that name might repeat: it may have taken effect, and is unmatched."""
         if not self._saved.released:
             return None
         own_writes = self._update_guards()
@@ -168,7 +168,10 @@ class ReleasedRecords:
                 return found
             if not item:
                 return own_writes.of_same_task(name, key)
-        return self._guard.unmatched_call(name, item.label if item else "")
+        found = self._guard.unmatched_call(name, item.label if item else "")
+        if key and not found and self._run.is_edited and not self._run.tree.mode.force:
+            return own_writes.of_same_work(ANY_TOOL, key)  # The new code may do with this tool what another has done.
+        return found
 
     def fallback_for(self, record: OperationRecord) -> OperationRecord | None:
         """For a caught failure that is being retried: a call of its tool that the same piece of work made next."""

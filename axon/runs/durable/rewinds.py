@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from axon.core import entries
 from axon.core.entries import Rewound
 from axon.core.errors import Blocked, DeadlinePassed, PolicyDenied
-from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun, with_ancestors
 from axon.runs.durable.values.stored_errors import is_instance_of
 
 if TYPE_CHECKING:
@@ -20,24 +20,23 @@ def first_rewind(run: "Run") -> Rewound | None:
     """What a resume releases before its replay begins: all from the failure on, and whatever is unfinished."""
     saved = run.saved
     runs = run.tree.saved_runs
-    was_edited = saved.start is not None and saved.start.source != run.spec.source
-    guard = was_edited or (run.tree.mode.force and not run.tree.mode.retry_failed)
-    unhandled = [record for record in saved.failure or () if record.id not in saved.handled]
-    if run.tree.mode.retry_failed:
-        released = _from_first_failure(saved, runs)
-        made_good = _made_good(saved, runs).difference(_ids(unhandled))
-        candidates = (*(released or ()), *saved.released.values())
-        retried = [record for record in candidates if _holds_failure(record, runs) and record.id not in made_good]
-    else:
-        released = saved.failure
-        retried = [record for record in unhandled if _is_retriable(record, runs)]
+    mode = run.tree.mode
+    guard = run.is_edited or (mode.force and not mode.retry_failed)
+    released = saved.failure
+    retried = [
+        record
+        for record in saved.failure or ()
+        if record.id not in saved.handled and (_is_timer(record) or _is_retriable(record, runs))
+    ]
+    if mode.retry_failed:
+        caught = _caught_failures(saved, runs)
+        retried += caught
+        released = _from_first_of(caught, saved)
     if released is None:
         return Rewound((), _ids(retried), guard) if saved.released and (guard or retried) else None
     released = _with_reads_of(retried, released, saved.finished)
     unfinished = [record for record in saved.by_key.values() if record.outcome is None]
-    timers = [record for record in unhandled if isinstance(record, EventRecord) and record.stream is None]
-    void_events = [*timers, *_void_reads(released, retried, saved)]
-    return Rewound(_ids([*released, *unfinished]), _ids([*retried, *void_events]), guard)
+    return Rewound(_ids([*released, *unfinished]), _ids([*retried, *_void_reads(released, retried, saved)]), guard)
 
 
 def forced_rewind(released: list[Record], saved: SavedRun) -> Rewound:
@@ -45,12 +44,17 @@ def forced_rewind(released: list[Record], saved: SavedRun) -> Rewound:
     return Rewound(_ids(released), _ids(_void_reads(released, [], saved)), guard=True)
 
 
-def _from_first_failure(saved: SavedRun, runs: _Runs) -> list[Record] | None:
-    """The outcomes from the first failure on, even if the script caught it."""
-    first = next((n for n, record in enumerate(saved.finished) if _holds_failure(record, runs)), None)
+def _from_first_of(records: list[Record], saved: SavedRun) -> list[Record] | None:
+    """The outcomes from the first of those on, or from the failure that ended the script if that came before."""
+    ids = set(_ids(records))
+    first = next((number for number, record in enumerate(saved.finished) if record.id in ids), None)
     if first is not None and len(saved.finished) - first > len(saved.failure or ()):
         return saved.finished[first:]
     return saved.failure
+
+
+def _is_timer(record: Record) -> bool:
+    return isinstance(record, EventRecord) and record.stream is None
 
 
 def _is_retriable(record: Record, runs: _Runs) -> bool:
@@ -63,12 +67,24 @@ def _is_retriable(record: Record, runs: _Runs) -> bool:
     return not is_instance_of(outcome.exception, PolicyDenied, Blocked, DeadlinePassed)
 
 
-def _holds_failure(record: Record, runs: _Runs) -> bool:
-    """Whether it can be retried, or is a nested script that caught such a failure."""
-    child = runs.get(record.id)
-    return _is_retriable(record, runs) or (
-        child is not None and any(_holds_failure(each, runs) for each in child.finished)
-    )
+def _caught_failures(saved: SavedRun, runs: _Runs) -> list[Record]:
+    """All that `--retry-failed` retries: failures, nested scripts that have any, and timeouts that cut work off."""
+    made_good = _made_good(saved, runs)
+    failures: list[Record] = []
+    last_timeouts: dict[str, EventRecord] = {}  # By task, until that task has gone on.
+    for record in (*saved.finished, *saved.released.values()):
+        if isinstance(record, EventRecord):
+            if record.is_timeout:
+                last_timeouts[record.branch] = record
+        elif record.id in made_good:
+            continue
+        elif _is_retriable(record, runs) or (record.id in runs and _caught_failures(runs[record.id], runs)):
+            failures.append(record)
+        elif record.was_cancelled_by_script and record.id not in saved.released and not record.is_wait:
+            failures += [last_timeouts[task] for task in with_ancestors(record.branch) if task in last_timeouts]
+        elif record.has_succeeded:
+            last_timeouts.pop(record.branch, None)
+    return failures
 
 
 def _made_good(saved: SavedRun, runs: _Runs) -> set[str]:

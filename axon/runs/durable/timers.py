@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from axon.core.entries import Timer
 from axon.core.ids import now_ms
 from axon.runs.durable.claim import Branch
+from axon.runs.durable.records import TIMEOUT
 from axon.runs.lifecycle import State
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class ScriptTimer:
         self._callback = callback
         self._context = context or copy_context()
         self._is_sleep = is_sleep
-        self._key = _next_key(branch, "sleep" if is_sleep else "timeout")
+        self._key = _next_key(branch, "sleep" if is_sleep else TIMEOUT)
         self._when = self._run.loop.time() + seconds
         self._is_cancelled = False
         self._handle: asyncio.TimerHandle | None = None
@@ -56,7 +57,7 @@ class ScriptTimer:
         elif replay.is_live:
             self._begin(self._seconds)
         else:
-            set_at_ms = replay.first_reached_ms()
+            set_at_ms = max(replay.first_reached_ms(), saved.rewound_at_ms)
             # A sleep with no record is new to the script or was cut short. A timeout with none had not fired.
             may_hurry = self._key not in saved.deadlines and (self._is_sleep or saved.lacks_timers)
             replay.stalls.hold(
