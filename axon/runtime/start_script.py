@@ -183,6 +183,8 @@ class _ScriptBody:
                 return await self._call_main(run, names["main"]) if script.main else None
             except (SystemExit, TaskExit, BaseExceptionGroup, ImportError) as raised:
                 error = unwrap(raised)
+                if run.scope.replay:
+                    run.scope.replay.failures.note_unwrapped(raised)
         if isinstance(error, ImportError):
             raise load_failure(script.path, error)
         if not isinstance(error, SystemExit | TaskExit):

@@ -324,6 +324,13 @@ def test_errors_that_were_collected_with_the_one_raised_are_retried_with_it(proj
     assert sorted(effects(project)) == ["ann", "bob", "cy", "dan"]
 
 
+def test_each_member_of_an_exception_group_is_retried(project):
+    write = "if errors := [each for each in results if isinstance(each, OSError)]: raise ExceptionGroup('', errors)"
+    run_id = fail_in_phases(project, "[await keep_error(name) for name in NAMES]", write)
+
+    assert project.json("resume", run_id)["status"] == "succeeded"
+
+
 def test_writes_in_other_groups_than_before_need_approval(project):
     in_pairs = "[await send('+'.join(pair)) for pair in zip(names[::2], names[1::2])]"
     run_id = fail_in_phases(project, "[await keep_error(name) for name in NAMES]", in_pairs)

@@ -18,6 +18,7 @@ class Failures:
     def __init__(self) -> None:
         self._began: dict[_Identity, int] = {}
         self._failed_outcomes: set[int] = set()
+        self._unwrapped_parts: set[int] = set()
 
     def note_outcome(self, error: BaseException, order: int) -> None:
         """The error comes from the outcome with that number."""
@@ -28,11 +29,15 @@ class Failures:
         """The error has ended one of the script's tasks."""
         self._began.setdefault(_identity(error), outcomes_given)
 
+    def note_unwrapped(self, raised: BaseException) -> None:
+        """The script has ended with a group or an exit, and its run reports another error in place of that."""
+        self._unwrapped_parts = self.parts_of(raised)
+
     def parts_of(self, error: BaseException) -> set[int]:
         """The numbers of the outcomes behind the error, and behind those that the script had collected with it."""
         errors = (each for collected in (error, *_collected_with(error)) for each in related_errors(collected))
         known = (self._began.get(_identity(each)) for each in errors)
-        return {order for order in known if order is not None}
+        return {order for order in known if order is not None} | self._unwrapped_parts
 
     def has_others_than(self, parts: set[int]) -> bool:
         return not self._failed_outcomes <= parts

@@ -31,12 +31,13 @@ def first_rewind(run: "Run") -> Rewound | None:
     if mode.retry_failed:
         caught = _caught_failures(saved, runs)
         retried += caught
-        released = _from_first_of(caught, saved)
+        released = _back_to_first_of(caught, released or [], saved) or released
     if released is None:
         return Rewound((), _ids(retried), guard) if saved.released and (guard or retried) else None
-    released = _with_reads_of(retried, released, saved.finished)
+    reads = _void_reads(released, retried, saved)
+    released = _back_to_first_of(reads, released, saved)  # A stream that starts anew is read from its start.
     unfinished = [record for record in saved.by_key.values() if record.outcome is None]
-    return Rewound(_ids([*released, *unfinished]), _ids([*retried, *_void_reads(released, retried, saved)]), guard)
+    return Rewound(_ids([*released, *unfinished]), _ids([*retried, *reads]), guard)
 
 
 def forced_rewind(released: list[Record], saved: SavedRun) -> Rewound:
@@ -44,13 +45,12 @@ def forced_rewind(released: list[Record], saved: SavedRun) -> Rewound:
     return Rewound(_ids(released), _ids(_void_reads(released, [], saved)), guard=True)
 
 
-def _from_first_of(records: list[Record], saved: SavedRun) -> list[Record] | None:
-    """The outcomes from the first of those on, or from the failure that ended the script if that came before."""
+def _back_to_first_of(records: list[Record], released: list[Record], saved: SavedRun) -> list[Record]:
+    """Extends the last outcomes, which are `released`, back to the first of those records."""
     ids = set(_ids(records))
-    first = next((number for number, record in enumerate(saved.finished) if record.id in ids), None)
-    if first is not None and len(saved.finished) - first > len(saved.failure or ()):
-        return saved.finished[first:]
-    return saved.failure
+    earlier = saved.finished[: len(saved.finished) - len(released)]
+    first = next((number for number, record in enumerate(earlier) if record.id in ids), None)
+    return released if first is None else saved.finished[first:]
 
 
 def _is_timer(record: Record) -> bool:
@@ -108,26 +108,19 @@ def _holds_write(record: OperationRecord, saved: SavedRun, runs: _Runs) -> bool:
     return record.is_write or step_id in saved.steps_with_effect
 
 
-def _with_reads_of(retried: list[Record], released: list[Record], finished: list[Record]) -> list[Record]:
-    """A stream that is tried again is read from its start, so the rewind goes back to there."""
-    streams = _paths(retried)
-    for index, record in enumerate(finished[: len(finished) - len(released)]):
-        if isinstance(record, EventRecord) and record.stream in streams:
-            return finished[index:]
-    return released
-
-
 def _void_reads(released: list[Record], retried: list[Record], saved: SavedRun) -> list[Record]:
     """The reads of each stream that starts anew, since it failed or was cancelled while the script still read it.
 
     The script had left a stream if, after its last read and before any failure, the reading task did other work.
     """
     failed = _paths(retried)
-    unfinished = failed | _paths(each for each in saved.by_key.values() if each.was_cancelled_by_script)
+    unfinished = failed | _paths(
+        each for each in released if isinstance(each, OperationRecord) and each.was_cancelled_by_script
+    )
     void: set[str] = set()
     has_failed: set[str] = set()
     read_by_branch: dict[str, set[str]] = defaultdict(set)
-    for record in released:
+    for record in saved.finished:
         if isinstance(record, EventRecord):
             if record.stream in unfinished:
                 void.add(record.stream)
@@ -136,7 +129,7 @@ def _void_reads(released: list[Record], retried: list[Record], saved: SavedRun) 
             void -= read_by_branch.pop(record.branch, set()) - has_failed
         elif record.key and record.key.path in failed:
             has_failed.add(record.key.path)
-    return [record for record in released if isinstance(record, EventRecord) and record.stream in void]
+    return [record for record in saved.finished if isinstance(record, EventRecord) and record.stream in void]
 
 
 def _paths(records: Iterable[Record]) -> set[str]:
