@@ -187,6 +187,35 @@ def test_a_stream_that_was_interrupted_is_not_asked_for_again(project, model):
     assert len(model.requests) == 3
 
 
+def test_a_stream_that_is_retried_by_a_second_resume_has_its_text(project, model):
+    project.script("""
+        import asyncio, pathlib
+
+        DURABLE = True
+
+        async def read():
+            text = ""
+            async for entry in axon.stream("Count"):
+                if entry.type == "axon:agent:message:delta":
+                    text += entry.payload.content
+            return text
+
+        async def main():
+            jobs = axon.step("read", lambda: pathlib.Path("input").read_text()), read()
+            results = await asyncio.gather(*jobs, return_exceptions=True)
+            for result in results:
+                if isinstance(result, Exception):
+                    raise result
+            return results
+    """)
+    model.replies(error(400), error(400), "one two")
+    run_id = fail(project, code=1)
+    project.write("input", "Here")
+    project.json("resume", run_id, code=3)
+
+    assert project.json("resume", run_id)["output"] == ["Here", "one two"]
+
+
 FALLBACKS = {
     "timeout": """
         try:

@@ -252,10 +252,8 @@ class SavedRun(Struct):
 
     def rewind(self, rewound: entries.Rewound) -> None:
         """Takes records out of the order that a replay must follow."""
-        released = set(rewound.released)
-        reusable = released.difference(rewound.retried)
-        self.former_order = [record for record in self.finished if record.id in reusable] + self.former_order
-        self.forget(released)
+        self._keep_order(rewound)
+        self.forget(set(rewound.released))
         for id in rewound.released:
             if record := self.records.get(id):
                 assert record.key
@@ -272,6 +270,19 @@ class SavedRun(Struct):
         self.failure = None
         self.was_rewound = True
         self.guards_writes = self.guards_writes or rewound.guard
+
+    def _keep_order(self, rewound: entries.Rewound) -> None:
+        """Puts the outcomes that are released ahead of those that are left from an earlier rewind."""
+        reusable = set(rewound.released).difference(rewound.retried)
+        outdated = {*rewound.released, *rewound.retried}
+        retried_keys = (self.records[id].key for id in rewound.retried if id in self.records)
+        retried_streams = {key.path for key in retried_keys if key}
+        left = [
+            record
+            for record in self.former_order
+            if record.id not in outdated and not (isinstance(record, EventRecord) and record.stream in retried_streams)
+        ]
+        self.former_order = [record for record in self.finished if record.id in reusable] + left
 
     def forget(self, ids: set[str]) -> None:
         """Drops those outcomes from the order."""
