@@ -261,7 +261,7 @@ class GatedCall(Operation[Any]):
     def _is_left_for_resume(self, error: BaseException) -> bool:
         """Whether it is a model's call that a spent budget has kept back. The turn ends, and a resume makes it."""
         is_direct = self._caller == "model" and self._within is None
-        is_spent = isinstance(error, BudgetExceeded) and any(budget.is_out for budget in self.run.budgets)
+        is_spent = isinstance(error, BudgetExceeded) and self.run.is_out_of_budget
         return is_direct and is_spent and (self._tool.reentrant or not self._attempts)
 
     def on_cancel(self, *, interrupted: bool) -> CallResult | None:

@@ -315,6 +315,11 @@ class Run(BaseRun):
         return self.spec.resumable and (self.stop_reason is not None or is_failed_script or is_resumable(self.error))
 
     @property
+    def is_out_of_budget(self) -> bool:
+        """Whether its own budget is spent, or that of a run above it."""
+        return any(budget.is_out for budget in self.budgets)
+
+    @property
     def is_edited(self) -> bool:
         """Whether it is a durable script whose source has changed since it last started."""
         return self.saved.start is not None and self.saved.start.source != self.spec.source

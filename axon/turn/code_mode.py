@@ -277,7 +277,7 @@ class _Snippet:
                 raise ToolError("Not run: on its resume, this code took another path than before.")
             value = await self._interpreter.call_tool(tool, given, call_id, self._call_id)
         except (AxonError, ValueError) as error:
-            if isinstance(error, BudgetExceeded) and any(budget.is_out for budget in self._run.budgets):
+            if isinstance(error, BudgetExceeded) and self._run.is_out_of_budget:
                 self.budget_error = error
             return {"exception": RuntimeError(redact(str(error)))}
         # Code could spell a secret out in a way that the log would not know it by.

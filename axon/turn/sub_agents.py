@@ -92,7 +92,7 @@ def _earlier_turn(run: Run, call_id: str) -> tuple[str | None, End | None]:
 def _ends_caller_too(error: AxonError, caller: Run) -> bool:
     """Whether a sub-agent's error is more than a failed call, which the caller's model could work around."""
     if isinstance(error, BudgetExceeded):
-        return any(budget.is_out for budget in caller.budgets)
+        return caller.is_out_of_budget
     if isinstance(error, Cancelled):
         return caller.tree.is_ending
     return isinstance(error, StoreError)

@@ -122,7 +122,7 @@ class ToolCallRunner:
             else:
                 await self._call_tool(self._toolset.tools[call.name], call.args, call.call_id)
         except BudgetExceeded as error:
-            if any(budget.is_out for budget in self._run.budgets):
+            if self._run.is_out_of_budget:
                 return error
         except AxonError as error:  # The gate has recorded it, and that is what the model reads.
             if isinstance(error, ConfigError) and self._is_code(call):

@@ -97,6 +97,13 @@ def fail(project, code=3):
     return project.json("run", "-s", "main", code=code)["run_id"]
 
 
+def slow_count(seconds):
+    """A reply of three words, with that pause after each frame."""
+    reply = chat_response(["one two three"], serial=0)
+    reply.parts = [part for frame in reply.parts for part in (frame, seconds)]
+    return reply
+
+
 @pytest.mark.parametrize("first", ['asyncio.sleep(0.4, "first")', 'after("first", 0)'], ids=["a sleep", "a call"])
 @pytest.mark.parametrize("race", RACES)
 def test_a_race_ends_as_it_did(project, model, race, first):
@@ -158,9 +165,7 @@ def test_a_poll_and_a_stream_that_was_left_early_see_what_they_saw(project, mode
         return await send(f"{polls}:{entry.payload.content}")
     """
     project.script(BESIDE_A_FAILURE + work)
-    counting = chat_response(["one two three"], serial=0)
-    counting.parts = [part for frame in counting.parts for part in (frame, 0.05)]
-    model.replies(error(400), counting, "Hello")
+    model.replies(error(400), slow_count(0.05), "Hello")
 
     output = project.json("resume", fail(project))["output"]
     assert effects(project) == ["slow", output.strip()]
@@ -178,9 +183,7 @@ def test_a_stream_that_was_interrupted_is_not_asked_for_again(project, model):
         return await send(entry.payload.content)
     """
     project.script(BESIDE_A_FAILURE + work)
-    counting = chat_response(["one two three"], serial=0)
-    counting.parts = [part for frame in counting.parts for part in (frame, 0.2)]
-    model.replies(error(400), counting, "Hello")
+    model.replies(error(400), slow_count(0.2), "Hello")
 
     output = project.json("resume", fail(project))["output"]
     assert effects(project) == [output.strip()]

@@ -1,5 +1,6 @@
 """What the log holds of a run, and of each thing that it asked for. `journal.py` folds entries into these."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, field
@@ -47,6 +48,11 @@ class OperationRecord(Struct, eq=False):
     def request(self) -> Request:
         assert self.key
         return self.key.digest, frozenset((self.key.reads or {}).items())
+
+    @property
+    def step_id(self) -> str | None:
+        """For a finished step, the id that the operations in its body are `within`."""
+        return self.outcome.step_id if isinstance(self.outcome, entries.Step) else None
 
     @property
     def has_succeeded(self) -> bool:
@@ -121,7 +127,17 @@ def parent_of(branch: str) -> str:
 def work_of(key: OperationKey) -> Work:
     """The piece of work that an operation belongs to. If its iteration is unknown, its task stands for that."""
     iteration = f"task {branch_of(key.path)}" if key.iteration == UNKNOWN else key.iteration
-    return iteration, (key.reads or {}).get(ITEM, "")
+    return iteration, item_label(key)
+
+
+def item_label(key: OperationKey) -> str:
+    """The label of the item of `axon.map` that an operation is in, or nothing."""
+    return (key.reads or {}).get(ITEM, "")
+
+
+def paths_of(records: Iterable[Record]) -> set[str]:
+    """The paths of the operations among the records."""
+    return {record.key.path for record in records if isinstance(record, OperationRecord) and record.key}
 
 
 def describe(name: str, args: object) -> str:
@@ -275,8 +291,7 @@ class SavedRun(Struct):
         """Puts the outcomes that are released ahead of those that are left from an earlier rewind."""
         reusable = set(rewound.released).difference(rewound.retried)
         outdated = {*rewound.released, *rewound.retried}
-        retried_keys = (self.records[id].key for id in rewound.retried if id in self.records)
-        retried_streams = {key.path for key in retried_keys if key}
+        retried_streams = paths_of(self.records[id] for id in rewound.retried if id in self.records)
         left = [
             record
             for record in self.former_order

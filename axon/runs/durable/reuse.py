@@ -99,7 +99,8 @@ class ReleasedRecords:
             return record
         if not (is_constant or record.request in self._repeated_requests or self._holds_wait(record)):
             return record
-        self._guard_writes()  # It may belong here after all, and then what follows is done over again.
+        if not self._saved.guards_writes:  # It may belong here after all, and then what follows is done over again.
+            self.rewind(Rewound((), (), guard=True))
         return None
 
     def _first_among(self, same: dict[str, OperationRecord], key: OperationKey) -> OperationRecord | None:
@@ -144,11 +145,6 @@ class ReleasedRecords:
     def note_task_end(self, path: str) -> None:
         if self._own_writes:
             self._own_writes.note_task_end(path)
-
-    def _guard_writes(self) -> None:
-        """Widens the guard to every write, since the script may take another path through what was released."""
-        if self._saved.released and not self._saved.guards_writes:
-            self.rewind(Rewound((), (), guard=True))
 
     def expect_items(self, labels: list[str]) -> None:
         """A batch of those items has begun. Each will ask for its own records."""
@@ -195,8 +191,7 @@ class ReleasedRecords:
 
     def _with_all_inside(self, record: OperationRecord) -> Iterator[OperationRecord]:
         yield record
-        step_id = record.outcome.step_id if isinstance(record.outcome, entries.Step) else None
-        for inner in self._by_within.get(step_id or record.id, ()):
+        for inner in self._by_within.get(record.step_id or record.id, ()):
             yield from self._with_all_inside(inner)
         if child := self._runs.get(record.id):
             for inner in child.records.values():
@@ -222,8 +217,7 @@ class ReleasedRecords:
 
     def _events_in(self, record: OperationRecord) -> Iterator[entries.WaitEnd]:
         for each in self._with_all_inside(record):
-            step_id = each.outcome.step_id if isinstance(each.outcome, entries.Step) else None
-            yield from self._saved.taken_events.get(step_id or each.id, ())
+            yield from self._saved.taken_events.get(each.step_id or each.id, ())
             if child := self._runs.get(each.id):
                 for ends in child.taken_events.values():
                     yield from ends

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from axon.core import entries
 from axon.core.entries import Rewound
 from axon.core.errors import Blocked, DeadlinePassed, PolicyDenied
-from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun, with_ancestors
+from axon.runs.durable.records import EventRecord, OperationRecord, Record, SavedRun, paths_of, with_ancestors
 from axon.runs.durable.values.stored_errors import is_instance_of
 
 if TYPE_CHECKING:
@@ -104,8 +104,7 @@ def _made_good(saved: SavedRun, runs: _Runs) -> set[str]:
 def _holds_write(record: OperationRecord, saved: SavedRun, runs: _Runs) -> bool:
     if child := runs.get(record.id):
         return any(_holds_write(each, child, runs) for each in child.records.values())
-    step_id = record.outcome.step_id if isinstance(record.outcome, entries.Step) else None
-    return record.is_write or step_id in saved.steps_with_effect
+    return record.is_write or record.step_id in saved.steps_with_effect
 
 
 def _void_reads(released: list[Record], retried: list[Record], saved: SavedRun) -> list[Record]:
@@ -113,8 +112,8 @@ def _void_reads(released: list[Record], retried: list[Record], saved: SavedRun) 
 
     The script had left a stream if, after its last read and before any failure, the reading task did other work.
     """
-    failed = _paths(retried)
-    unfinished = failed | _paths(
+    failed = paths_of(retried)
+    unfinished = failed | paths_of(
         each for each in released if isinstance(each, OperationRecord) and each.was_cancelled_by_script
     )
     void: set[str] = set()
@@ -130,10 +129,6 @@ def _void_reads(released: list[Record], retried: list[Record], saved: SavedRun) 
         elif record.key and record.key.path in failed:
             has_failed.add(record.key.path)
     return [record for record in saved.finished if isinstance(record, EventRecord) and record.stream in void]
-
-
-def _paths(records: Iterable[Record]) -> set[str]:
-    return {record.key.path for record in records if isinstance(record, OperationRecord) and record.key}
 
 
 def _ids(records: Iterable[Record]) -> tuple[str, ...]:

@@ -86,15 +86,17 @@ class ScriptTimer:
         if former_order.has_place_for(self._key):
             former_order.in_turn(self._key, lambda: self._fire_again(seconds))
         else:
-            former_order.afterwards(lambda: self._wait(seconds))
+            self._start_anew(seconds)
 
     def _fire_again(self, seconds: float) -> None:
         """Once tasks have taken other jobs, a timeout in the same place may be around other work than it cut off."""
-        former_order = self._replay.former_order
-        if self._is_sleep or former_order.is_in_place:
+        if self._is_sleep or self._replay.former_order.is_in_place:
             self._happen()
         else:
-            former_order.afterwards(lambda: self._wait(seconds))
+            self._start_anew(seconds)
+
+    def _start_anew(self, seconds: float) -> None:
+        self._replay.former_order.afterwards(lambda: self._wait(seconds))
 
     def _wait(self, seconds: float) -> None:
         if self._is_cancelled:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
-from axon.runs.durable.records import ITEM, OperationRecord, SavedRun
+from axon.runs.durable.records import OperationRecord, SavedRun, item_label
 
 Guarded = tuple[OperationRecord, OperationRecord]  # A released record, and a call that it is or that is part of it.
 
@@ -62,7 +62,7 @@ class WriteGuard:
 
 def _label_of(record: OperationRecord) -> str:
     assert record.key
-    return (record.key.reads or {}).get(ITEM, "")
+    return item_label(record.key)
 
 
 def _with_outer_items(label: str) -> list[str]:
